@@ -1,5 +1,8 @@
 """Train small neural networks fast on an ordinary CPU. Use it as `import netling as nl`."""
 
+from importlib import import_module
+from typing import Any
+
 from netling import datasets
 from netling.backends.jit import jit
 from netling.backends.settings import get_threads, set_threads
@@ -198,3 +201,12 @@ __all__ = [
     "zeros_like",
 ]
 # fmt: on
+
+
+def __getattr__(name: str) -> Any:
+    """Large parts load on first use."""
+    if name == "sweep":
+        return import_module("netling.sweeps").sweep
+    if name in ("images", "rl"):
+        return import_module(f"netling.{name}")
+    raise AttributeError(f"module 'netling' has no attribute {name!r}")

@@ -1,50 +1,36 @@
-"""Progress goes to standard error and results to standard output. Bad input exits with 2."""
+"""The commands that train a model on data and use it."""
 
-import io
 import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from netling.cli import outputs
-from netling.errors import InputError, Interrupted, NetlingError
+from netling.cli.app import app
+from netling.cli.options import (
+    AsJson,
+    Columns,
+    Data,
+    DayFirst,
+    Decimal,
+    Device,
+    Encoding,
+    Header,
+    ModelPath,
+    Separator,
+    Sheet,
+    widths,
+    without,
+)
+from netling.errors import InputError, Interrupted
 from netling.tables.reading import ReadOptions
 from netling.tables.writing import write_csv
 from netling.tasks import entry
 from netling.tasks.predictor import Result
 from netling.tasks.wording import printable
-
-app = typer.Typer(
-    help="Train small neural networks fast. Try: netling train penguins",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-Data = Annotated[
-    str,
-    Argument(
-        help="A CSV, text, Excel, Parquet or .npz file, a folder of IDX files, or one of: "
-        "penguins, digits, mnist, fashion-mnist."
-    ),
-]
-ModelPath = Annotated[Path, Argument(help="A model file, or the folder that `train` wrote.")]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Sheet = Annotated[str | None, Option(help="Excel: the sheet's name, or its number from 1.")]
-Separator = Annotated[str | None, Option(help="Text files: what stands between cells.")]
-Encoding = Annotated[str | None, Option(help="Text files: such as utf-8 or cp949.")]
-Header = Annotated[int | None, Option(help="The line with the column names; 0 for none.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="How to read a date like 01/02/2024.")
-]
-Device = Annotated[str, Option(help="cpu, gpu, or jax for JAX's default device.")]
-Columns = list[str] | None
 
 
 @app.command()
@@ -59,6 +45,11 @@ def train(
     keep_case: Annotated[Columns, Option(help="Columns in which Aa and aa differ.")] = None,
     time: Annotated[str | None, Option(help="Score on the latest rows by this column.")] = None,
     group: Annotated[str | None, Option(help="Score on unseen values of this column.")] = None,
+    window: Annotated[int | None, Option(help="Forecast from so many past steps.")] = None,
+    horizon: Annotated[int | None, Option(help="Forecast so many steps ahead.")] = None,
+    model: Annotated[str | None, Option(help="For images: cnn, or mlp for a dense one.")] = None,
+    pretrained: Annotated[str | None, Option(help="Images: resnet18, or its folder.")] = None,
+    fine_tune: Annotated[bool, Option("--fine-tune", help="Train its last block too.")] = False,
     test_share: Annotated[float | None, Option(help="Share of rows held out to score.")] = None,
     hidden: Annotated[str | None, Option(help="A plain network's widths, as in 128,64.")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the training rows.")] = None,
@@ -80,8 +71,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model, score it on rows that it never saw, and save it."""
-    options = _except(locals(), "out", "overwrite", "as_json")
-    options |= {"hidden": None if hidden is None else _widths(hidden), "verbose": 1}
+    options = without(locals(), "out", "overwrite", "as_json")
+    options |= {"hidden": None if hidden is None else widths(hidden), "verbose": 1}
     outputs.check_folder(out, overwrite)
     try:
         result = entry.train(**options)
@@ -109,7 +100,7 @@ def predict(
     day_first: DayFirst = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
-    options = ReadOptions(**_except(locals(), "model", "data", "out", "device"))
+    options = ReadOptions(**without(locals(), "model", "data", "out", "device"))
     path = _model_file(model)
     if out is not None and out.exists():
         for kept in (path, Path(data)):
@@ -138,7 +129,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on data that includes the target."""
-    options = _except(locals(), "model", "data", "as_json", "device")
+    options = without(locals(), "model", "data", "as_json", "device")
     _show(entry.load_predictor(_model_file(model), device).evaluate(data, **options), as_json)
 
 
@@ -147,20 +138,6 @@ def export(model: ModelPath, out: Annotated[Path, Option(help="The .onnx file to
     """Write a model as ONNX, with its preprocessing, to run it without netling."""
     entry.export(_model_file(model), out)
     print(f"Wrote {out}")
-
-
-def _except(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
-    """A command's options have the library's names, so most are passed on as they are."""
-    return {name: value for name, value in arguments.items() if name not in names}
-
-
-def _widths(text: str) -> list[int]:
-    parts = text.replace(",", " ").split()
-    if text.strip().lower() in ("0", "none"):
-        return []
-    if not all(part.isdecimal() for part in parts):
-        raise InputError(f"--hidden takes widths such as 128,64, or none, but got {text!r}.")
-    return [int(part) for part in parts]
 
 
 def _model_file(path: Path) -> Path:
@@ -172,14 +149,3 @@ def _show(result: Result, as_json: bool, **written: Any) -> None:
         print(json.dumps(result.to_json() | written))
     else:
         print(result, *(f"Wrote {path}" for path in written.values()), sep="\n")
-
-
-def main() -> None:
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a label must not crash a narrow console
-    try:
-        app(prog_name="netling")
-    except (NetlingError, OSError, MemoryError) as error:
-        print(f"netling: {str(error) or 'There is not enough memory.'}", file=sys.stderr)
-        sys.exit(2)

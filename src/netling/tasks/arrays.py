@@ -23,7 +23,7 @@ from netling.nn.normalization import Normalization
 from netling.optim.optimizers import get as get_optimizer
 from netling.optim.schedules import CosineDecay
 from netling.tables.reading import ReadOptions
-from netling.tasks.predictor import Predictor, Result
+from netling.tasks.predictor import HeldOut, Predictor, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import CLASSIFICATION, Settings, check_size
 from netling.tasks.target import Target, check_classes, looks_like_classes
@@ -171,8 +171,11 @@ def train_arrays(data: datasets.Dataset, settings: Settings) -> Result:
     with random.seeded(settings.seed):
         model, run = _fit(x, truth, target, settings)
     model.remember_training_data(data.x)
-    scores = None if test is None else score(target, test[1], model.outputs(test[0]))
-    return Result(model, scores, run=run, training_rows=len(x))
+    result = Result(model, None, run=run, training_rows=len(x))
+    if test is not None:
+        result.held_out = HeldOut(test[1], model.outputs(test[0]), test[0] if x.ndim > 2 else None)
+        result.scores = score(target, *result.held_out[:2])
+    return result
 
 
 def _fit(x: Array, truth: Array, target: Target, settings: Settings) -> tuple[ArrayPredictor, Run]:

@@ -1,7 +1,8 @@
 """Choosing the right way for each kind of data and of model file."""
 
 from dataclasses import fields
-from os import PathLike
+from functools import partial
+from os import PathLike, fspath
 from typing import Any
 
 from netling import datasets
@@ -29,6 +30,14 @@ def train(data: Any, target: Names = None, **options: Any) -> Result:
     given = {choose("option", name, known | reading): value for name, value in options.items()}
     settings = Settings(target=target, **{name: given[name] for name in given.keys() & known})
     read_options = ReadOptions(**{name: given[name] for name in given.keys() & reading})
+    result = _train(data, settings, read_options)
+    result.source = fspath(data) if isinstance(data, str | PathLike) else None
+    result.options = given | {"target": target}
+    result.retrain = partial(train, data, **result.options)
+    return result
+
+
+def _train(data: Any, settings: Settings, read_options: ReadOptions) -> Result:
     if isinstance(data, str | PathLike) and datasets.holds_arrays(data):
         data = datasets.load(data)
     if not isinstance(data, datasets.Dataset):
@@ -54,6 +63,10 @@ def load(path: str | PathLike[str], into: Model | None = None, *, device: str | 
         device_named(device)  # before the file is read, and `into` changed
     model = model_file.load(path, into)
     model.device = device or model.device
+    if "agent" in model.metadata:
+        from netling.rl import agent_around
+
+        return agent_around(model)
     return TablePredictor.around(model) if "table" in model.metadata else model
 
 

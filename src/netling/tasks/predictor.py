@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,6 +81,15 @@ def _checksum(arrays: Sequence[Array]) -> int:
     return checksum
 
 
+class HeldOut(NamedTuple):
+    """The rows that a model was scored on."""
+
+    truth: Array
+    outputs: Array
+    pictures: Array | None = None  # the inputs, if they are images
+    names: Sequence[str] | None = None  # by which the user finds each row, such as its file
+
+
 @dataclass(repr=False)
 class Result:
     """A model and its scores. After training, these are on rows that it never saw."""
@@ -93,6 +102,10 @@ class Result:
     columns: list[Column] = field(default_factory=list)  # of a table, but for the targets
     importance: dict[str, float] = field(default_factory=dict)  # the error's rise if shuffled
     giveaways: list[str] = field(default_factory=list)
+    held_out: HeldOut | None = None
+    source: str | None = None  # the data's path or built-in name
+    options: dict[str, Any] = field(default_factory=dict)  # those that `train` was given
+    retrain: Callable[..., Result] | None = None  # on the same data, with some options changed
 
     def to_json(self) -> dict[str, Any]:
         target = self.model.target

@@ -26,6 +26,11 @@ class Settings:
     keep_case: Names = None
     time: str | None = None
     group: str | None = None
+    window: int | None = None
+    horizon: int | None = None
+    model: str | None = None
+    pretrained: str | None = None
+    fine_tune: bool = False
     hidden: Sequence[int] | None = None
     activation: str | None = None
     dropout: float | None = None

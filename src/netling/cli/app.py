@@ -1,0 +1,28 @@
+"""Progress goes to standard error and results to standard output. Bad input exits with 2."""
+
+import io
+import sys
+
+import typer
+
+from netling.errors import NetlingError
+
+app = typer.Typer(
+    help="Train small neural networks fast. Try: netling train penguins",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a label must not crash a narrow console
+    try:
+        app(prog_name="netling")
+    except (NetlingError, OSError, MemoryError) as error:
+        print(f"netling: {str(error) or 'There is not enough memory.'}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""`netling sweep`."""
