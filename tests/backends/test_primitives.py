@@ -7,7 +7,7 @@ import pytest
 
 import netling as nl
 from netling.core import maths
-from netling.core.indexing import check_range, gather
+from netling.core.indexing import check_range, gather, put
 from netling.core.loop import loop
 from netling.core.mode import switched
 from netling.core.primitive import PRIMITIVES
@@ -129,6 +129,14 @@ CASES = {
     "min": reduction(nl.min),
     "matmul": (lambda a, b: [a @ b, a[0] @ b[0], b[0] @ b[1].T], [CUBE, WIDE]),
     "gather": (lambda x, indices: [gather(x, indices), gather(x, indices[1, 1])], [CUBE, INDICES]),
+    "put": (
+        lambda x, indices: [
+            *(put(x, index, -x[0]) for index in indices[1]),
+            put(put(x[0, 0], indices[0, 0], 7), 0, x[1, 1, 1]),
+            put(x > 0, 1, True),
+        ],
+        [CUBE, INDICES],
+    ),
     "scatter_add": (primitive("scatter_add", length=4), [CUBE[:2, :3], INDICES]),
     "check": (checked, [INDICES[0]]),
     "loop": (loops, [CUBE, np.array(4, np.int32)]),

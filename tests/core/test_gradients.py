@@ -64,6 +64,7 @@ CASES = {
     "min": (lambda x: x.min(0, keepdims=True), (3, 4)),
     "matmul": (lambda a, b: a @ b, (3, 4), (4, 2)),
     "gather": (lambda x: x[[2, 0, 2], [1, 1, 1]], (3, 2, 2)),
+    "put": (lambda x, row: indexing.put(x, 1, row), (3, 2), (2,)),
     "scatter_add": (lambda x: apply(indexing._SCATTER_ADD, x, ROWS, length=3), (3, 2)),
     "stacked matmul": (lambda a, b: a @ b, (2, 1, 3, 4), (3, 4, 2)),
     "vector matmul": (lambda a, b, c: a @ b @ c, (3,), (3, 4), (4,)),

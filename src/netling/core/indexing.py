@@ -9,7 +9,7 @@ from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32, Array
 from netling.core.maths import where
 from netling.core.primitive import Primitive
-from netling.core.shapes import expand_dims, reshape, take_ranges, transpose
+from netling.core.shapes import broadcast_to, expand_dims, reshape, take_ranges, transpose
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError, OutOfRangeError
 
@@ -17,6 +17,12 @@ from netling.errors import InputError, OutOfRangeError
 def _scatter_add(values: Array, indices: Array, length: int) -> Array:
     result = np.zeros((length, *values.shape[indices.ndim :]), values.dtype)
     np.add.at(result, indices.clip(0, length - 1), values)
+    return result
+
+
+def _put(x: Array, index: Array, row: Array) -> Array:
+    result = x.copy()
+    result[index.clip(0, len(x) - 1)] = row
     return result
 
 
@@ -38,6 +44,16 @@ _SCATTER_ADD: Primitive = Primitive(
     _scatter_add,
     (lambda g, y, values, indices, length: gather(g, indices), None),
 )
+_PUT = Primitive(
+    "put",
+    lambda x, index, row: (x.shape, x.dtype),
+    _put,
+    (
+        lambda g, y, x, index, row: put(g, index, 0),
+        None,
+        lambda g, y, x, index, row: gather(g, index),
+    ),
+)
 CHECK = Primitive("check", lambda largest, limit, message: ((), UINT32), _check)
 
 
@@ -46,6 +62,17 @@ def gather(x: Tensor, indices: Tensor) -> Tensor:
     if indices.size and not len(x):
         raise OutOfRangeError(f"Cannot take rows from an empty tensor of shape {x.shape}.")
     return apply(_GATHER, x, indices)
+
+
+def put(x: Tensor, index: Operand, row: Operand) -> Tensor:
+    """`x` with the row at one index replaced. An index out of range takes the nearest row.
+
+    Compiled, `buffer.assign(put(buffer, index, row))` writes that row alone.
+    """
+    index = as_tensor(index).astype(INT32)
+    if index.shape or not x.ndim or not len(x):
+        raise InputError(f"put needs rows and one index, but got shapes {x.shape}, {index.shape}.")
+    return apply(_PUT, x, index, broadcast_to(as_tensor(row, x.dtype).astype(x.dtype), x.shape[1:]))
 
 
 def check_range(indices: Tensor, limit: int, message: str) -> None:

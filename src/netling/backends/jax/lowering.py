@@ -40,6 +40,7 @@ _EXCEPTIONS: dict[str, Callable[..., Any]] = {
     "erf": jax.lax.erf,
     "floor_divide": _floor_divide,
     "matmul": _matmul,
+    "put": lambda x, index, row: jax.lax.dynamic_update_index_in_dim(x, row, index.clip(0), 0),
     "scatter_add": _scatter_add,
     "sum": lambda x, axes: x.sum(axes, x.dtype, keepdims=True),  # JAX has no float64 by default
     "unslice": _unslice,

@@ -133,6 +133,11 @@ def _scatter_add(lowering: Lowering, step: Step, values: Value, indices: Value) 
     return lowering.reshape(sums, step.shape)
 
 
+def _put(lowering: Lowering, step: Step, x: Value, index: Value, row: Value) -> Value:
+    place = lowering.reshape(_clamped(lowering, index, step.shape[0]).astype(INT64), (1,))
+    return x.apply("ScatterND", place, row)
+
+
 def _progression(lowering: Lowering, step: Step) -> Value:
     first, stride, axis = (step.attributes[name] for name in ("first", "step", "axis"))
     start, rise = (widened(lowering.builder.constant(each)) for each in (first, stride))
@@ -186,6 +191,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
         "Concat", *more, axis=step.attributes["axis"]
     ),
     "gather": _gather,
+    "put": _put,
     "scatter_add": _scatter_add,
     "check": lambda lowering, step, largest: largest,  # ONNX has no way to raise an error
     "loop": _loop,

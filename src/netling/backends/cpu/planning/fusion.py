@@ -76,6 +76,7 @@ class Scheduler:
                         if not _reads_in_step(node, value):
                             self.needs_stored[unit].add(source)
         self.replaces = {storage(after): before for before, after in graph.updates.items()}
+        self.replaces |= {n: storage(n.inputs[0]) for n in nodes if n.operation == "put"}
         self.done: set[Node] = set()
 
     def _find_units(self, nodes: list[Node]) -> dict[Node, Node]:
@@ -118,7 +119,7 @@ class Scheduler:
         else. A kernel that replaces a variable waits until nobody needs the old value, so that
         it can write in place.
         """
-        seeds = sorted(ready, key=lambda unit: (kind_of(unit) != "elementwise", unit.position))
+        seeds = sorted(ready, key=_urgency)
         for seed in seeds:
             units = self._grow(seed, ready)
             replaced = [self.replaces[unit] for unit in units if unit in self.replaces]
@@ -151,6 +152,11 @@ class Scheduler:
                     units.append(candidate)
                     inside.add(candidate)
         return units
+
+
+def _urgency(unit: Node) -> tuple[bool, bool, int]:
+    """A row is put last, when no check can fail any more."""
+    return kind_of(unit) != "elementwise", unit.operation == "put", unit.position
 
 
 def _position(node: Node) -> int:

@@ -194,6 +194,19 @@ class Lowering:
         return self.finish(head._replace(prefetch=is_distant), cycles)
 
 
+def write_rows(steps: Steps, table: View, index: View, values: View, add: bool) -> None:
+    """Add the values to the rows that `index` names, or replace those."""
+    # Two lanes must never name the same row, so vectors stay within one.
+    shape = squeezed(index.shape) + (squeezed(table.shape[1:]) or (1,))
+    rows, index = lookup_views(table, index, values.shape, shape)
+    arguments, name = Arguments(), table.buffer.dtype.name
+    head = lookup(arguments, table, rows, index)
+    head = head._replace(table=steps.write(arguments, rows)._replace(roomy=False), store=True)
+    body = [Instruction("load", name, (), arguments.read(values.split(shape)))]
+    body += [Instruction("head", name), Instruction("add", name, (0, 1))] * add
+    steps.call(Kernel(shape, tuple(body), (), head), arguments)
+
+
 def lookup_views(table: View, index: View, shape: Shape, merged: Shape) -> tuple[View, View]:
     """One row of the table and the indices, each spread over the shape of the rows taken."""
     row = View(table.buffer, table.shape[1:], table.strides[1:], table.offset)

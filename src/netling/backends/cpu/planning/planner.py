@@ -12,11 +12,11 @@ from netling.backends.analysis import kind_of
 from netling.backends.cpu.kernels import Instruction, Kernel
 from netling.backends.cpu.planning.density import propagate
 from netling.backends.cpu.planning.fusion import Group, Scheduler, same_order, storage
-from netling.backends.cpu.planning.lowering import Lowering, lookup, lookup_views
+from netling.backends.cpu.planning.lowering import Lowering, write_rows
 from netling.backends.cpu.planning.products import lower_product
 from netling.backends.cpu.planning.simplify import simplify
 from netling.backends.cpu.planning.steps import Arguments, Step, Steps
-from netling.backends.cpu.planning.views import Buffer, View, squeezed
+from netling.backends.cpu.planning.views import Buffer, View
 from netling.backends.cpu.target import Target
 from netling.core.dtypes import INT32, DType, Shape
 from netling.core.graph import Graph, Node
@@ -173,17 +173,21 @@ class Planner:
 
     def _plan_scatter_add(self, node: Node, _: list[Node]) -> None:
         values, index = map(self.view_of, node.inputs)
-        table = self._zeros(node)
-        # Two lanes must never name the same row, so vectors stay within one.
-        shape = squeezed(index.shape) + (squeezed(node.shape[1:]) or (1,))
-        rows, index = lookup_views(table, index, values.shape, shape)
-        arguments = Arguments()
-        head = lookup(arguments, table, rows, index)
-        head = head._replace(table=head.table._replace(roomy=False), store=True)
-        name = node.dtype.name
-        load = Instruction("load", name, (), arguments.read(values.split(shape)))
-        body = Instruction("head", name), load, Instruction("add", name, (0, 1))
-        self.steps.call(Kernel(shape, body, (), head), arguments)
+        write_rows(self.steps, self._zeros(node), index, values, add=True)
+
+    def _plan_put(self, node: Node, _: list[Node]) -> None:
+        index, row = map(self.view_of, node.inputs[1:])
+        table = self.views[node] = self._to_overwrite(node, 0)
+        self.tenants[table.buffer] = node
+        write_rows(self.steps, table, index, row, add=False)
+
+    def _to_overwrite(self, node: Node, place: int) -> View:
+        """An input's own memory if the node is the last to need it, and else a copy."""
+        view, source = self.view_of(node.inputs[place]), storage(node.inputs[place])
+        reusable = self.tenants.get(view.buffer) is source and self._is_free(view.buffer)
+        is_alone = [storage(value) for value in node.inputs].count(source) == 1
+        whole = view.size == view.buffer.size and _is_plain(view)
+        return view if reusable and is_alone and whole else self._copy_of(view)
 
     def _plan_check(self, node: Node, _: list[Node]) -> None:
         largest = self._copy_of(self.view_of(node.inputs[0]))
@@ -208,14 +212,9 @@ class Planner:
     def _plan_loop(self, node: Node, results: list[Node]) -> None:
         body: Graph = node.attributes["body"]
         inputs = [self.view_of(value) for value in node.inputs]
-        sources = [storage(value) for value in node.inputs]
         for before in body.updates:
             place = before.attributes["index"]
-            view, source = inputs[place], sources[place]
-            reusable = self.tenants.get(view.buffer) is source and self._is_free(view.buffer)
-            whole = view.size == view.buffer.size
-            if not (reusable and whole and sources.count(source) == 1 and _is_plain(view)):
-                inputs[place] = self._copy_of(view)
+            inputs[place] = self._to_overwrite(node, place)
         count = inputs[0]
         inputs[0] = self._copy_of(_constant(np.int32(-1).tobytes(), INT32))
         start = len(self.steps)
