@@ -7,6 +7,7 @@ import pytest
 
 import netling as nl
 from netling.core import maths
+from netling.core.convolution import convolve
 from netling.core.indexing import check_range, gather, put
 from netling.core.loop import loop
 from netling.core.mode import switched
@@ -128,6 +129,13 @@ CASES = {
     "max": reduction(nl.max),
     "min": reduction(nl.min),
     "matmul": (lambda a, b: [a @ b, a[0] @ b[0], b[0] @ b[1].T], [CUBE, WIDE]),
+    "convolve": (
+        lambda x, kernel: [
+            convolve(x, kernel, (2,), (1,), ((2, 0),)),
+            convolve(x[None], kernel[None], (1, 1), (1, 2), ((1, 0), (1, 3))),
+        ],
+        [CUBE, WIDE],
+    ),
     "gather": (lambda x, indices: [gather(x, indices), gather(x, indices[1, 1])], [CUBE, INDICES]),
     "put": (
         lambda x, indices: [
@@ -161,7 +169,9 @@ def test_a_backend_agrees_with_numpy(name, backend):
     results = RUNNERS[backend](*CASES[name]), RUNNERS["numpy"](*CASES[name])
     for actual, expected in zip(*results, strict=True):
         if expected.dtype.kind == "f":
-            slack = 1e-5 if name in ("sum", "matmul") else 3e-38  # terms cancel; denormals vanish
+            slack = (
+                1e-5 if name in ("sum", "matmul", "convolve") else 3e-38
+            )  # terms cancel; denormals vanish
             np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=slack, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, strict=True)

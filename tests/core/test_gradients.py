@@ -5,6 +5,7 @@ import pytest
 
 import netling as nl
 from netling.core import indexing, shapes
+from netling.core.convolution import convolve
 from netling.core.primitive import PRIMITIVES
 from netling.core.tensor import apply
 
@@ -63,6 +64,11 @@ CASES = {
     "max": (lambda x: x.max(1), (3, 4)),
     "min": (lambda x: x.min(0, keepdims=True), (3, 4)),
     "matmul": (lambda a, b: a @ b, (3, 4), (4, 2)),
+    "convolve": (
+        lambda x, w: convolve(x, w, (2, 3), (2, 1), ((1, 2), (0, 0))),
+        (2, 5, 6, 2),
+        (2, 2, 2, 3),
+    ),
     "gather": (lambda x: x[[2, 0, 2], [1, 1, 1]], (3, 2, 2)),
     "put": (lambda x, row: indexing.put(x, 1, row), (3, 2), (2,)),
     "scatter_add": (lambda x: apply(indexing._SCATTER_ADD, x, ROWS, length=3), (3, 2)),

@@ -6,11 +6,11 @@ eagerly and records them when it is traced.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, cast
 
-from netling.core.creation import as_tensor, of_one_type, ones_like
+from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zeros_like
 from netling.core.dtypes import FLOAT32
 from netling.core.mode import mode, no_grad
 from netling.core.primitive import GradientRule
@@ -28,6 +28,12 @@ class Reading(Tensor):
     deliver: Callable[[Tensor], None]
 
 
+class Junction(Tensor):
+    """Stands between results that were computed together and their inputs. It has no value."""
+
+    __slots__ = ()
+
+
 def backward(result: Tensor, seed: Operand | None = None) -> None:
     """Apply the chain rule from `result`, whose own gradient is `seed` or 1."""
     if not result.requires_grad:
@@ -43,34 +49,44 @@ def backward(result: Tensor, seed: Operand | None = None) -> None:
         )
     with no_grad():
         start = ones_like(result) if seed is None else as_tensor(seed, result.dtype)
-        gradients = {result: broadcast_to(start, result.shape).astype(result.dtype).detach()}
-        arrived = []
-        for tensor in _results_first(result):
-            gradient = gradients.pop(tensor, None)
-            if gradient is None:
-                continue
-            if isinstance(tensor, Reading):
-                arrived.append((tensor, gradient))
-                continue
-            if tensor.origin is None:
-                raise InputError(
-                    "requires_grad was set on a plain tensor, which keeps no gradient. Make it "
-                    "with nl.tensor(x, requires_grad=True) instead."
-                )
-            rules, inputs, attributes = tensor.origin
-            for position, source in enumerate(inputs):
-                if source.requires_grad and (rule := rules[position]):
-                    share = _fit(rule(gradient, tensor, *inputs, **attributes), source)
-                    gradients[source] = gradients[source] + share if source in gradients else share
-        for reading, gradient in arrived:  # only now, so that a rule that raises changes nothing
-            reading.deliver(gradient)
+        start = broadcast_to(start, result.shape).astype(result.dtype).detach()
+        arrived = propagate([(result, start)], lambda tensor: isinstance(tensor, Reading))
+        for reading, gradient in arrived.items():  # only now, so a rule that raises changes nothing
+            cast(Reading, reading).deliver(gradient)
 
 
-def _results_first(result: Tensor) -> list[Tensor]:
-    """Every tensor that `result` depends on, each after all that were computed from it."""
+def propagate(
+    seeds: Sequence[tuple[Tensor, Tensor]], is_end: Callable[[Tensor], bool]
+) -> dict[Tensor, Tensor]:
+    """Pass gradients back from the tensors that have them. Returns those that reach an end."""
+    gradients: dict[Tensor, Tensor] = {}
+
+    def add(source: Tensor, share: Tensor) -> None:
+        gradients[source] = gradients[source] + share if source in gradients else share
+
+    for tensor, seed in seeds:
+        if tensor.requires_grad:
+            add(tensor, seed)
+    for tensor in results_first(list(gradients), is_end):
+        if tensor not in gradients or is_end(tensor):
+            continue
+        if tensor.origin is None:
+            raise InputError(
+                "requires_grad was set on a plain tensor, which keeps no gradient. Make it "
+                "with nl.tensor(x, requires_grad=True) instead."
+            )
+        gradient, (rules, inputs, attributes) = gradients.pop(tensor), tensor.origin
+        for position, source in enumerate(inputs):
+            if source.requires_grad and (rule := rules[position]):
+                add(source, _fit(rule(gradient, tensor, *inputs, **attributes), source))
+    return gradients
+
+
+def results_first(results: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -> list[Tensor]:
+    """Every tensor that the results depend on, each after all that were computed from it."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
-    stack = [(result, False)]
+    stack = [(result, False) for result in results]
     while stack:
         tensor, finished = stack.pop()
         if finished:
@@ -78,9 +94,40 @@ def _results_first(result: Tensor) -> list[Tensor]:
         elif tensor not in seen:
             seen.add(tensor)
             stack.append((tensor, True))
-            if tensor.origin is not None:
+            if tensor.origin is not None and not is_end(tensor):
                 stack += [(each, False) for each in tensor.origin.inputs if each.requires_grad]
     return order[::-1]
+
+
+def connect(
+    results: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    rule: Callable[[list[Tensor | None]], list[Tensor | None]],
+) -> None:
+    """Give results that were computed together one rule, from their gradients to the inputs'."""
+    wanted = [place for place, each in enumerate(inputs) if each.requires_grad]
+    if not wanted or not mode.recording:
+        return
+    arrived: dict[int, Tensor] = {}
+    shares: list[Tensor | None] = []
+
+    def collect(place: int, gradient: Tensor, *_: Tensor) -> Tensor:
+        arrived[place] = gradient
+        return zeros(())
+
+    def hand_out(place: int, *_: Tensor) -> Tensor:
+        if place == wanted[0]:
+            shares[:] = rule([arrived.pop(number, None) for number in range(len(results))])
+        share = shares[place]
+        return zeros_like(inputs[place]) if share is None else share
+
+    junction = Junction(zeros(()).data)
+    junction.requires_grad = True
+    junction.origin = Origin([partial(hand_out, n) for n in range(len(inputs))], inputs, {})
+    for place, result in enumerate(results):
+        if result.dtype.kind == "f":
+            result.requires_grad = True
+            result.origin = Origin([partial(collect, place)], [junction], {})
 
 
 def _fit(gradient: Tensor, source: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ class Graph:
         self.outputs: list[Node] = []
         self.updates: dict[Node, Node] = {}
         self.checks: list[Node] = []  # nodes that can raise, so they run even if unused
-        self._known: dict[Hashable, Node] = {}
+        self._known: dict[tuple[Hashable, ...], Node] = {}
 
     def add(
         self,
@@ -105,7 +105,7 @@ class Graph:
             return tuple(map(_position, nodes))
 
         steps = [
-            (positions(node.inputs), node.attributes["body"].fingerprint(), node.attributes["rare"])
+            tuple(part.fingerprint() if isinstance(part, Graph) else part for part in key)
             if node.operation == "loop"
             else key
             for key, node in self._known.items()

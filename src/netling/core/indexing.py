@@ -84,14 +84,20 @@ def check_range(indices: Tensor, limit: int, message: str) -> None:
         apply(CHECK, indices.astype(UINT32).max(), limit=limit, message=message)
 
 
+def as_indices(x: Tensor, limit: int, name: str, message: str) -> Tensor:
+    """`x` as int32, if it is whole numbers from 0 and below the limit."""
+    whole = x.astype(INT32)
+    if x.dtype.kind == "f":
+        check_range((whole != x).astype(INT32), 1, f"{name} must be whole numbers.")
+    check_range(whole, limit, message)
+    return whole
+
+
 def one_hot(labels: Operand, classes: int) -> Tensor:
     """Each label as a row of zeros with a 1 at the label's position."""
-    labels = as_tensor(labels)
-    whole = labels.astype(INT32)
-    if labels.dtype.kind == "f":
-        check_range((whole != labels).astype(INT32), 1, "Class labels must be whole numbers.")
     advice = f"Number the classes from 0 to {classes - 1}, or give the last layer more units."
-    check_range(whole, classes, f"Label {{}} is out of range for {classes} classes. {advice}")
+    message = f"Label {{}} is out of range for {classes} classes. {advice}"
+    whole = as_indices(as_tensor(labels), classes, "Class labels", message)
     return (expand_dims(whole, -1) == arange(classes)).astype(FLOAT32)
 
 

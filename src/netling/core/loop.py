@@ -1,4 +1,10 @@
-"""The one loop that stays a loop in compiled code. Variables carry its state."""
+"""The one loop that stays a loop in compiled code. Variables carry its state.
+
+In a graph, a loop's inputs are the count and then one value for each further input of its `body`,
+whose first input is the turn. Of the inputs listed in `sequences`, a turn gets one row, from the
+last if `reverse` is set. The body's outputs are stacked in the same order, `length` rows high.
+A `result` node names an updated input by its index, or an output by the indices that follow.
+"""
 
 from collections.abc import Callable
 
@@ -16,19 +22,31 @@ def loop(count: Tensor | int, body: Callable[[Tensor], object], rare: bool = Fal
     """Call `body(index)` `count` times. The count may be a value known only at run time.
 
     A Python `for` is unrolled by tracing; this body is traced once, however long the loop is.
-    In a graph, the node's inputs are the count and then one value for each further input of
-    `body`, whose first input is the index. Gradients do not flow from one turn to the next.
+    Gradients do not flow from one turn to the next; for that, there is `scan`.
     `rare` says that the body runs so seldom that compiling it quickly is what counts.
     """
-    outer = mode.trace
-    if outer is None:
+    if mode.trace is None:
         for index in range(int(count)):
             body(as_tensor(index))
         return
-    inner = Trace(parent=outer)
+    inner = Trace(parent=mode.trace)
     with switched("trace", inner):
         body(Tensor(inner.add_input((), INT32)))
-        graph = inner.finish()
+        inner.finish()
+    add_loop(inner, count, rare)
+
+
+def add_loop(
+    inner: Trace,
+    count: Tensor | int,
+    rare: bool = False,
+    sequences: tuple[int, ...] = (),
+    reverse: bool = False,
+    length: int = 0,
+) -> Node:
+    """Add a finished body to the trace around it, where the variables that it assigned change."""
+    outer, graph = inner.parent, inner.graph
+    assert outer is not None
     for variable, left in inner.gradients_left().items():
         if left is not inner.gradients_found.get(variable, left):
             raise TracingError(
@@ -38,13 +56,20 @@ def loop(count: Tensor | int, body: Callable[[Tensor], object], rare: bool = Fal
             )
     inputs = [outer.node_of(as_tensor(count).astype(INT32).data)]
     for source in inner.sources[1:]:
-        data = source.read().data if isinstance(source, Variable) else source
+        data = outer.read(source).data if isinstance(source, Variable) else source
         assert isinstance(data, Node)
         inputs.append(outer.node_of(data))
-    node = outer.graph.add("loop", tuple(inputs), {"body": graph, "rare": rare}, (), INT32)
+    attributes = {"body": graph, "rare": rare, "sequences": sequences}
+    attributes |= {"reverse": reverse, "length": length}
+    node = outer.graph.add("loop", tuple(inputs), attributes, (), INT32)
     for variable, carried in inner.inputs.items():
         if carried in graph.updates:
-            last = outer.graph.add(
-                "result", (node,), carried.attributes, carried.shape, carried.dtype
-            )
-            outer.assign(variable, Tensor(last))
+            outer.assign(variable, last_value(node, carried))
+    return node
+
+
+def last_value(loop: Node, carried: Node) -> Tensor:
+    """What an input that the body updates holds after the last turn."""
+    return Tensor(
+        loop.graph.add("result", (loop,), carried.attributes, carried.shape, carried.dtype)
+    )

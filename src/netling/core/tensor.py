@@ -34,7 +34,7 @@ class Tensor:
     `data` is a NumPy array, or a graph node while the code is being traced for compilation.
     """
 
-    __slots__ = ("__weakref__", "data", "origin", "requires_grad", "squashed")
+    __slots__ = ("__weakref__", "data", "mask", "origin", "requires_grad", "squashed")
 
     def __init__(self, data: Array | Node) -> None:
         is_foreign = type(data) in _PLAIN or data.dtype not in RANK
@@ -43,6 +43,7 @@ class Tensor:
         self.origin: Origin | None = None
         # After softmax or sigmoid: which of them, and its input, so that losses can start there.
         self.squashed: tuple[str, Tensor] | None = None
+        self.mask: Tensor | None = None  # of padded sequences: which steps of each row are real
 
     def read(self) -> Tensor:
         """The value as of now. Only a variable has more than one."""

@@ -43,6 +43,18 @@ def he_normal(shape: Shape) -> Array:
     return _normal(shape, 2 / _fans(shape)[0])
 
 
+def random_uniform(shape: Shape) -> Array:
+    return _uniform(shape, 0.05**2 / 3)
+
+
+def orthogonal(shape: Shape) -> Array:
+    """Keeps a vector's length, however often it is applied."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    basis, triangle = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), 1))
+    basis = basis * np.sign(triangle.diagonal())
+    return np.reshape(basis if rows >= columns else basis.T, shape)
+
+
 def zeros(shape: Shape) -> Array:
     return np.zeros(shape, FLOAT32)
 
@@ -53,7 +65,16 @@ def ones(shape: Shape) -> Array:
 
 INITIALIZERS: dict[str, Initializer] = {
     each.__name__: each
-    for each in (glorot_uniform, glorot_normal, he_uniform, he_normal, zeros, ones)
+    for each in (
+        glorot_uniform,
+        glorot_normal,
+        he_uniform,
+        he_normal,
+        random_uniform,
+        orthogonal,
+        zeros,
+        ones,
+    )
 }
 
 

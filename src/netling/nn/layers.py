@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netling.core import random
-from netling.core.creation import as_tensor
+from netling.core.creation import as_shape, as_tensor
 from netling.core.dtypes import Shape
 from netling.core.maths import where
 from netling.core.mode import is_training
@@ -106,6 +106,65 @@ class Flatten(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+class Reshape(Layer):
+    """Gives each example another shape. One length may be -1, for whatever remains."""
+
+    def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
+        super().__init__(**options)
+        self.target_shape = as_shape(target_shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), *self.target_shape)
+
+
+class Residual(Layer):
+    """`activation(body(x) + shortcut(x))`. Each is a layer or a list of layers.
+
+    Gradients pass the body by, which lets deep networks learn. Without a `shortcut`, `x` itself is
+    added.
+    """
+
+    def __init__(
+        self,
+        body: Layer | Sequence[Layer],
+        shortcut: Layer | Sequence[Layer] | None = None,
+        activation: str | activations.Activation | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.body, self.shortcut = (
+            [as_layer(layer) for layer in (path if isinstance(path, Sequence) else [path])]
+            for path in (body, () if shortcut is None else shortcut)
+        )
+        self.activation = activations.get(activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change, kept = in_turn(self.body, x), in_turn(self.shortcut, x)
+        if change.shape != kept.shape:
+            raise InputError(
+                f"Residual adds two paths, but its body gives shape {change.shape[1:]} and its "
+                f"shortcut {kept.shape[1:]}. Use padding='same' in the body, or pass as `shortcut` "
+                "a layer that gives the body's shape, such as a convolution of size 1."
+            )
+        return self.activation(change + kept)
+
+
+def as_layer(layer: Layer | activations.Activation) -> Layer:
+    """A function such as `nl.relu` is a layer too."""
+    if isinstance(layer, type) or not callable(layer):
+        raise InputError(
+            f"Expected a layer, such as nl.Dense(8) or nl.Flatten(), but got {layer!r:.60}."
+        )
+    return layer if isinstance(layer, Layer) else Activation(layer)
+
+
+def in_turn(layers: Sequence[Layer], x: Tensor) -> Tensor:
+    """Pass `x` through each of the layers."""
+    for layer in layers:
+        x = layer(x)
+    return x
 
 
 class Rescaling(Layer):

@@ -16,6 +16,7 @@ from netling.core.maths import clip, log, square, where
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError, OutOfRangeError, choose, number
 from netling.nn.activations import log_softmax, softmax, softplus
+from netling.nn.masking import reweighted
 
 Function = Callable[[Tensor, Tensor], Tensor]
 
@@ -69,7 +70,7 @@ class Loss(Watched):
     ) -> Tensor:
         """The mean over rows, each multiplied by its `sample_weight` if there is one."""
         outputs = as_tensor(predictions)
-        terms = self.terms(outputs, as_tensor(targets, outputs.dtype))
+        terms = reweighted(self.terms(outputs, as_tensor(targets, outputs.dtype)), outputs.mask)
         if sample_weight is None:
             return terms.mean()
         weights = as_tensor(sample_weight, terms.dtype)

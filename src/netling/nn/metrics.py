@@ -14,6 +14,7 @@ from netling.core.tensor import Tensor
 from netling.errors import choose
 from netling.nn import losses
 from netling.nn.losses import Loss, aligned, row_means
+from netling.nn.masking import reweighted
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Metric:
     rows: Callable[[Tensor, Tensor, Loss], Tensor]
     finish: Callable[[Array, Callable[[], Array]], Array] = lambda averages, variance: averages
     needs_variance: bool = False
+
+
+def _by_row(values: Tensor, predictions: Tensor) -> Tensor:
+    return row_means(reweighted(values, predictions.mask))
 
 
 def _is_right(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
@@ -45,13 +50,13 @@ def _is_right(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         is_raw = getattr(loss, "from_logits", isinstance(loss, losses.UserFunction))
         threshold = 0 if is_raw and not squashed else 0.5
         right = (predictions > threshold) == (aligned(predictions, targets) > 0.5)
-    return row_means(right.astype(FLOAT32))
+    return _by_row(right.astype(FLOAT32), predictions)
 
 
 def _of_errors(term: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def rows(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         targets = aligned(predictions, targets)
-        return row_means(term(predictions - targets, targets))
+        return _by_row(term(predictions - targets, targets), predictions)
 
     return rows
 
@@ -101,7 +106,7 @@ def get(metric: str | losses.Function) -> tuple[str, Metric]:
 
     def rows(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         terms = function.terms(predictions, targets).astype(FLOAT32)
-        return row_means(terms) if terms.ndim else broadcast_to(terms, len(targets))
+        return _by_row(terms, predictions) if terms.ndim else broadcast_to(terms, len(targets))
 
     known = (name for name, loss in losses.LOSSES.items() if loss is metric)
     return next(known, getattr(metric, "__name__", type(metric).__name__)), Metric(rows)

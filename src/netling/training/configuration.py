@@ -4,24 +4,39 @@ Decoding can only call what is in the tables here, so a file can never run code.
 """
 
 import inspect
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
-from netling.nn import activations, initializers, layers, losses, normalization
+from netling.nn import (
+    activations,
+    cells,
+    convolution,
+    embedding,
+    initializers,
+    layers,
+    losses,
+    normalization,
+    pooling,
+    recurrent,
+)
 from netling.optim import optimizers, schedules
 from netling.optim.optimizer import Optimizer
 from netling.training.sequential import Sequential
 
 Kind = TypeVar("Kind", bound=type)
 
+_MODULES = [layers, convolution, pooling, embedding, cells, recurrent, normalization]
+_MODULES += [losses, optimizers, schedules]
 _CLASSES: dict[str, type] = {
-    name: value
-    for module in (layers, normalization, losses, optimizers, schedules)
+    value.__name__: value
+    for module in _MODULES
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__ == module.__name__ and name[0] != "_"
 } | {"Sequential": Sequential}
 del _CLASSES["UserFunction"], _CLASSES["Loss"]
+_LOADED_ON_FIRST_USE = "netling.images", "netling.playground.terms", "netling.rl"  # see `built_in`
 _FUNCTIONS: dict[str, Any] = {**activations.ACTIVATIONS, **initializers.INITIALIZERS}
 
 
@@ -44,7 +59,8 @@ def _settings(value: object) -> dict[str, Any]:
             names += [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
             if all(each.kind is not each.VAR_KEYWORD for each in parameters):
                 break
-    settings = {name: getattr(value, name) for name in names}
+    # Saved weights make initializers moot, and a user's own would keep a file from opening.
+    settings = {name: getattr(value, name) for name in names if not name.endswith("_initializer")}
     if isinstance(value, Optimizer) and value.schedule is not None:
         settings["learning_rate"] = value.schedule
     if isinstance(value, optimizers.Ranger):  # its further options are those of its RAdam
@@ -52,9 +68,6 @@ def _settings(value: object) -> dict[str, Any]:
         return _settings(value.optimizer) | own
     if isinstance(value, Sequential) and value.input is not None:
         settings["layers"] = [value.input, *value.layers]
-    for name in "kernel_initializer", "bias_initializer":  # saved weights make these moot
-        if name in settings and settings[name] not in _FUNCTIONS.values():
-            del settings[name]
     return settings
 
 
@@ -91,5 +104,8 @@ def decode(description: Any, made: list[Any] | None = None) -> Any:
     if "function" in description:
         return _FUNCTIONS[description["function"]]
     settings = {name: decode(each, made) for name, each in description["settings"].items()}
+    if description["class"] not in _CLASSES:
+        for module in _LOADED_ON_FIRST_USE:
+            import_module(module)
     made.append(_CLASSES[description["class"]](**settings))
     return made[-1]

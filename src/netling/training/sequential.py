@@ -6,7 +6,7 @@ from typing import Any
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.nn.layer import Layer
-from netling.nn.layers import Activation, Input
+from netling.nn.layers import Input, as_layer, in_turn
 from netling.training.model import Model
 
 Step = Layer | Callable[[Tensor], Tensor]
@@ -34,20 +34,14 @@ class Sequential(Model):
         self._build_if_possible()
 
     def _append(self, layer: Step) -> None:
-        if isinstance(layer, type) or not callable(layer):
-            raise InputError(
-                f"Expected a layer, such as nl.Dense(8) or nl.Flatten(), but got {layer!r:.60}."
-            )
         if isinstance(layer, Input) and not self.layers and self.input is None:
             self.input, self.input_shape = layer, layer.shape
         else:
-            self.layers.append(layer if isinstance(layer, Layer) else Activation(layer))
+            self.layers.append(as_layer(layer))
 
     def _build_if_possible(self) -> None:
         if self.input is not None:
             self.output_shape_for(self.input.shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers if self.input is None else [self.input, *self.layers]:
-            x = layer(x)
-        return x
+        return in_turn(self.layers if self.input is None else [self.input, *self.layers], x)

@@ -50,19 +50,36 @@ class Lookup(NamedTuple):
     prefetch: bool = False
 
 
-class Product(NamedTuple):
-    """A matrix product, in register tiles of `rows` by `vectors`.
+class Limit(NamedTuple):
+    """Keeps one loop of a product's depth to the steps `n` that stay inside a padded axis:
 
-    The strides of `left` end in (row, depth) and those of `right` in (depth, column).
+    0 <= offset + step * n + (factors times the stack's indices) < length.
     """
 
-    depth: int
+    loop: int
+    step: int
+    factors: tuple[int, ...]
+    offset: int
+    length: int
+
+
+class Product(NamedTuple):
+    """A matrix product or a convolution, in register tiles of `rows` by `vectors`.
+
+    The kernel's axes are a stack, rows and columns. The strides of `left` are for the stack, rows
+    and depth, and those of `right` for the stack, depth and columns. A panel is a tile's columns.
+    """
+
+    depth: tuple[int, ...]  # nested loops
     left: Access
     right: Access
     rows: int
     vectors: int
-    rows_outermost: bool  # the order of tiles, which also decides how threads share them
+    panel_place: int  # where panels come among stack and rows in the order that threads share out
+    panel_stride: int  # in `right`
     unrolled: bool  # the body is written out for each register, not run in a loop afterwards
+    limits: tuple[Limit, ...] = ()
+    along_depth: bool = False  # vectors run along the depth, and a tile has `vectors` columns
     non_zeros: Access | None = None  # if given, the zeros of `left` are skipped
 
 
@@ -97,4 +114,14 @@ class NonZeros(NamedTuple):
     target: Access
 
 
-AnyKernel = Kernel | Transposition | NonZeros
+class Windows(NamedTuple):
+    """Points buffers at the current row of others.
+
+    Each window has three arguments: itself, its first row, and the bytes to the next. The turn
+    comes last.
+    """
+
+    windows: int
+
+
+AnyKernel = Kernel | Transposition | NonZeros | Windows

@@ -16,6 +16,7 @@ import numpy as np
 
 from netling.backends.cpu import native
 from netling.backends.cpu.codegen.runtime import ORDERS, STEP
+from netling.backends.cpu.kernels import Windows
 from netling.backends.cpu.planning import density, memory
 from netling.backends.cpu.planning.planner import plan
 from netling.backends.cpu.planning.views import View
@@ -48,6 +49,12 @@ class Program:
         self.most_cycles = max(self.cycles, default=0)
         self._tuners: dict[int, GrainTuner] = {}
         slots = {buffer: slot for slot, buffer in enumerate(external)}
+        for step in steps:
+            if isinstance(step.kernel, Windows):  # their slots follow the arena's
+                for window in step.arguments[:-1:3]:
+                    assert isinstance(window, View)
+                    slots[window.buffer] = len(slots) + 1
+        self.slots = len(slots) + 1
         starts = [0, *accumulate(len(STEP) + 2 * len(step.arguments) for step in steps)]
         self.length = starts[-1]
         starts += range(self.length + 1, self.length + 1 + len(self.checks))
@@ -123,7 +130,7 @@ class Executable:
             if buffer.content is not None:
                 self.arena.data[offset : offset + len(buffer.content)] = buffer.content
         self.orders = (_WORD * len(ORDERS))()
-        self.table = (ctypes.c_void_p * (program.arena_slot + 1))()
+        self.table = (ctypes.c_void_p * program.slots)()
         self.table[program.arena_slot] = self.arena.ctypes.data
 
     def bind(self, slot: int, array: Array) -> None:

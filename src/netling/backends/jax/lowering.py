@@ -9,16 +9,26 @@ import numpy as np
 
 from netling.backends.analysis import exact_nodes
 from netling.backends.jax.counters import Lanes, counters_in
+from netling.core.convolution import Padding
 from netling.core.dtypes import INT32, UINT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
 from netling.core.shapes import Ranges, as_slices
 
 
-def _matmul(left: jax.Array, right: jax.Array) -> jax.Array:
-    # Left to itself, JAX rounds the factors to 10 bits on recent GPUs.
-    asked_for = jax.default_matmul_precision.value
-    return jnp.matmul(left, right, precision=asked_for or "highest")
+def _precision() -> Any:
+    """Left to itself, JAX rounds the factors of a product to 10 bits on recent GPUs."""
+    return jax.default_matmul_precision.value or "highest"
+
+
+def _convolve(
+    x: jax.Array, kernel: jax.Array, strides: Shape, dilations: Shape, padding: Padding
+) -> jax.Array:
+    axes = "HW"[: len(strides)]
+    layouts = f"N{axes}C", f"{axes}IO", f"N{axes}C"
+    return jax.lax.conv_general_dilated(
+        x, kernel, strides, padding, None, dilations, layouts, precision=_precision()
+    )
 
 
 def _floor_divide(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -37,9 +47,10 @@ def _scatter_add(values: jax.Array, indices: jax.Array, length: int) -> jax.Arra
 
 # Only where a primitive's own evaluation writes in place, leaves NumPy or would answer otherwise.
 _EXCEPTIONS: dict[str, Callable[..., Any]] = {
+    "convolve": _convolve,
     "erf": jax.lax.erf,
     "floor_divide": _floor_divide,
-    "matmul": _matmul,
+    "matmul": lambda left, right: jnp.matmul(left, right, precision=_precision()),
     "put": lambda x, index, row: jax.lax.dynamic_update_index_in_dim(x, row, index.clip(0), 0),
     "scatter_add": _scatter_add,
     "sum": lambda x, axes: x.sum(axes, x.dtype, keepdims=True),  # JAX has no float64 by default
@@ -101,7 +112,7 @@ def _walk(
             case "constant":
                 values[node] = jnp.asarray(np.frombuffer(attributes["bits"], node.dtype)[0])
             case "loop":
-                values[node], failure = _loop(attributes["body"], operands, checks, failure)
+                values[node], failure = _loop(node, operands, checks, failure)
             case "result":
                 values[node] = operands[0][attributes["index"]]
             case "check":
@@ -120,23 +131,32 @@ def _walk(
     return Outcome([values[each] for each in outputs], [values[each] for each in updates], failure)
 
 
-def _loop(body: Graph, operands: list[Any], checks: list[Node], failure: Any) -> Any:
-    """The last value of each input that the body updates, by its index, and the failure."""
+def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> Any:
+    """The loop's results by their index, and the failure."""
+    body, length, reverse = (loop.attributes[name] for name in ("body", "length", "reverse"))
     indices = [node.attributes["index"] for node in body.updates]
     counters = counters_in(body)
     counted = [node.attributes["index"] for node in counters]
     first_counts = jnp.array([operands[index] for index in counted], INT32)
 
-    def turn(number: jax.Array, state: Any) -> Any:
+    def turn(state: Any, rows: dict[int, jax.Array]) -> Any:
         carried, failure = state
-        counts = first_counts + number
-        current = {0: number} | carried | dict(zip(counted, counts, strict=True))
+        counts = first_counts + rows[0]
+        current = rows | carried | dict(zip(counted, counts, strict=True))
         inputs = [current.get(index, operand) for index, operand in enumerate(operands)]
-        _, updates, failure = _walk(body, inputs, Lanes(counters, counts), checks, failure)
+        outputs, updates, failure = _walk(body, inputs, Lanes(counters, counts), checks, failure)
         updated = dict(zip(indices, updates, strict=True))
-        return {index: updated[index] for index in carried}, failure
+        return ({index: updated[index] for index in carried}, failure), outputs
 
     count = jnp.maximum(operands[0], 0)
     start = {index: operands[index] for index in indices if index not in counted}
-    last, failure = jax.lax.fori_loop(np.zeros((), INT32), count, turn, (start, failure))
+    if length:
+        rows = {index: operands[index] for index in loop.attributes["sequences"]}
+        rows[0] = np.arange(length, dtype=INT32)[:: -1 if reverse else 1]
+        (last, failure), stacks = jax.lax.scan(turn, (start, failure), rows, reverse=reverse)
+        last |= enumerate(stacks, len(operands))
+    else:
+        last, failure = jax.lax.fori_loop(
+            np.zeros((), INT32), count, lambda n, state: turn(state, {0: n})[0], (start, failure)
+        )
     return last | {index: operands[index] + count for index in counted}, failure

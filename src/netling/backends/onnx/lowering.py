@@ -133,6 +133,19 @@ def _scatter_add(lowering: Lowering, step: Step, values: Value, indices: Value) 
     return lowering.reshape(sums, step.shape)
 
 
+def _convolve(lowering: Lowering, step: Step, x: Value, kernel: Value) -> Value:
+    """ONNX has channels first."""
+    last, settings = len(step.shape) - 1, step.attributes
+    result = x.apply("Transpose", perm=[0, last, *range(1, last)]).apply(
+        "Conv",
+        kernel.apply("Transpose", perm=[last, last - 1, *range(last - 1)]),
+        strides=settings["strides"],
+        dilations=settings["dilations"],
+        pads=[pad[side] for side in (0, 1) for pad in settings["padding"]],
+    )
+    return result.apply("Transpose", perm=[0, *range(2, last + 1), 1])
+
+
 def _put(lowering: Lowering, step: Step, x: Value, index: Value, row: Value) -> Value:
     place = lowering.reshape(_clamped(lowering, index, step.shape[0]).astype(INT64), (1,))
     return x.apply("ScatterND", place, row)
@@ -147,9 +160,9 @@ def _progression(lowering: Lowering, step: Step) -> Value:
 
 
 def _loop(lowering: Lowering, step: Step, count: Value, *given: Value) -> dict[int, Value]:
-    """The last value of each input that the body updates. It reads the others from outside."""
+    """The results by their index. The body reads what it does not update from outside."""
     builder, body = lowering.builder, step.attributes["body"]
-    if not body.updates:
+    if not body.updates and not body.outputs:
         return {}
     inputs, shapes = [count, *given], [declared(each.shape) for each in step.inputs]
     turn, goes_on = builder.new_value(INT64, "turn"), builder.new_value(BOOL, "goes_on")
@@ -161,15 +174,25 @@ def _loop(lowering: Lowering, step: Step, count: Value, *given: Value) -> dict[i
 
     outside, builder.nodes = builder.nodes, []
     inside = [carried.get(index, value) for index, value in enumerate(given, 1)]
+    reverse = step.attributes["reverse"]
+    place = count.astype(INT64) - 1 - turn if reverse else turn
+    for index in step.attributes["sequences"]:
+        inside[index - 1] = inputs[index].apply("Gather", place)
     values = lowering.run(body, [turn.astype(INT32), *inside])
     following = {index: values[each].apply("Identity") for index, each in body.updates.items()}
+    for index, each in enumerate(body.outputs, len(inputs)):
+        following[index] = values[each].apply("Identity")
+        shapes.append(declared(each.shape))
     ends = signature(carried, turn, goes_on), signature(following, goes_on.apply("Identity"))
     graph, builder.nodes = helper.make_graph(builder.nodes, "body", *ends), outside
 
-    results = {index: builder.new_value(value.dtype, "Loop") for index, value in carried.items()}
+    results = {index: builder.new_value(value.dtype, "Loop") for index, value in following.items()}
     starts = [count.astype(INT64), builder.constant(True), *(inputs[index] for index in carried)]
     names = [each.name for each in starts], [each.name for each in results.values()]
     builder.nodes.append(helper.make_node("Loop", *names, body=graph))
+    for index in range(len(inputs), len(shapes)) if reverse else ():
+        backwards = map(builder.integers, (-1, -(2**62), 0, -1))
+        results[index] = results[index].apply("Slice", *backwards)
     return results
 
 
@@ -179,6 +202,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "where": lambda lowering, step, condition, a, b: where(condition, widened(a), widened(b)),
     "cast": _cast,
     "matmul": lambda lowering, step, a, b: a.apply("MatMul", b),
+    "convolve": _convolve,
     "sum": _sum,
     "max": partial(_extreme, "ReduceMax"),
     "min": partial(_extreme, "ReduceMin"),

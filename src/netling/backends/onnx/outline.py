@@ -38,7 +38,7 @@ class Step:
 
 @dataclass
 class Outline:
-    """The steps in order. A loop's body has no outputs, but `updates` for inputs by their index."""
+    """The steps in order. A loop's body has `updates` for inputs by their index."""
 
     steps: list[Step]
     outputs: list[Step]
@@ -159,7 +159,7 @@ def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[Step,
         attributes = {name: resolved(each, rows) for name, each in step.attributes.items()}
         match step.operation:
             case "loop":
-                values[step] = _run_loop(attributes["body"], arrays, rows)
+                values[step] = _run_loop(arrays, rows, **attributes)
                 continue
             case "input":
                 value = inputs[attributes["index"]]
@@ -179,10 +179,16 @@ def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[Step,
     return values
 
 
-def _run_loop(body: Outline, state: list[Array], rows: int) -> list[Array]:
-    for turn in range(int(state[0])):
-        state[0] = np.asarray(turn)  # the body's first input is the index, in place of the count
+def _run_loop(
+    state: list[Array], rows: int, body: Outline, sequences: Sequence[int], reverse: bool, **_: Any
+) -> list[Array]:
+    whole, outputs, order = list(state), [], -1 if reverse else 1
+    for turn, place in enumerate(range(int(state[0]))[::order]):
+        state[0] = np.asarray(turn)  # the body's first input is the turn, in place of the count
+        for index in sequences:
+            state[index] = whole[index][place]
         values = evaluate(body, state, rows)
+        outputs.append([values[step] for step in body.outputs])
         for index, step in body.updates.items():
             state[index] = values[step]
-    return state
+    return [*state, *map(np.stack, zip(*outputs[::order], strict=True))]

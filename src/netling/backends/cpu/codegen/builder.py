@@ -55,6 +55,11 @@ class FunctionBuilder:
             return min(a, b)
         return self.code.select(self.code.icmp_signed("<", long(a), long(b)), long(a), long(b))
 
+    def larger(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.code.select(self.code.icmp_signed(">", long(a), long(b)), long(a), long(b))
+
     def digits(self, index: Index, lengths: Sequence[int]) -> list[Index]:
         """A flat index as one index for each axis."""
         digits: list[Index] = []
@@ -67,11 +72,16 @@ class FunctionBuilder:
         return digits[::-1]
 
     def loop(
-        self, start: Index, stop: Index, body: Callable[..., Any], carried: Sequence[Any] = ()
+        self,
+        start: Index,
+        stop: Index,
+        body: Callable[..., Any],
+        carried: Sequence[Any] = (),
+        maybe_never: bool = False,
     ) -> list[Any]:
         """Run `body(index, *carried)`, which returns the next carried values; return the last.
 
-        A loop whose bounds are known only at run time must have at least one turn.
+        A loop whose bounds are known only at run time has at least one turn, unless `maybe_never`.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
             turn = body(start, *carried) if stop > start else carried
@@ -83,7 +93,8 @@ class FunctionBuilder:
             more = self.code.icmp_signed("<", following, long(stop))
             return more, [following, *(results if carried else ())]
 
-        return self.repeat(step, [long(start), *carried])[1:]
+        enter = self.code.icmp_signed("<", long(start), long(stop)) if maybe_never else None
+        return self.repeat(step, [long(start), *carried], enter)[1:]
 
     def repeat(
         self, body: Callable[..., tuple[Any, list[Any]]], first: Sequence[Any], enter: Any = None
@@ -140,11 +151,15 @@ class KernelBuilder(FunctionBuilder):
         """An argument is two words: a buffer and a byte offset, or nothing and a number."""
         return self._word(2 * argument + 1)
 
+    def slot(self, argument: int) -> Any:
+        """Where the address of an argument's buffer is kept."""
+        table = self.function.args[1]
+        return self.entry.gep(table, [self._word(2 * argument)], source_etype=POINTER)
+
     def pointer(self, argument: int) -> Any:
         if argument not in self._pointers:
-            entry, table = self.entry, self.function.args[1]
-            slot = entry.gep(table, [self._word(2 * argument)], source_etype=POINTER)
-            start = entry.load(slot, typ=POINTER)
+            entry = self.entry
+            start = entry.load(self.slot(argument), typ=POINTER)
             self._pointers[argument] = entry.gep(start, [self.number(argument)], source_etype=BYTE)
         return self._pointers[argument]
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from netling.backends.cpu.codegen.body import Place, finish
-from netling.backends.cpu.codegen.builder import INT, stored_type
+from netling.backends.cpu.codegen.builder import BYTE, INT, LONG, KernelBuilder, stored_type
 from netling.backends.cpu.codegen.vectors import Vector, vector_type
-from netling.backends.cpu.kernels import Kernel, Lookup
+from netling.backends.cpu.kernels import Kernel, Lookup, Windows
 
 
 def look_up(kernel: Kernel, head: Lookup, place: Place) -> None:
@@ -28,6 +28,16 @@ def look_up(kernel: Kernel, head: Lookup, place: Place) -> None:
     result = finish(kernel, place, value)
     if head.store:
         builder.store(table, pointer, table.strides[-1], result, place.count)
+
+
+def move_windows(builder: KernelBuilder, kernel: Windows) -> None:
+    code = builder.code
+    turn = code.sext(code.load(builder.pointer(3 * kernel.windows), typ=INT), LONG)
+    for window in range(0, 3 * kernel.windows, 3):
+        row = builder.moved(
+            builder.pointer(window + 1), code.mul(turn, builder.number(window + 2)), BYTE
+        )
+        code.store(row, builder.slot(window))
 
 
 def _element(head: Lookup, place: Place) -> Any:

@@ -1,15 +1,16 @@
-"""The matrix product: a tile of results stays in registers while the whole depth streams by."""
+"""Products and convolutions: a tile of results stays in registers while the depth streams by."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 
 from netling.backends.cpu.codegen.body import Place, accesses, finish, needs_care
-from netling.backends.cpu.codegen.builder import POINTER, Index, KernelBuilder, long
+from netling.backends.cpu.codegen.builder import LONG, POINTER, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
-from netling.backends.cpu.kernels import Kernel, Product
+from netling.backends.cpu.kernels import Access, Kernel, Product
 from netling.backends.cpu.planning.costs import SECOND_CACHE
 
 _STEPS_AHEAD = 8
@@ -24,6 +25,8 @@ class ProductWriter:
         self.vector = vector_type("float32", self.lanes)
         self.tiles = -(-self.rows // head.rows)
         self.panels = -(-self.columns // (head.vectors * self.lanes))
+        self.row_stride, *lefts = head.left.strides[len(self.stack) :]
+        self.depth_strides = list(zip(lefts, head.right.strides[len(self.stack) :], strict=False))
         touched = [*accesses(kernel.body), *(access for _, access in kernel.stores)]
         self.careful = needs_care(touched)
 
@@ -32,10 +35,11 @@ class ProductWriter:
 
     def unit(self, number: Index) -> None:
         builder, head = self.builder, self.head
-        if head.rows_outermost:
-            *stack, tile, panel = builder.digits(number, [*self.stack, self.tiles, self.panels])
-        else:
-            *stack, panel, tile = builder.digits(number, [*self.stack, self.panels, self.tiles])
+        grid = [*self.stack, self.tiles]
+        grid.insert(head.panel_place, self.panels)
+        digits = builder.digits(number, grid)
+        panel = digits.pop(head.panel_place)
+        *stack, tile = digits
         whole = [self.lanes] * head.vectors
         vectors, short = divmod(self.columns - (self.panels - 1) * sum(whole), self.lanes)
         if short and not self.careful and not needs_care([head.right]):
@@ -72,8 +76,12 @@ class ProductWriter:
         self.finish_rows(spill, [*stack, row, column], first, head.rows, counts)
 
     def panel_start(self, stack: Sequence[Index], panel: Index) -> Any:
+        start = self.start_of(self.head.right, stack)
+        return self.builder.moved(start, self.builder.times(panel, self.head.panel_stride), FLOAT)
+
+    def start_of(self, operand: Access, indices: Sequence[Index]) -> Any:
         return self.builder.address(
-            self.head.right, [*stack, 0, self.builder.times(panel, self.head.vectors * self.lanes)]
+            operand, [*indices, *[0] * (len(operand.strides) - len(indices))]
         )
 
     def wrap(self, value: Any) -> Vector:
@@ -103,7 +111,7 @@ class ProductWriter:
         ]
         results: list[Any] = []
         for row in range(head.rows):
-            pointer = builder.moved(left, row * head.left.strides[-2], FLOAT)
+            pointer = builder.moved(left, row * self.row_stride, FLOAT)
             number = builder.load(head.left, pointer, 0, lanes, lanes)
             for vector in vectors:
                 results.append(
@@ -113,43 +121,83 @@ class ProductWriter:
 
     def multiply(self, row: Sequence[Index], right: Any, counts: list[int]) -> list[Any]:
         """The tile that begins at `row`, for the panel that begins at `right`."""
-        return self._multiply(self.builder.address(self.head.left, [*row, 0]), right, counts)
+        return self._multiply(counts, *self.inside(row, right))
+
+    def inside(self, row: Sequence[Index], right: Any) -> list[Any]:
+        """Where both operands begin and how long each loop is, with padding left out."""
+        builder, head = self.builder, self.head
+        starts: list[Index] = [0] * len(head.depth)
+        stops: list[Index] = list(head.depth)
+
+        def steps_to(distance: Index, step: int) -> Index:
+            distance = builder.add(builder.larger(distance, 0), step - 1)
+            return self.code.udiv(long(distance), long(step)) if step > 1 else distance
+
+        for loop, step, factors, offset, length in head.limits:
+            first = reduce(builder.add, map(builder.times, row, factors), offset)
+            starts[loop] = builder.larger(starts[loop], steps_to(builder.subtract(0, first), step))
+            stops[loop] = builder.smaller(
+                stops[loop], steps_to(builder.subtract(length, first), step)
+            )
+        for start, (_, stride) in zip(starts, self.depth_strides, strict=True):
+            right = builder.moved(right, builder.times(start, stride), FLOAT)
+        left = builder.address(head.left, [*row, *starts])
+        return [left, right, *map(builder.subtract, stops, starts)]
 
     def multiply_into(
         self, spill: Any, row: Sequence[Index], right: Any, counts: list[int]
     ) -> None:
         """`multiply` in a function of its own, where a long body's constants take no registers."""
-        module, signature = self.code.module, ir.FunctionType(ir.VoidType(), [POINTER] * 3)
+        operands = self.inside(row, right)
+        varying = [each for each in operands if not isinstance(each, int)]
+        kinds = [POINTER] * 3 + [LONG] * (len(varying) - 2)
+        module, signature = self.code.module, ir.FunctionType(ir.VoidType(), kinds)
         inner = KernelBuilder(
             module, module.get_unique_name("tile"), self.builder.target, signature
         )
         inner.function.linkage = "internal"
-        writer, (totals, *operands) = (
-            ProductWriter(inner, self.kernel, self.head),
-            inner.function.args,
-        )
-        writer.store(totals, writer._multiply(operands[0], operands[1], counts))
+        writer, given = ProductWriter(inner, self.kernel, self.head), iter(inner.function.args)
+        totals = next(given)
+        own = [each if isinstance(each, int) else next(given) for each in operands]
+        writer.store(totals, writer._multiply(counts, *own))
         inner.code.ret_void()
-        left = self.builder.address(self.head.left, [*row, 0])
-        self.code.call(inner.function, [spill, left, right])
+        self.code.call(inner.function, [spill, *varying])
 
     def store(self, spill: Any, totals: Sequence[Any]) -> None:
         for number, total in enumerate(totals):
             self.code.store(total, self.builder.moved(spill, number, self.vector), align=4)
 
-    def _multiply(self, left: Any, right: Any, counts: list[int]) -> list[Any]:
-        builder, head = self.builder, self.head
+    def _multiply(self, counts: list[int], *operands: Any) -> list[Any]:
+        length, (stride, _) = self.head.depth[-1], self.depth_strides[-1]
 
-        def step(_: Index, left: Any, right: Any, *totals: Any) -> list[Any]:
-            results = self.accumulate(left, right, counts, totals)
-            if head.left.strides[-1] > 1 and head.depth * head.left.strides[-1] > SECOND_CACHE:
+        def step(left: Any, right: Any, totals: Sequence[Any]) -> list[Any]:
+            if stride > 1 and length * stride > SECOND_CACHE:
                 # Steps lie too far apart for the processor to fetch ahead by itself.
-                ahead = _STEPS_AHEAD * head.left.strides[-1] + head.rows
-                builder.prefetch(builder.moved(left, ahead, FLOAT))
-            left = builder.moved(left, head.left.strides[-1], FLOAT)
-            return [left, builder.moved(right, head.right.strides[-2], FLOAT), *results]
+                ahead = _STEPS_AHEAD * stride + self.head.rows
+                self.builder.prefetch(self.builder.moved(left, ahead, FLOAT))
+            return self.accumulate(left, right, counts, totals)
 
-        return builder.loop(0, head.depth, step, [left, right, *self.zeros(counts)])[2:]
+        return self.nested(step, self.depth_strides, self.zeros(counts), *operands)
+
+    def nested(
+        self,
+        step: Callable[[Any, Any, Sequence[Any]], list[Any]],
+        strides: Sequence[tuple[int, int]],
+        totals: Sequence[Any],
+        left: Any,
+        right: Any,
+        *lengths: Index,
+    ) -> list[Any]:
+        """Take `step` in a nest of loops, in which both operands move on by their strides."""
+        if not lengths:
+            return step(left, right, totals)
+
+        def turn(_: Index, left: Any, right: Any, *totals: Any) -> list[Any]:
+            results = self.nested(step, strides[1:], totals, left, right, *lengths[1:])
+            return [*map(self.builder.moved, (left, right), strides[0], [FLOAT] * 2), *results]
+
+        is_limited = not isinstance(lengths[0], int)
+        return self.builder.loop(0, lengths[0], turn, [left, right, *totals], is_limited)[2:]
 
     def finish_rows(
         self, totals: Any, corner: Sequence[Index], first: Index, stop: Index, counts: list[int]

@@ -119,7 +119,4 @@ class _Reducer:
             lambda number, total: [self.combine(self.wrap(total), row(number)).value],
             [self.start(lanes).value],
         )
-        total = self.wrap(value)
-        while half := total.lanes // 2:
-            total = self.combine(total.resized(half), total.shuffled(range(half, 2 * half)))
-        return total
+        return self.wrap(value).across(self.combine)

@@ -85,7 +85,7 @@ class SparseProductWriter(ProductWriter):
         kernel, head = self.kernel, self.head
         is_bare = len(kernel.body) == 1 and not self.careful and not needs_care([head.right])
         is_even = not self.columns % (head.vectors * self.lanes)
-        if not (is_bare and is_even and head.depth > 2 * WORD_BITS):
+        if not (is_bare and is_even and head.depth[0] > 2 * WORD_BITS):
             super().write()
             return
         grid = [*self.stack, self.panels, -(-self.rows // _BLOCK_ROWS)]
@@ -134,7 +134,7 @@ class SparseProductWriter(ProductWriter):
 
     @property
     def words(self) -> int:
-        return -(-self.head.depth // WORD_BITS)
+        return -(-self.head.depth[0] // WORD_BITS)
 
     def bits(self, row: Sequence[Index], word: Index) -> Any:
         assert self.head.non_zeros is not None

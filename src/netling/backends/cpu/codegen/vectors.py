@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -176,6 +176,13 @@ class Vector:
         second = ir.Constant(self.value.type, None) if other is None else other.value
         value = self.code.shuffle_vector(self.value, second, _lane_numbers(tuple(lanes)))
         return Vector(self.code, value, self.dtype)
+
+    def across(self, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+        """All lanes combined into one."""
+        total = self
+        while half := total.lanes // 2:
+            total = combine(total.resized(half), total.shuffled(range(half, 2 * half)))
+        return total
 
     def resized(self, lanes: int) -> Vector:
         """The first lanes, or all of them followed by zeros."""

@@ -63,7 +63,8 @@ class Tile(NamedTuple):
 def dense_tile(rows: int, columns: int, depth: int, target: Target) -> Tile:
     """The best tile. Of those that are about as fast, the one with the least code wins."""
     options = []
-    for width, widths in _panels(columns, 8, target):
+    widest = min(max(2 * SECOND_CACHE // (depth * target.lanes), 2), 8)  # a panel stays cached
+    for width, widths in _panels(columns, widest, target):
         for height in range(1, min(rows, 8) + 1):
             if height * width + (width + 1 if height > 1 else 1) <= target.registers:
                 cycles = -(-rows // height) * sum(depth * _step(height, n) + 12 for n in widths)
@@ -71,6 +72,27 @@ def dense_tile(rows: int, columns: int, depth: int, target: Target) -> Tile:
                     Tile(cycles * (1 + 0.002 * height * sum(set(widths))), height, width)
                 )
     return min(options)
+
+
+@lru_cache(4096)
+def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> Tile:
+    """The best tile if vectors run along the depth. Both operands then take a load each."""
+    return min(
+        Tile(
+            -(-rows // height)
+            * -(-columns // width)
+            * (
+                vectors * max(_step(height, width), 2 * (height + width))
+                + 12
+                + height * width * HORIZONTAL
+            ),
+            height,
+            width,
+        )
+        for height in range(1, min(rows, 6) + 1)
+        for width in range(1, min(columns, 6) + 1)
+        if height * width + min(height, width) + 1 <= target.registers
+    )
 
 
 def sparse_tile(rows: int, columns: int, depth: int, density: float, target: Target) -> Tile:

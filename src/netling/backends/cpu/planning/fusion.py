@@ -12,6 +12,8 @@ from netling.backends.analysis import kind_of
 from netling.backends.cpu.planning.views import squeezed
 from netling.core.graph import Graph, Node
 
+PRODUCTS = "matmul", "convolve"
+_HEADS = *PRODUCTS, "gather"
 _CHEAP_TO_COPY = 16  # elements
 
 
@@ -132,10 +134,7 @@ class Scheduler:
 
     def _grow(self, seed: Node, ready: set[Node]) -> list[Node]:
         units = [seed]
-        if kind_of(seed) not in ("elementwise", "reduction") and seed.operation not in (
-            "matmul",
-            "gather",
-        ):
+        if kind_of(seed) not in ("elementwise", "reduction") and seed.operation not in _HEADS:
             return units
         shape = squeezed(seed.shape)
         inside = {seed}

@@ -16,7 +16,8 @@ def lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
     for time, step in enumerate(steps):
         for view in step.arguments:
             if isinstance(view, View) and not view.buffer.external:
-                spans[view.buffer] = spans.get(view.buffer, (time, time))[0], time
+                buffer = view.buffer.whole
+                spans[buffer] = spans.get(buffer, (time, time))[0], time
         if step.then <= time:  # the end of a loop: the next turn needs what came from before it
             for buffer, (first, last) in spans.items():
                 if first < step.then <= last:

@@ -1,76 +1,192 @@
-"""Planning a matrix product: which way round, with which tiles, from which copy of the operands."""
+"""Planning a product or a convolution: along which axes, in which tiles, from which copies."""
 
-import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from netling.backends.cpu.kernels import WORD_BITS, NonZeros, Product
+from netling.backends.cpu.kernels import WORD_BITS, Instruction, Kernel, NonZeros, Product
 from netling.backends.cpu.planning import costs
+from netling.backends.cpu.planning.contractions import Contraction, Operand
+from netling.backends.cpu.planning.costs import FIRST_CACHE, SECOND_CACHE
 from netling.backends.cpu.planning.lowering import Lowering
-from netling.backends.cpu.planning.steps import Arguments, Steps
+from netling.backends.cpu.planning.steps import Arguments, Steps, inverse
 from netling.backends.cpu.planning.views import View
+from netling.core.dtypes import FLOAT32
 from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
+_SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
+_FEWEST_REUSES = 6  # of a panel, for a copy of it in one piece to pay
 
 
 class _Option(NamedTuple):
-    """A product broadcasts numbers of `left` against vectors of `right`."""
+    """A tile spans the axes `row` and `column`.
 
-    left: View
-    right: View
-    axis: int  # of the result, along which its vectors run
+    Numbers of the left operand meet vectors of the right along `column`, unless vectors of both
+    run along the depth axis `dot`.
+    """
+
+    work: Contraction
+    row: int
+    column: int
     tile: costs.Tile
-    sparse: bool
+    sparse: bool = False
+    dot: int | None = None
 
+    @property
+    def stack(self) -> list[int]:
+        return [axis for axis in self.work.results if axis not in (self.row, self.column)]
 
-def _options(lowering: Lowering, node: Node, densities: list[float]) -> list[_Option]:
-    """The product can be computed transposed too, which may spare a copy or fill more lanes."""
-    left, right = map(lowering.view_of, node.inputs)
-    last = len(node.shape) - 1
-    flip = [*range(last - 1), last, last - 1]
-    ways = [(left, right, last), (right.transposed(flip), left.transposed(flip), last - 1)]
-    options = []
-    for (left, right, axis), density in zip(ways, densities, strict=True):
-        sizes = left.shape[-2], right.shape[-1], left.shape[-1]
-        options.append(_Option(left, right, axis, costs.dense_tile(*sizes, lowering.target), False))
-        if density < 1 and 1 in left.strides[-2:]:
-            tile = costs.sparse_tile(*sizes, density, lowering.target)
-            options.append(_Option(left, right, axis, tile, True))
-    return options
+    @property
+    def cycles(self) -> float:
+        return self.work.size(self.stack) * self.tile.cycles
+
+    def needs(self) -> list[tuple[Operand, int, int | None]]:
+        """Each operand, the axis that it must not overhang, and the one it is loaded along."""
+        vector = self.column if self.dot is None else self.dot
+        return [(self.work.left, self.row, self.dot), (self.work.right, self.column, vector)]
 
 
 def lower_product(lowering: Lowering, node: Node, densities: list[float]) -> dict[Node, View]:
     """`densities` are the shares of each operand that are expected not to be zero."""
-    steps, last, stack = lowering.steps, len(node.shape) - 1, math.prod(node.shape[:-2])
+    steps = lowering.steps
+    work = Contraction.of(node, *map(lowering.view_of, node.inputs))
+    bodies = [lowering.cost_along(axis) for axis in work.results]
 
     def cost(option: _Option) -> float:
-        others = steps.cost_along(option.right, last) + lowering.cost_along(option.axis)
-        return stack * option.tile.cycles + others
+        copies = sum(_copying_cost(steps, work, *need) for need in option.needs())
+        body = bodies[option.column] if option.dot is None else min(bodies) + 100
+        return option.cycles + copies + body
 
-    left, right, axis, tile, sparse = min(_options(lowering, node, densities), key=cost)
-    depth, columns = right.shape[-2:]
-    right = steps.along(right, last, always=True)
-    non_zeros = _find_non_zeros(steps, left) if sparse else None
-    lowering.head_reads = [left, right]
-    lowering.run_along(axis)
-    is_large = (
-        node.size // stack > costs.SECOND_CACHE
-    )  # such a result is best written row after row
-    is_short = costs.work(lowering.code.instructions) <= _SHORT_BODY
-    overlaps = left.shape[-2] % tile.rows  # rows that are computed twice cannot be updated in place
-    head = Product(
-        depth,
-        lowering.arguments.read(left),
-        lowering.arguments.read(right),
+    ways = zip((work, work.swapped()), densities, strict=True)
+    best = min((each for way in ways for each in _options(*way, steps)), key=cost)
+    left, right = (_prepared(steps, work, *need) for need in best.needs())
+    work = best.work._replace(left=left, right=right)
+    if node.operation == "convolve":  # a matrix product was split before it got here
+        work = _segmented(work, best, steps.target.lanes)
+    order = [*work.results[len(node.shape) :], *best.stack, best.row, best.column]
+    if best.dot is None and len(order) == len(node.shape):
+        lowering.head_reads = [left.view, right.view]
+        lowering.run_in_order(order)
+        is_short = costs.work(lowering.code.instructions) <= _SHORT_BODY
+        # Rows that are computed twice cannot be updated in place.
+        is_safe = not (work.lengths[best.row] % best.tile.rows and lowering.in_place)
+        head = _head(steps, lowering.arguments, work, best, order, is_short and is_safe)
+        return lowering.finish(head, best.cycles)
+    arguments = Arguments()
+    sums = steps.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
+    stores = ((0, steps.write(arguments, sums)),)
+    head = _head(steps, arguments, work, best, order, True)
+    kernel = Kernel(sums.shape, (Instruction("head", FLOAT32.name),), stores, head)
+    steps.call(kernel, arguments, best.cycles)
+    return lowering.sum_of(sums.transposed(inverse(order)))
+
+
+def _options(work: Contraction, density: float, steps: Steps) -> Iterator[_Option]:
+    target, lengths, depth = steps.target, work.lengths, work.size(work.depth)
+    columns = work.swapped().axes_of_left()
+    for row in work.axes_of_left():
+        for column in columns:
+            terms = max(round(depth * work.share_inside((row, column))), 1)
+            sizes = lengths[row], lengths[column], terms
+            if work.right.factors[work.right.own_axis(column) or 0][column] == 1:
+                yield _Option(work, row, column, costs.dense_tile(*sizes, target))
+            if density < 1 and len(work.depth) == 1 and 1 in work.left.view.strides[-2:]:
+                yield _Option(work, row, column, costs.sparse_tile(*sizes, density, target), True)
+            dot = work.depth[-1]
+            if row < column and lengths[dot] >= target.lanes:
+                vectors = -(-lengths[dot] // target.lanes) * terms // lengths[dot]
+                tile = costs.dot_tile(*sizes[:2], vectors, target)
+                yield _Option(work, row, column, tile, dot=dot)
+
+
+def _copying_cost(
+    steps: Steps, work: Contraction, operand: Operand, tiled: int, vector: int | None
+) -> float:
+    own = None if vector is None else operand.own_axis(vector)
+    cycles = 0 if own is None else steps.cost_along(operand.view, own)
+    if any(operand.overhang(operand.own_axis(tiled) or 0, work.lengths)):
+        return max(cycles, 100 + 6 * operand.view.size / steps.target.lanes)
+    return cycles
+
+
+def _prepared(
+    steps: Steps, work: Contraction, operand: Operand, tiled: int, vector: int | None
+) -> Operand:
+    """A tile's elements cannot each skip padding, so along its axes the zeros are real."""
+    own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
+    if any(overhang := operand.overhang(padded, work.lengths)):
+        offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
+        view = steps.padded(operand.view, padded, *overhang, along=own)
+        return Operand(view, operand.factors, offsets)
+    if own is None:
+        return operand
+    return operand._replace(view=steps.along(operand.view, own, always=True))
+
+
+def _segmented(work: Contraction, option: _Option, lanes: int) -> Contraction:
+    """A kernel's gradient is a small sum over much data. Each segment of that fits a cache."""
+    axes = [axis for axis in work.depth if axis != option.dot and work.lengths[axis] > 1]
+    if not axes:
+        return work
+    axis = max(axes, key=lambda each: abs(work.right.stride(each)))
+    data = work.left.view.size + work.right.view.size
+    count = min(
+        work.lengths[axis],
+        -(-data // SECOND_CACHE),
+        data // (4 * work.size(work.results)),
+        work.size(work.depth) // (1 if option.dot is None else lanes // 2) // _SHORTEST_SEGMENT,
+    )
+    return work.in_segments(axis, count) if count > 1 else work
+
+
+def _head(
+    steps: Steps,
+    arguments: Arguments,
+    work: Contraction,
+    option: _Option,
+    order: list[int],
+    unrolled: bool,
+) -> Product:
+    (*stack, row, column), tile = order, option.tile
+    width = tile.vectors * steps.target.lanes_for(work.lengths[column])
+    loops, limits = work.loops(stack, option.dot)
+    lengths, depth = list(work.lengths), [axes[-1] for axes in loops]
+    for axes in loops:
+        lengths[axes[-1]] = work.size(axes)
+    # The stack's last axes, along which the right operand stays the same, act as more rows.
+    shared = max((n + 1 for n, axis in enumerate(stack) if work.right.stride(axis)), default=0)
+    reused = work.size(work.depth) * lengths[column]
+    reuses = work.size(stack[shared:]) * -(-lengths[row] // tile.rows)
+    is_large = lengths[row] * lengths[column] > SECOND_CACHE  # best written row after row
+    panel_place, panel_stride = len(stack), width * work.right.stride(column)
+    if reused <= (SECOND_CACHE if is_large else FIRST_CACHE):
+        panel_place += 1
+    elif reused > SECOND_CACHE and option.dot is None:
+        panel_place = shared
+        is_plain = work.right.own_axis(column) == len(work.right.factors) - 1
+        if is_plain and lengths[column] > width and reuses >= _FEWEST_REUSES and not option.sparse:
+            view, panel_stride = steps.in_panels(work.right.view, width)
+            work = work._replace(right=work.right._replace(view=view))
+            loops, limits = work.loops(stack, None)
+            lengths, depth = list(work.lengths), [axes[-1] for axes in loops]
+            for axes in loops:
+                lengths[axes[-1]] = work.size(axes)
+    left = work.left.spread([*stack, row, *depth], lengths)
+    return Product(
+        tuple(lengths[axis] for axis in depth),
+        arguments.read(left),
+        arguments.read(work.right.spread([*stack, *depth, column], lengths)),
         rows=tile.rows,
         vectors=tile.vectors,
-        rows_outermost=depth * columns <= (costs.SECOND_CACHE if is_large else costs.FIRST_CACHE),
-        unrolled=is_short and not (overlaps and lowering.in_place),
-        non_zeros=None if non_zeros is None else lowering.arguments.read(non_zeros),
+        panel_place=panel_place,
+        panel_stride=panel_stride,
+        unrolled=unrolled,
+        limits=limits,
+        along_depth=option.dot is not None,
+        non_zeros=arguments.read(_find_non_zeros(steps, left)) if option.sparse else None,
     )
-    return lowering.finish(head, stack * tile.cycles)
 
 
 def _find_non_zeros(steps: Steps, left: View) -> View:

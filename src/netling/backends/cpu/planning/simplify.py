@@ -1,5 +1,8 @@
 """Rewrites of a graph that make it cheaper to run, before any kernel is chosen."""
 
+import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from netling.backends.cpu.planning.costs import FIRST_CACHE
 from netling.core.dtypes import FLOAT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
+from netling.core.shapes import Ranges
 
 _SEGMENT, _TURN, _MOST_TURNS = 256, 1024, 64
 _NEUTRAL = {"multiply": 1, "add": 0}
@@ -44,6 +48,15 @@ class Rewriter:
             return self.broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
         if operation == "matmul":
             return self.product(*inputs)
+        if operation == "unslice":
+            return self.assemble(inputs, [attributes["ranges"]], node.shape)
+        if operation == "concatenate":
+            whole, axis = tuple(map(range, node.shape)), attributes["axis"]
+            parts = [range(*ends) for ends in pairwise(attributes["starts"])]
+            places = [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts if part]
+            return self.assemble([each for each in inputs if each.size], places, node.shape)
+        if operation == "add" and (joined := self.joined(inputs[0], inputs[1])):
+            return joined
         if kind_of(node) == "elementwise":
             inputs = [self.unbroadcast(each) for each in inputs]
             return self.broadcast(self.elementwise(node, inputs, exact), node.shape)
@@ -56,6 +69,26 @@ class Rewriter:
     def add(self, operation: str, *inputs: Node, **attributes: Any) -> Node:
         shape, dtype = PRIMITIVES[operation].describe(*inputs, **attributes)
         return self.graph.add(operation, inputs, attributes, shape, dtype)
+
+    def assemble(self, pieces: Sequence[Node], places: Sequence[Ranges], shape: Shape) -> Node:
+        """Zeros with the pieces in their places, which do not overlap."""
+        attributes = {"places": tuple(places)}
+        return self.graph.add("assemble", tuple(pieces), attributes, shape, pieces[0].dtype)
+
+    def joined(self, total: Node, term: Node, tries: int = 8) -> Node | None:
+        """A sum of gradients of slices, as one array that each is written into, if they fit."""
+        if term.operation != "assemble" or total.shape != term.shape or not tries:
+            return None
+        if total.operation == "add":
+            for one, other in total.inputs, total.inputs[::-1]:
+                if joined := self.joined(one, term, tries - 1):
+                    return self.add("add", other, joined)
+        if total.operation != "assemble":
+            return None
+        old, new = total.attributes["places"], term.attributes["places"]
+        if all(any(map(_apart, a, b)) for a in old for b in new):
+            return self.assemble(total.inputs + term.inputs, old + new, term.shape)
+        return None
 
     def reshape(self, node: Node, shape: Shape) -> Node:
         node = node.inputs[0] if node.operation == "reshape" else node
@@ -133,6 +166,11 @@ class Rewriter:
             self.add("slice", left, ranges=(range(left.shape[0]), taken)),
             self.add("slice", right, ranges=(taken, range(right.shape[1]))),
         )
+
+
+def _apart(a: range, b: range) -> bool:
+    is_beside = max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
+    return is_beside or (a.start - b.start) % math.gcd(a.step, b.step) != 0
 
 
 def _number(node: Node) -> Any:

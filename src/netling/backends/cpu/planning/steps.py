@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import numpy as np
 
 from netling.backends.cpu.kernels import Access, AnyKernel, Instruction, Kernel, Transposition
 from netling.backends.cpu.planning import costs
-from netling.backends.cpu.planning.views import Buffer, View, merged_shape, row_major, squeezed
+from netling.backends.cpu.planning.views import (
+    Buffer,
+    View,
+    constant,
+    merged_shape,
+    new_array,
+    row_major,
+    squeezed,
+)
 from netling.backends.cpu.target import Target
 from netling.core.dtypes import DType, Shape
+
+_USUAL_TURNS = 16  # of a loop
 
 
 @dataclass
@@ -60,6 +73,8 @@ class Steps(list[Step]):
         self.target = target
         self.transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
         self._padded: set[View] = set()
+        self._fixed: set[Buffer] = set()  # those that the innermost loop does not change
+        self._once: list[Step] = []  # what is done before that loop's first turn
 
     def call(self, kernel: AnyKernel, arguments: Arguments, cycles: float = 0) -> Step:
         self.append(Step(kernel, arguments, cycles, then=len(self) + 1))
@@ -73,6 +88,57 @@ class Steps(list[Step]):
         self._padded.add(view)
         return view
 
+    def temporary_in_order(self, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
+        view = self.temporary(tuple(shape[axis] for axis in order), dtype)
+        return view.transposed(inverse(order))
+
+    def copy_of(self, source: View) -> View:
+        copy = new_array(source.shape, source.buffer.dtype)
+        self.transfer(source, copy)
+        return copy
+
+    def zero(self, view: View) -> None:
+        view = view.transposed(view.memory_order())
+        self.transfer(constant(bytes(4), view.buffer.dtype).broadcast(view.shape), view)
+
+    def jump_unless_less(self, value: View, limit: View, advance: bool = False) -> Step:
+        """A step that compares two numbers, after adding 1 to the first if it is to `advance`."""
+        arguments, name = Arguments(), value.buffer.dtype.name
+        access = arguments.read(value.split((1,)))
+        body = (
+            Instruction("load", name, (), access),
+            Instruction("constant", name, (), np.int32(advance).tobytes()),
+            Instruction("add", name, (0, 1)),
+            Instruction("load", name, (), arguments.read(limit.split((1,)))),
+            Instruction("less_equal", "bool", (3, 2)),
+        )
+        stores = ((2, access),) if advance else ()
+        return self.call(Kernel((1,), body, stores, returns=True), arguments)
+
+    @contextmanager
+    def repeated(self, fixed: set[Buffer]) -> Iterator[list[Step]]:
+        """Plan a loop's body. Copies of `fixed` buffers are made once, by the steps in the list."""
+        outer, start, once = (self._fixed, self._once), len(self), list[Step]()
+        self._fixed, self._once = fixed, once
+        self.transposed.clear()  # the body may change their sources, or never run
+        yield once
+        self.transposed.clear()
+        self._fixed, self._once = outer
+        for step in self[start:]:
+            step.then, step.jump = step.then + len(once), step.jump + len(once)
+        for following, step in enumerate(once, start + 1):
+            step.then = following
+        self[start:start] = once
+
+    @contextmanager
+    def _copying(self, source: View, copy: View) -> Iterator[None]:
+        start = len(self)
+        yield
+        if source.buffer in self._fixed:
+            self._fixed.add(copy.buffer)
+            self._once += self[start:]
+            del self[start:]
+
     def write(self, arguments: Arguments, view: View) -> Access:
         for key in [key for key in self.transposed if key[0] is view.buffer]:
             del self.transposed[key]
@@ -82,6 +148,10 @@ class Steps(list[Step]):
         if not source.size or source.same_elements(destination):
             return
         roomy = destination in self._padded
+        if len(source.shape) > 2:
+            order = destination.memory_order()
+            source, destination = source.transposed(order), destination.transposed(order)
+            roomy |= destination in self._padded
         shape = merged_shape([source, destination], 0, len(source.shape)) or (1,)
         unmerged, source, destination = destination, source.split(shape), destination.split(shape)
         axis = destination.contiguous_axis()
@@ -119,7 +189,10 @@ class Steps(list[Step]):
         if not costs.strided(view, axis) or self._key(view, axis)[0] in self.transposed:
             return 0
         target = self.target
-        return min(costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target))
+        cycles = min(
+            costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target)
+        )
+        return cycles / _USUAL_TURNS if view.buffer in self._fixed else cycles
 
     def along(self, view: View, axis: int, always: bool = False) -> View:
         """The view, or a copy that is contiguous along `axis` if that pays or is demanded."""
@@ -131,10 +204,41 @@ class Steps(list[Step]):
             if not always and not self._worth_transposing(view, axis):
                 return view
             copy = self.temporary(squeezed(source.shape), view.buffer.dtype)
-            self.transfer(source.split(copy.shape), copy)
+            with self._copying(source, copy):
+                self.transfer(source.split(copy.shape), copy)
             self.transposed[key] = copy
         copy = self.transposed[key].split(source.shape)
         return copy.transposed(inverse(order)).broadcast(view.shape)
+
+    def padded(self, view: View, axis: int, before: int, after: int, along: int | None) -> View:
+        """A copy with zeros at both ends of an axis, contiguous `along` one if that is given."""
+        shape, order = list(view.shape), view.memory_order()
+        end = before + shape[axis]
+        shape[axis] = end + after
+        order.sort(key=lambda each: each == along)
+        copy = self.temporary_in_order(tuple(shape), view.buffer.dtype, order)
+        self.zero(copy.rows(0, before, axis))
+        self.zero(copy.rows(end, end + after, axis))
+        self.transfer(view, copy.rows(before, end, axis))
+        return copy
+
+    def in_panels(self, view: View, width: int) -> tuple[View, int]:
+        """A copy in which each `width` columns lie together: the first such panel, and its size.
+
+        Rows that lie far apart compete for the same few places in a cache.
+        """
+        *outer, columns = view.shape
+        whole, rest = divmod(columns, width)
+        copy = self.temporary((whole + bool(rest), *outer, width), view.buffer.dtype)
+        last = len(outer)
+        panels = view.rows(0, whole * width, last).split((*outer, whole, width))
+        with self._copying(view, copy):
+            self.transfer(panels.transposed([last, *range(last), last + 1]), copy.rows(0, whole))
+            self.transfer(
+                view.rows(whole * width, columns, last),
+                copy.row(copy.shape[0] - 1).rows(0, rest, last),
+            )
+        return copy.row(0)._replace(shape=view.shape), copy.strides[0]
 
     def _key(self, view: View, axis: int) -> tuple[tuple[Buffer, Hashable], list[int]]:
         """What identifies a transposed copy however its axes are ordered, and the copy's order."""

@@ -18,6 +18,11 @@ class Buffer:
     size: int
     external: bool = False
     content: bytes | None = None  # for a constant
+    within: Buffer | None = None  # for a window, whose address moves through that buffer
+
+    @property
+    def whole(self) -> Buffer:
+        return self.within or self
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -64,6 +69,25 @@ class View(NamedTuple):
                 return axis
         return None
 
+    def memory_order(self) -> list[int]:
+        """The axes from the outermost to the innermost."""
+        steps = [
+            abs(step) if n > 1 and step else math.inf
+            for n, step in zip(self.shape, self.strides, strict=True)
+        ]
+        return sorted(range(len(steps)), key=lambda axis: -steps[axis])
+
+    def rows(self, start: int, stop: int, axis: int = 0) -> View:
+        return self.sliced(
+            [
+                range(start, stop) if n == axis else range(length)
+                for n, length in enumerate(self.shape)
+            ]
+        )
+
+    def row(self, index: int) -> View:
+        return self.rows(index, index + 1).split(self.shape[1:])
+
     def transposed(self, axes: Sequence[int]) -> View:
         shape = tuple(self.shape[axis] for axis in axes)
         return View(self.buffer, shape, tuple(self.strides[axis] for axis in axes), self.offset)
@@ -106,6 +130,14 @@ class View(NamedTuple):
         view = self.reshaped(shape)
         assert view is not None
         return view
+
+
+def new_array(shape: Shape, dtype: DType, external: bool = False) -> View:
+    return View.of(Buffer(dtype, math.prod(shape), external), shape)
+
+
+def constant(content: bytes, dtype: DType) -> View:
+    return View.of(Buffer(dtype, 1, content=content), ())
 
 
 def merged_shape(views: Sequence[View], start: int, stop: int) -> Shape:

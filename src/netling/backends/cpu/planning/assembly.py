@@ -1,0 +1,70 @@
+"""Arrays that are put together from pieces. Each piece is computed where it belongs."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from netling.backends.cpu.planning.fusion import same_order
+from netling.backends.cpu.planning.steps import Steps
+from netling.backends.cpu.planning.views import View
+from netling.core.dtypes import Shape
+from netling.core.graph import Node
+from netling.core.shapes import Ranges
+
+
+class Assembly:
+    """The first piece to be computed decides the whole's layout, so that it suits that kernel."""
+
+    def __init__(self, steps: Steps, nodes: Sequence[Node], homes: dict[Node, View]) -> None:
+        """`homes` are places that may be written at any time."""
+        self.steps, self.homes = steps, homes
+        self.wholes: dict[Node, View] = {}
+        self.owners: dict[Node, tuple[Node, Ranges]] = {
+            same_order(piece): (node, place)
+            for node in reversed(nodes)
+            if node.operation == "assemble"
+            for piece, place in zip(node.inputs, node.attributes["places"], strict=True)
+        }
+
+    def place_of(self, piece: Node, order: Sequence[int]) -> View:
+        """Where a piece belongs. `order` ranks its axes longer than 1, outermost first."""
+        whole, place = self.owners[piece]
+        return self._whole(whole, tuple(map(len, place)), order).sliced(place).split(piece.shape)
+
+    def _whole(self, node: Node, piece: Shape, order: Sequence[int]) -> View:
+        if node not in self.wholes:
+            order = _extended(order, piece, node.shape)
+            if node in self.homes:
+                view = self.homes[node].split(node.shape)
+            elif node in self.owners:
+                view = self.place_of(node, long_order(order, node.shape))
+            else:
+                view = self.steps.temporary_in_order(node.shape, node.dtype, order)
+            if sum(each.size for each in node.inputs) < node.size:
+                self.steps.zero(view)
+            self.wholes[node] = view
+        return self.wholes[node]
+
+    def complete(self, node: Node, view_of: Callable[[Node], View]) -> View:
+        """Copy in the pieces that were not computed in place."""
+        pieces = list(map(view_of, node.inputs))
+        largest = max(pieces, key=lambda view: math.prod(view.unrepeated().shape))
+        whole = self._whole(node, largest.shape, long_order(largest.memory_order(), largest.shape))
+        for piece, place in zip(pieces, node.attributes["places"], strict=True):
+            self.steps.transfer(piece, whole.sliced(place))
+        return whole
+
+
+def long_order(order: Sequence[int], shape: Shape) -> list[int]:
+    """The order among the axes longer than 1, numbered as if there were no others."""
+    long = [axis for axis, length in enumerate(shape) if length > 1]
+    return [long.index(axis) for axis in order if axis in long]
+
+
+def _extended(order: Sequence[int], piece: Shape, whole: Shape) -> list[int]:
+    """An axis that the piece lacks follows its neighbour, so that the two can merge later."""
+    long = [axis for axis, length in enumerate(piece) if length > 1]
+    axes = [long[number] for number in order]
+    for axis in (axis for axis in range(len(whole)) if axis not in long):
+        follows = axis - 1 in axes[:-1]  # the last axis stays last, since vectors run along it
+        axes.insert(axes.index(axis - 1) + 1 if follows else 0, axis)
+    return axes

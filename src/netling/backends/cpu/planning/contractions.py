@@ -1,0 +1,153 @@
+"""Matrix products and convolutions in one form: sums of products of two arrays' elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from netling.backends.cpu.kernels import Limit
+from netling.backends.cpu.planning.views import View
+from netling.core.graph import Node
+
+
+class Operand(NamedTuple):
+    """For each axis of `view`, its index is an offset plus multiples of the contraction's indices.
+
+    An index outside the view stands for a zero, which is how a convolution is padded.
+    """
+
+    view: View
+    factors: Sequence[dict[int, int]]
+    offsets: Sequence[int]
+
+    def own_axis(self, axis: int) -> int | None:
+        """The view's axis along which one of the contraction's moves."""
+        return next((own for own, each in enumerate(self.factors) if axis in each), None)
+
+    def stride(self, axis: int) -> int:
+        own = self.own_axis(axis)
+        return 0 if own is None else self.factors[own][axis] * self.view.strides[own]
+
+    def overhang(self, own: int, lengths: Sequence[int]) -> tuple[int, int]:
+        """How far indices reach beyond the start and the end of one of the view's axes."""
+        last = sum(factor * (lengths[axis] - 1) for axis, factor in self.factors[own].items())
+        return -self.offsets[own], max(self.offsets[own] + last + 1 - self.view.shape[own], 0)
+
+    def spread(self, axes: Sequence[int], lengths: Sequence[int]) -> View:
+        """A view with one axis for each of these."""
+        start = self.view.offset + sum(map(int.__mul__, self.offsets, self.view.strides))
+        shape = tuple(lengths[axis] for axis in axes)
+        return View(self.view.buffer, shape, tuple(map(self.stride, axes)), start)
+
+
+class Contraction(NamedTuple):
+    """Axes are numbers into `lengths`. Products are summed over `depth`; the rest are results."""
+
+    lengths: Sequence[int]
+    depth: Sequence[int]
+    left: Operand
+    right: Operand
+
+    @classmethod
+    def of(cls, node: Node, left: View, right: View) -> Contraction:
+        """The result's axes are numbered as the node's are."""
+        count, last = len(node.shape), len(node.shape) - 1
+        zeros, stack = [0] * count, [{axis: 1} for axis in range(count - 2)]
+        if node.operation == "matmul":
+            return cls(
+                (*node.shape, left.shape[-1]),
+                [count],
+                Operand(left, [*stack, {last - 1: 1}, {count: 1}], zeros),
+                Operand(right, [*stack, {count: 1}, {last: 1}], zeros),
+            )
+        depth = range(count, 2 * count - 1)  # the window's axes, then the channels
+        steps = zip(node.attributes["strides"], node.attributes["dilations"], strict=True)
+        windows = [{n + 1: stride, depth[n]: gap} for n, (stride, gap) in enumerate(steps)]
+        starts = [0, *(-before for before, _ in node.attributes["padding"]), 0]
+        return cls(
+            node.shape + right.shape[:-1],
+            depth,
+            Operand(left, [{0: 1}, *windows, {depth[-1]: 1}], starts),
+            Operand(right, [{axis: 1} for axis in (*depth, last)], zeros),
+        )
+
+    @property
+    def results(self) -> list[int]:
+        return [axis for axis in range(len(self.lengths)) if axis not in self.depth]
+
+    def size(self, axes: Sequence[int]) -> int:
+        return math.prod(self.lengths[axis] for axis in axes)
+
+    def swapped(self) -> Contraction:
+        return Contraction(self.lengths, self.depth, self.right, self.left)
+
+    def axes_of_left(self) -> list[int]:
+        """The result's axes along which only the left operand moves."""
+        return [axis for axis in self.results if self.right.own_axis(axis) is None]
+
+    def in_segments(self, axis: int, count: int) -> Contraction:
+        """With about `count` partial sums along a depth axis, on a new last axis of the result."""
+        length, new = -(-self.lengths[axis] // count), len(self.lengths)
+        lengths = [*self.lengths, -(-self.lengths[axis] // length)]
+        lengths[axis] = length
+
+        def split(operand: Operand) -> Operand:
+            factors = [f | {new: f[axis] * length} if axis in f else f for f in operand.factors]
+            return operand._replace(factors=factors)
+
+        return Contraction(lengths, self.depth, split(self.left), split(self.right))
+
+    def _overhanging(self) -> list[tuple[dict[int, int], int, int]]:
+        return [
+            (factors, operand.offsets[own], operand.view.shape[own])
+            for operand in (self.left, self.right)
+            for own, factors in enumerate(operand.factors)
+            if any(operand.overhang(own, self.lengths))
+        ]
+
+    def share_inside(self, tiled: Sequence[int]) -> float:
+        """The share of terms that remain when padding is skipped, but along the `tiled` axes."""
+        share = 1.0
+        for factors, offset, length in self._overhanging():
+            if not factors.keys() & tiled:
+                steps = (np.arange(self.lengths[axis]) * factor for axis, factor in factors.items())
+                indices = offset + reduce(np.add.outer, steps)
+                share *= float(np.mean((indices >= 0) & (indices < length)))
+        return share
+
+    def loops(
+        self, stack: Sequence[int], innermost: int | None
+    ) -> tuple[list[list[int]], tuple[Limit, ...]]:
+        """The depth's axes as nested loops, outermost first, and what keeps each inside the arrays.
+
+        Neighbours that lie one after the other in both operands share a loop.
+        """
+        overhanging = self._overhanging()
+        limited = {axis for factors, _, _ in overhanging for axis in factors}
+        long = [n for n in self.depth if self.lengths[n] > 1 or n in limited or n == innermost]
+        long.sort(key=lambda n: (n == innermost, self.lengths[n] > 1, -abs(self.right.stride(n))))
+        loops: list[list[int]] = []
+        for axis in long or self.depth[-1:]:
+            pair = loops[-1][-1] if loops else axis, axis
+            if (
+                loops
+                and limited.isdisjoint(pair)
+                and all(
+                    each.stride(pair[0]) == each.stride(axis) * self.lengths[axis]
+                    for each in (self.left, self.right)
+                )
+            ):
+                loops[-1].append(axis)
+            else:
+                loops.append([axis])
+        limits = tuple(
+            Limit(number, factors[axis], tuple(factors.get(n, 0) for n in stack), offset, length)
+            for factors, offset, length in overhanging
+            for number, (axis, *_) in enumerate(loops)
+            if axis in factors
+        )
+        return loops, limits

@@ -1,0 +1,82 @@
+"""Planning a loop. Its body reads and writes rows of longer arrays where they lie."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netling.backends.cpu.kernels import Windows
+from netling.backends.cpu.planning.steps import Arguments, Steps
+from netling.backends.cpu.planning.views import Buffer, View, constant
+from netling.core.dtypes import INT32
+from netling.core.graph import Graph, Node
+
+if TYPE_CHECKING:
+    from netling.backends.cpu.planning.planner import Planner
+
+
+class _Rows:
+    """Views that move on by one row in each turn."""
+
+    def __init__(self, steps: Steps, reverse: bool) -> None:
+        self.steps, self.reverse = steps, reverse
+        self.arguments = Arguments()
+
+    def of(self, rows: View) -> View:
+        buffer, (stride, *strides) = rows.buffer, rows.strides
+        if not stride or rows.shape[0] == 1:
+            return View(buffer, rows.shape[1:], tuple(strides), rows.offset)
+        first = rows.offset + stride * (rows.shape[0] - 1) * self.reverse
+        window = Buffer(buffer.dtype, buffer.size, buffer.external, within=buffer.whole)
+        step = stride * buffer.dtype.itemsize * (-1 if self.reverse else 1)
+        self.arguments += [View(window, (), ()), View(buffer, (), (), first), step]
+        return View(window, rows.shape[1:], tuple(strides))
+
+    def move_to(self, turn: View) -> None:
+        if count := len(self.arguments) // 3:
+            self.steps.call(Windows(count), Arguments([*self.arguments, turn]))
+
+
+def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
+    """Where each of the loop's results lies, by its index."""
+    steps, length, reverse = planner.steps, node.attributes["length"], node.attributes["reverse"]
+    body: Graph = node.attributes["body"]
+    inputs = [planner.view_of(value) for value in node.inputs]
+    rows, results = _Rows(steps, reverse), {}
+    stacks: dict[Node, View] = {}
+    endings: list[tuple[Node, View]] = []
+    fixed = {view.buffer for view in inputs}
+    for place in node.attributes["sequences"]:
+        fixed.discard(inputs[place].buffer)
+        inputs[place] = rows.of(inputs[place])
+    for before, after in body.updates.items():
+        place = before.attributes["index"]
+        if before in body.outputs or after in body.outputs:  # a turn reads one row, fills the next
+            history = steps.temporary((length + 1, *before.shape), before.dtype)
+            older, newer = (history.rows(n, n + length) for n in (reverse, not reverse))
+            steps.transfer(inputs[place], history.row(length * reverse))
+            inputs[place], results[place] = rows.of(older), history.row(length * (not reverse))
+            stacks |= {before: older, after: newer}
+            endings.append((after, rows.of(newer)))
+        else:
+            inputs[place] = results[place] = planner.to_overwrite(node, place)
+            endings.append((after, inputs[place]))
+    for index, output in enumerate(body.outputs, len(inputs)):
+        if output not in stacks:
+            stacks[output] = steps.temporary((length, *output.shape), output.dtype)
+            endings.append((output, rows.of(stacks[output])))
+        results[index] = stacks[output]
+
+    count = inputs[0]
+    turn = inputs[0] = steps.copy_of(constant(np.int32(-1).tobytes(), INT32))
+    test = steps.jump_unless_less(turn, count, advance=True)
+    start = len(steps)
+    with steps.repeated(fixed - {view.buffer for _, view in endings}) as once:
+        rows.move_to(turn)
+        planner.plan_body(node, inputs, endings)
+    steps.jump_unless_less(turn, count, advance=True).then = start + len(once)
+    test.jump = steps[-1].jump = len(steps)
+    for step in steps[start:]:
+        step.rare |= node.attributes["rare"]
+    return results

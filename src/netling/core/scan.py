@@ -1,0 +1,253 @@
+"""A loop over the rows of arrays that gradients flow through: backpropagation through time.
+
+The step is traced once. Its gradient is a second loop, in the other direction, for which the
+first stacks up the values that the gradient rules ask for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from netling.core import autodiff
+from netling.core.creation import as_tensor, zeros, zeros_like
+from netling.core.dtypes import INT32, Array
+from netling.core.graph import Node
+from netling.core.loop import add_loop, last_value
+from netling.core.mode import mode, switched
+from netling.core.primitive import PRIMITIVES, Primitive
+from netling.core.shapes import broadcast_to, reshape, stack, take_ranges, transpose
+from netling.core.tensor import Operand, Tensor, apply
+from netling.core.tracing import Trace
+from netling.core.variable import Variable
+from netling.errors import InputError, TracingError
+
+Tensors = tuple[Tensor, ...]
+Step = Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+def scan(
+    step: Step, state: Sequence[Operand], sequences: Sequence[Operand], reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    """Run `state, outputs = step(state, rows)` with each row of the sequences in turn.
+
+    All four are tuples of tensors. Returns the last state, and each output with a row for each
+    turn. With `reverse`, the turns go from the last row to the first.
+    """
+    first, whole = (tuple(as_tensor(x).read() for x in each) for each in (state, sequences))
+    lengths = {each.shape[:1] for each in whole}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        shapes = [each.shape for each in whole]
+        raise InputError(f"scan needs sequences of one length above 0, but got shapes {shapes}.")
+    if mode.trace is not None:
+        return _Scan(mode.trace, step, first, whole, reverse).results()
+    turns, order = [], -1 if reverse else 1
+    for turn in range(len(whole[0]))[::order]:
+        first, outputs = _checked(step, first, tuple(each[turn] for each in whole))
+        turns.append(outputs)
+    return first, tuple(map(stack, zip(*turns[::order], strict=True)))
+
+
+def _checked(step: Step, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+    result = step(state, rows)
+    parts = result if isinstance(result, tuple | list) else ()
+    if len(parts) != 2 or not all(isinstance(part, tuple | list) for part in parts):
+        raise InputError(f"scan's step must return two tuples of tensors, but gave {result!r:.80}.")
+    following, outputs = (tuple(as_tensor(x).read() for x in part) for part in parts)
+    before, after = ([f"{x.dtype}{list(x.shape)}" for x in each] for each in (state, following))
+    if before != after:
+        raise InputError(f"A step must keep the state's shapes, {before}, but it gave {after}.")
+    return following, outputs
+
+
+class _Turn(Trace):
+    """The body of a scan. What is the same in all turns is recorded in the trace around it."""
+
+    parent: Trace
+
+    def __init__(self, parent: Trace, length: int, reverse: bool) -> None:
+        super().__init__(parent)
+        self.length, self.reverse = length, reverse
+        self.add_input((), INT32)
+        self.rows: dict[Node, Tensor] = {}  # each input that takes a row, and of what
+        self.loop: Node | None = None
+
+    def owns(self, data: Array | Node) -> bool:
+        return isinstance(data, Node) and data.graph is self.graph
+
+    def record(
+        self, primitive: Primitive, inputs: Sequence[Array | Node], attributes: dict[str, Any]
+    ) -> Node:
+        if any(map(self.owns, inputs)):
+            return super().record(primitive, inputs, attributes)
+        return self.parent.record(primitive, inputs, attributes)
+
+    def read(self, variable: Variable) -> Tensor:
+        is_weight = variable.learns and variable not in self.values
+        return self.parent.read(variable) if is_weight else super().read(variable)
+
+    def assign(self, variable: Variable, value: Tensor) -> None:
+        if variable.learns and variable not in self.values:
+            raise TracingError("A step of scan cannot change a trainable variable. Use its state.")
+        super().assign(variable, value)
+
+    def carried(self, first: Tensor) -> Node:
+        node = self.parent.node_of(first.data)
+        return self.add_input(node.shape, node.dtype, node)
+
+    def row_of(self, sequence: Tensor) -> Node:
+        node = self.parent.node_of(sequence.data)
+        row = self.add_input(node.shape[1:], node.dtype, node)
+        self.rows[row] = Tensor(node)
+        return row
+
+    def close(self, carried: Sequence[Node], following: Sequence[Tensor]) -> list[Tensor]:
+        """Add the loop to the trace around it, and return the last state."""
+        self.finish()
+        self.graph.updates |= zip(carried, [self.node_of(x.data) for x in following], strict=True)
+        places = tuple(row.attributes["index"] for row in self.rows)
+        self.loop = add_loop(self, self.length, False, places, self.reverse, self.length)
+        return [last_value(self.loop, node) for node in carried]
+
+    def is_fixed(self, node: Node) -> bool:
+        """Whether a node is an input that is the same in all turns."""
+        varies = node in self.rows or node in self.graph.updates or node is self.graph.inputs[0]
+        return node.operation == "input" and not varies
+
+    def outside(self, node: Node) -> Node:
+        assert self.loop is not None
+        return self.loop.inputs[node.attributes["index"]]  # type: ignore[no-any-return]
+
+    def stacked(self, node: Node) -> Tensor:
+        """A node's value in every turn. It can be asked for at any time after `close`."""
+        assert self.loop is not None
+        shape, outputs = (self.length, *node.shape), self.graph.outputs
+        if node in self.rows:
+            return self.rows[node]
+        if node.operation in _VIEWS:
+            return _VIEWS[node.operation](self.stacked(node.inputs[0]), shape, **node.attributes)
+        if self.is_fixed(node):
+            return broadcast_to(Tensor(self.outside(node)), shape)
+        if node not in outputs:
+            outputs.append(node)
+        index = {"index": len(self.graph.inputs) + outputs.index(node)}
+        return Tensor(self.parent.graph.add("result", (self.loop,), index, shape, node.dtype))
+
+    def summed(self, node: Node) -> Callable[[], Tensor]:
+        """Ask before `close` for a node's sum over all turns, which is there afterwards.
+
+        The products that make a weight's gradient leave the loop, and become one long product.
+        """
+        inputs, operation = node.inputs, node.operation
+        if operation == "matmul" and len(node.shape) == 2:
+            return lambda: _long_product(*map(self.stacked, inputs))
+        if operation == "sum":
+            axes = [0, *(axis + 1 for axis in node.attributes["axes"])]
+            return lambda: self.stacked(inputs[0]).sum(axes).reshape(node.shape)
+        if operation in _LINEAR and (operation != "add" or inputs[0].shape == inputs[1].shape):
+            parts = [self.summed(each) for each in inputs]
+            return lambda: apply(PRIMITIVES[operation], *(x() for x in parts), **node.attributes)
+        total = self.carried(zeros(node.shape))
+        self.graph.updates[total] = self.node_of((Tensor(total) + Tensor(node)).data)
+        return lambda: last_value(self.loop or node, total)
+
+
+_LINEAR = {"add", "reshape", "transpose", "slice", "unslice"}
+# Each view as it applies to a stack of its inputs.
+_VIEWS: dict[str, Callable[..., Tensor]] = {
+    "reshape": lambda x, whole, shape: reshape(x, whole),
+    "transpose": lambda x, whole, axes: transpose(x, [0, *(axis + 1 for axis in axes)]),
+    "slice": lambda x, whole, ranges: take_ranges(x, (range(len(x)), *ranges)),
+    "broadcast": lambda x, whole, shape: broadcast_to(
+        reshape(x, (len(x), *[1] * (len(whole) - x.ndim), *x.shape[1:])), whole
+    ),
+}
+
+
+def _long_product(left: Tensor, right: Tensor) -> Tensor:
+    depth = len(right) * right.shape[1]
+    return transpose(left, (0, 2, 1)).reshape(depth, -1).T @ right.reshape(depth, -1)
+
+
+class _TurnBack(_Turn):
+    """The body of a scan's gradient, to which the values of the matching turn are at hand."""
+
+    def __init__(self, parent: Trace, forward: _Turn) -> None:
+        super().__init__(parent, forward.length, not forward.reverse)
+        self.forward = forward
+
+    def owns(self, data: Array | Node) -> bool:
+        return super().owns(data) or self.forward.owns(data)
+
+    def _bring_in(self, data: Array | Node) -> Node:
+        if not isinstance(data, Node) or not self.forward.owns(data):
+            return super()._bring_in(data)
+        if data.operation in _VIEWS or data.operation == "constant":
+            inputs = tuple(map(self.node_of, data.inputs))
+            return self.graph.add(data.operation, inputs, data.attributes, data.shape, data.dtype)
+        if self.forward.is_fixed(data):
+            return self.node_of(self.forward.outside(data))
+        return self.row_of(self.forward.stacked(data))
+
+
+class _Scan:
+    """A traced scan, and the way from its results' gradients to those of all that it read."""
+
+    def __init__(
+        self, outer: Trace, step: Step, first: Tensors, whole: Tensors, reverse: bool
+    ) -> None:
+        self.turn = turn = _Turn(outer, len(whole[0]), reverse)
+        self.state = tuple(_placeholder(turn.carried(each), True) for each in first)
+        self.rows = tuple(_placeholder(turn.row_of(each), each.requires_grad) for each in whole)
+        with switched("trace", turn):
+            self.following, self.outputs = _checked(step, self.state, self.rows)
+            nodes = [turn.node_of(each.data) for each in self.outputs]
+            last = turn.close([turn.node_of(each.data) for each in self.state], self.following)
+        self.values = [each.detach() for each in (*last, *map(turn.stacked, nodes))]
+        ends = [each for each in (*self.following, *self.outputs) if each.requires_grad]
+        self.shared = [
+            x for x in autodiff.results_first(ends, self._is_shared) if self._is_shared(x)
+        ]
+        self.inputs = [*first, *whole, *self.shared]
+
+    def _is_shared(self, tensor: Tensor) -> bool:
+        """Whether a tensor is the same in all turns. A scan within the step has junctions."""
+        return not self.turn.owns(tensor.data) and not isinstance(tensor, autodiff.Junction)
+
+    def results(self) -> tuple[Tensors, Tensors]:
+        autodiff.connect(self.values, self.inputs, self._gradients)
+        return tuple(self.values[: len(self.state)]), tuple(self.values[len(self.state) :])
+
+    def _gradients(self, arrived: list[Tensor | None]) -> list[Tensor | None]:
+        assert mode.trace is not None
+        back, count = _TurnBack(mode.trace, self.turn), len(self.state)
+        floats = [n for n in range(count) if self.state[n].requires_grad]
+        carried = [back.carried(_or_zeros(arrived[n], self.state[n])) for n in floats]
+        seeds = [(self.following[n], node) for n, node in zip(floats, carried, strict=True)]
+        seeds += [
+            (x, back.row_of(g))
+            for x, g in zip(self.outputs, arrived[count:], strict=True)
+            if g is not None
+        ]
+        with switched("trace", back):
+            leaves = {*self.state, *self.rows, *self.shared}
+            found = autodiff.propagate([(x, Tensor(g)) for x, g in seeds], leaves.__contains__)
+            nodes = {x: back.node_of(gradient.data) for x, gradient in found.items()}
+            sums = {x: back.summed(nodes[x]) for x in self.shared if x in nodes}
+            earlier = [_or_zeros(found.get(self.state[n]), self.state[n]) for n in floats]
+            firsts = dict(zip(floats, back.close(carried, earlier), strict=True))
+        return [
+            *map(firsts.get, range(count)),
+            *(back.stacked(nodes[x]) if x in nodes else None for x in self.rows),
+            *(sums[x]() if x in sums else None for x in self.shared),
+        ]
+
+
+def _or_zeros(gradient: Tensor | None, x: Tensor) -> Tensor:
+    return zeros_like(x) if gradient is None else gradient
+
+
+def _placeholder(node: Node, differentiable: bool) -> Tensor:
+    tensor = Tensor(node)
+    tensor.requires_grad = differentiable and mode.recording and node.dtype.kind == "f"
+    return tensor

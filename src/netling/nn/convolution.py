@@ -1,0 +1,166 @@
+"""Layers that apply the same small kernel at every position. Channels come last."""
+
+from typing import Any
+
+import numpy as np
+
+from netling.core.convolution import convolve, convolve_transposed, reach
+from netling.core.dtypes import Shape
+from netling.core.shapes import broadcast_to
+from netling.core.tensor import Tensor
+from netling.errors import InputError, whole_number
+from netling.nn import activations, initializers
+from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.windows import Sizes, Spatial, Windowed
+
+_SOURCES = {"kernel": Source("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))}
+
+
+class _Convolution(Windowed):
+    pytorch_layout = PyTorchLayout(_SOURCES, ("kernel", -2))
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str | Sizes = "valid",
+        dilation_rate: Sizes = 1,
+        activation: str | activations.Activation | None = None,
+        use_bias: bool = True,
+        kernel_initializer: str | initializers.Initializer = "glorot_uniform",
+        bias_initializer: str | initializers.Initializer = "zeros",
+        **options: Any,
+    ) -> None:
+        super().__init__(strides, padding, **options)
+        self.filters = whole_number(f"{type(self).__name__}'s filters", filters)
+        self.kernel_size = self.sizes("kernel_size", kernel_size)
+        self.dilation_rate = self.sizes("dilation_rate", dilation_rate)
+        self.activation = activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+
+    def build(self, input_shape: Shape) -> None:
+        self.check_axes(input_shape)
+        shape = *self.kernel_size, *self._channel_axes(input_shape[-1])
+        self.kernel = self.add_weight(shape, self.kernel_initializer)
+        self.bias = (
+            self.add_weight([self.filters], self.bias_initializer) if self.use_bias else None
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._convolved(x)
+        return self.activation(x if self.bias is None else x + self.bias)
+
+    def _channel_axes(self, channels: int) -> Shape:
+        return channels, self.filters
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        padding = self._padding(x.shape)
+        self.check_features(x, self.kernel.shape[-2])
+        return convolve(x, self.kernel, self.strides, self.dilation_rate, padding)
+
+    def _padding(self, shape: Shape) -> tuple[tuple[int, int], ...]:
+        return self.padding_for(shape, self.kernel_size, self.dilation_rate)
+
+
+class Conv2D(_Convolution):
+    """Each of `filters` outputs is a weighted sum of the channels in a window of pixels."""
+
+
+class Conv1D(_Convolution):
+    """A convolution along a sequence. With `padding="causal"`, no step sees a later one."""
+
+    rank = 1
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str | Sizes = "valid",
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            filters, kernel_size, strides, 0 if padding == "causal" else padding, **options
+        )
+        self.padding = "causal" if padding == "causal" else self.padding
+
+    def _padding(self, shape: Shape) -> tuple[tuple[int, int], ...]:
+        if self.padding != "causal":
+            return super()._padding(shape)
+        self.check_axes(shape)
+        return ((reach(*self.kernel_size, *self.dilation_rate) - 1, 0),)
+
+
+class _Transposed(_Convolution):
+    pytorch_layout = PyTorchLayout(_SOURCES, ("kernel", -1))
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str | Sizes = "valid",
+        output_padding: Sizes = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(filters, kernel_size, strides, padding, **options)
+        self.output_padding = self.sizes("output_padding", output_padding, 0)
+
+    def _channel_axes(self, channels: int) -> Shape:
+        return self.filters, channels
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        self.check_axes(x.shape)
+        self.check_features(x, self.kernel.shape[-1])
+        before, lengths = [], []
+        for axis, span in enumerate(map(reach, self.kernel_size, self.dilation_rate)):
+            overlap = span - self.strides[axis]
+            if isinstance(self.padding, str):
+                cut = min(overlap, 0) if self.padding == "valid" else overlap
+            else:
+                cut = 2 * self.padding[axis]
+            before.append(max(cut, 0) // 2)
+            whole = x.shape[axis + 1] * self.strides[axis] + overlap
+            lengths.append(whole - cut + self.output_padding[axis])
+        if min(lengths) < 1:
+            raise InputError(f"A padding of {self.padding} leaves nothing of shape {x.shape[1:]}.")
+        steps = self.strides, self.dilation_rate
+        return convolve_transposed(x, self.kernel, *steps, before, tuple(lengths))
+
+
+class Conv2DTranspose(_Transposed):
+    """Spreads each pixel over a window, so that a stride of 2 doubles an image's size.
+
+    `padding` is that of the convolution which this one mirrors, so it trims the result.
+    """
+
+
+class Conv1DTranspose(_Transposed):
+    """`Conv2DTranspose` for sequences."""
+
+    rank = 1
+
+
+class UpSampling2D(Spatial):
+    """Repeats each pixel `size` times along both axes."""
+
+    def __init__(self, size: Sizes = 2, **options: Any) -> None:
+        super().__init__(**options)
+        self.size = self.sizes("size", size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.check_axes(x.shape)
+        rows, *lengths, channels = x.shape
+        pairs = list(zip(lengths, self.size, strict=True))
+        spaced = x.reshape(rows, *(n for length in lengths for n in (length, 1)), channels)
+        repeated = broadcast_to(spaced, (rows, *(n for pair in pairs for n in pair), channels))
+        return repeated.reshape(rows, *(length * size for length, size in pairs), channels)
+
+
+class UpSampling1D(UpSampling2D):
+    """Repeats each step `size` times."""
+
+    rank = 1

@@ -1,0 +1,33 @@
+"""Sequences of different lengths are padded to one. A mask says which steps are real.
+
+It travels with the tensor from layer to layer, and recurrent layers, global pooling, losses and
+metrics leave out the other steps.
+"""
+
+from netling.core.dtypes import FLOAT32
+from netling.core.maths import maximum, where
+from netling.core.tensor import Tensor
+
+
+def pass_on(source: object, result: Tensor) -> None:
+    """A layer's result has its input's mask for as long as it has the same steps."""
+    mask = source.mask if isinstance(source, Tensor) else None
+    if mask is not None and result.mask is None and result.shape[:-1][:2] == mask.shape:
+        result.mask = mask
+
+
+def filled(x: Tensor, mask: Tensor | None, filler: float = 0) -> Tensor:
+    """`x` with the filler at each step of padding."""
+    return x if mask is None else where(_spread(mask, x), x, filler)
+
+
+def reweighted(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Values whose mean over all of a row's steps is that of `x` over the real ones."""
+    if mask is None or x.shape[:2] != mask.shape:
+        return x
+    share = mask.shape[1] / maximum(mask.astype(FLOAT32).sum(1), 1)
+    return filled(x, mask) * _spread(share, x)
+
+
+def _spread(values: Tensor, x: Tensor) -> Tensor:
+    return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))

@@ -1,0 +1,189 @@
+"""Layers that read a sequence step by step, in shape (rows, steps, values)."""
+
+import copy
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from netling.core.creation import arange, as_shape, as_tensor, ones, zeros
+from netling.core.dtypes import BOOL, FLOAT32, INT32, Shape
+from netling.core.maths import where
+from netling.core.scan import scan
+from netling.core.shapes import concatenate
+from netling.core.tensor import Operand, Tensor
+from netling.errors import InputError, choose
+from netling.nn import activations, initializers, masking
+from netling.nn.cells import GRUCell, LSTMCell, SimpleRNNCell, State
+from netling.nn.layer import Layer
+from netling.nn.layers import Dropout
+
+
+class RNN(Layer):
+    """Runs a cell over the steps, and returns its last output or with `return_sequences` all.
+
+    A cell is a layer with a `state_size`, one length or several, whose `forward(x, state)` returns
+    its output and the next state. `return_state` returns the last state after the output.
+    `go_backwards` reverses the sequence first. `dropout` drops the same inputs in every step.
+    """
+
+    def __init__(
+        self,
+        cell: Layer,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        dropout: float = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not isinstance(cell, Layer) or not hasattr(cell, "state_size"):
+            raise InputError(f"RNN needs a layer with a `state_size`, but got {cell!r:.60}.")
+        self.cell, self.dropout = cell, Dropout(dropout).rate
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards = go_backwards
+
+    def forward(
+        self,
+        x: Tensor,
+        initial_state: Sequence[Operand] | Operand | None = None,
+        mask: Operand | None = None,
+    ) -> Any:
+        """`mask` is true at the real steps. At the others the state stays, and the output is 0."""
+        real = self._mask_of(x, mask)
+        state = self._first_state(len(x), initial_state)
+        if self.dropout:
+            x = x * Dropout(self.dropout)(ones((len(x), 1, x.shape[2])))
+        sequences = [x.transpose(1, 0, 2), *([] if real is None else [real.T[..., None]])]
+        state, stacked = scan(self._step, state, sequences, self.go_backwards)
+        output = state[0]
+        if stacked:
+            output = stacked[0].transpose(1, 0, 2)
+            if self.go_backwards:
+                output, real = output[:, ::-1], None if real is None else real[:, ::-1]
+            output.mask = real
+            output = output if self.return_sequences else _last_real_step(output)
+        return (output, *state) if self.return_state else output
+
+    def _step(self, state: State, rows: State) -> tuple[State, State]:
+        output, given = self.cell(rows[0], state)
+        following = (given,) if isinstance(given, Tensor) else tuple(given)
+        outputs: State = () if output is following[0] and not self.return_sequences else (output,)
+        for real in rows[1:]:
+            following = tuple(where(real, *pair) for pair in zip(following, state, strict=True))
+            outputs = tuple(where(real, each, 0) for each in outputs)
+        return following, outputs
+
+    def _mask_of(self, x: Tensor, given: Operand | None) -> Tensor | None:
+        if x.ndim != 3 or not all(x.shape[1:]):
+            advice = "For one value in each step, pass x[..., None]; for tokens, add an Embedding."
+            raise InputError(
+                f"{type(self).__name__} needs shape (rows, steps, values), but each row has shape "
+                f"{x.shape[1:]}. {advice} A recurrent layer before it needs return_sequences=True."
+            )
+        mask = x.mask if given is None else as_tensor(given).astype(BOOL)
+        if mask is not None and mask.shape != x.shape[:2]:
+            raise InputError(f"The mask needs shape {x.shape[:2]}, but has {mask.shape}.")
+        return mask
+
+    def _first_state(self, rows: int, given: Any) -> State:
+        shapes: list[Shape] = [(rows, size) for size in as_shape(self.cell.state_size)]
+        if given is None:
+            return tuple(map(zeros, shapes))
+        parts = given if isinstance(given, list | tuple) else [given]
+        state = tuple(as_tensor(part).astype(FLOAT32) for part in parts)
+        if (found := [part.shape for part in state]) != shapes:
+            raise InputError(f"initial_state needs the shapes {shapes}, but has {found}.")
+        return state
+
+
+def _last_real_step(outputs: Tensor) -> Tensor:
+    if outputs.mask is None:
+        return outputs[:, -1]
+    steps = arange(outputs.shape[1])
+    last = (outputs.mask.astype(INT32) * steps).max(1, keepdims=True)
+    return masking.filled(outputs, steps == last).sum(1)
+
+
+class _Ready(RNN):
+    """A recurrent layer that makes its own cell."""
+
+    cell_kind: ClassVar[Callable[..., Layer]]
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | activations.Activation | None = "tanh",
+        use_bias: bool = True,
+        kernel_initializer: str | initializers.Initializer = "glorot_uniform",
+        recurrent_initializer: str | initializers.Initializer = "orthogonal",
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        dropout: float = 0.0,
+        name: str | None = None,
+        trainable: bool = True,
+    ) -> None:
+        firsts = kernel_initializer, recurrent_initializer
+        cell = type(self).cell_kind(units, activation, use_bias, *firsts, trainable=trainable)
+        options: dict[str, Any] = {"name": name, "trainable": trainable}
+        super().__init__(cell, return_sequences, return_state, go_backwards, dropout, **options)
+        self.units, self.activation, self.use_bias = units, activations.get(activation), use_bias
+
+
+class SimpleRNN(_Ready):
+    """`RNN(SimpleRNNCell(units))`."""
+
+    cell_kind = SimpleRNNCell
+
+
+class LSTM(_Ready):
+    """`RNN(LSTMCell(units))`."""
+
+    cell_kind = LSTMCell
+
+
+class GRU(_Ready):
+    """`RNN(GRUCell(units))`."""
+
+    cell_kind = GRUCell
+
+
+_MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "concat": lambda a, b: concatenate([a, b], -1),
+    "sum": operator.add,
+    "mul": operator.mul,
+    "ave": lambda a, b: (a + b) / 2,
+}
+
+
+class Bidirectional(Layer):
+    """Runs a recurrent layer forwards and a twin of it backwards, and merges their outputs."""
+
+    def __init__(self, layer: RNN, merge_mode: str = "concat", **options: Any) -> None:
+        super().__init__(**options)
+        if not isinstance(layer, RNN) or layer.go_backwards or layer.weights:
+            raise InputError(
+                f"Bidirectional needs a new recurrent layer that reads forwards, such as "
+                f"nl.LSTM(32), but got {layer!r:.60}."
+            )
+        self.merge_mode = choose("merge_mode", merge_mode, {name: name for name in _MERGES})
+        self.layer, self.backward_layer = layer, copy.deepcopy(layer)
+        self.backward_layer.go_backwards = True
+
+    def forward(
+        self, x: Tensor, initial_state: Sequence[Operand] | None = None, mask: Operand | None = None
+    ) -> Any:
+        """States, given or returned, are those of the forward layer and then those of its twin."""
+        half = len(initial_state or ()) // 2
+        states = (initial_state[:half], initial_state[half:]) if initial_state else (None, None)
+        ahead, back = (
+            each if self.layer.return_state else (each,)
+            for each in (
+                layer(x, initial_state=state, mask=mask)
+                for layer, state in zip((self.layer, self.backward_layer), states, strict=True)
+            )
+        )
+        aligned = back[0][:, ::-1] if self.layer.return_sequences else back[0]
+        output = _MERGES[self.merge_mode](ahead[0], aligned)
+        output.mask = ahead[0].mask
+        return (output, *ahead[1:], *back[1:]) if self.layer.return_state else output

@@ -1,0 +1,69 @@
+"""What convolution and pooling share: a window that slides over images or sequences."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from netling.core.convolution import Padding, reach
+from netling.core.dtypes import Shape
+from netling.errors import InputError, choose, whole_number
+from netling.nn.layer import Layer
+
+Sizes = int | Sequence[int]  # one number for all axes, or one for each
+_AXES = {1: "steps", 2: "height, width"}
+
+
+class Spatial(Layer):
+    """A layer on (rows, height, width, channels), or with `rank` 1 on (rows, steps, channels)."""
+
+    rank = 2
+
+    def sizes(self, name: str, value: Sizes, least: int = 1) -> Shape:
+        name = f"{type(self).__name__}'s {name}"
+        sizes = value if isinstance(value, list | tuple) else [value] * self.rank
+        if len(sizes) != self.rank:
+            raise InputError(f"{name} must be one number or {self.rank}, but is {value!r}.")
+        return tuple(whole_number(name, size, least) for size in sizes)
+
+    def check_axes(self, shape: Shape) -> None:
+        if len(shape) == self.rank + 2 and all(shape[1:]):
+            return
+        advice = "Reshape the data, or put an nl.Reshape before this layer."
+        if len(shape) == self.rank + 1:
+            advice = "For a single channel, pass x[..., None]."
+        raise InputError(
+            f"{type(self).__name__} needs shape (rows, {_AXES[self.rank]}, channels), but each "
+            f"row has shape {shape[1:]}. {advice}"
+        )
+
+
+class Windowed(Spatial):
+    """`padding` is "valid" for none, "same" to keep the size at a stride of 1, or a number."""
+
+    def __init__(self, strides: Sizes, padding: str | Sizes, **options: Any) -> None:
+        super().__init__(**options)
+        self.strides = self.sizes("strides", strides)
+        self.padding: str | Shape = (
+            choose("padding", padding, {"valid": "valid", "same": "same"})
+            if isinstance(padding, str)
+            else self.sizes("padding", padding, 0)
+        )
+
+    def padding_for(self, shape: Shape, window: Shape, dilations: Shape) -> Padding:
+        """As in Keras, an odd total puts the extra position at the end."""
+        self.check_axes(shape)
+        padding = []
+        for axis, span in enumerate(map(reach, window, dilations)):
+            length, stride = shape[axis + 1], self.strides[axis]
+            if self.padding == "same":
+                total = max((length - 1) // stride * stride + span - length, 0)
+            else:
+                total = 0 if isinstance(self.padding, str) else 2 * self.padding[axis]
+            if length + total < span:
+                raise InputError(
+                    f"{type(self).__name__} has a window of {span}, but the rows that reach it "
+                    f"have shape {shape[1:]}, with channels last. Use padding='same', fewer "
+                    "layers that shrink the input, or larger inputs. If channels come first in "
+                    "your data, move them with np.moveaxis(x, 1, -1)."
+                )
+            padding.append((total // 2, total - total // 2))
+        return tuple(padding)

@@ -1,0 +1,66 @@
+"""Comparing a layer's results and gradients between engines."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import netling as nl
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    for found, wanted in zip(actual, expected, strict=True):
+        slack = tolerance * max(np.abs(wanted).max(), 1e-3)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=slack)
+
+
+def mixing_for(shape):
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
+
+
+def with_gradients(layer, x, wrap=lambda function: function):
+    """The output, the input's gradient and each weight's."""
+    mixing = mixing_for(layer(x, training=False).shape)
+
+    def run(x, mixing):
+        x = nl.tensor(x, requires_grad=True)
+        output = layer(x)
+        (output * mixing).sum().backward()
+        results = [output, x.grad]
+        results += [0 * w if w.grad is None else w.grad for w in layer.trainable_weights]
+        layer.zero_grad()
+        return results
+
+    return [each.numpy() for each in wrap(run)(x, mixing)]
+
+
+def assert_like_pytorch(layer, x, theirs):
+    """`theirs(torch.nn.functional)` is a function of the input and the layer's weights."""
+    eager, compiled = with_gradients(layer, x), with_gradients(layer, x, nl.jit)
+    assert_close(compiled, eager)
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    arrays = [x, *(weight.numpy() for weight in layer.trainable_weights)]
+    inputs = [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays]
+    output = theirs(torch.nn.functional)(*inputs)
+    (output * torch.tensor(mixing_for(output.shape))).sum().backward()
+    expected = [output.detach().numpy(), *(each.grad.numpy() for each in inputs)]
+    assert_close(eager, expected)
+    assert_close(compiled, expected)
+
+
+def assert_runs_alike(model, x, folder):
+    """Training on NumPy, native code and JAX; predicting from a saved file and from ONNX."""
+    y, trained = mixing_for(model.predict(x).shape), []
+    for options in {"run_eagerly": True}, {"device": "jax"}, {}:
+        twin = copy.deepcopy(model)
+        twin.compile(nl.SGD(0.1), "mse", **options)
+        twin.fit(x, y, epochs=2, batch_size=len(x) // 2, verbose=0)
+        trained.append(twin.get_weights())
+        assert_close(trained[-1], trained[0], 1e-3)
+    assert not np.allclose(trained[0][0], model.get_weights()[0])
+    twin.save(folder / "model.netling")
+    np.testing.assert_array_equal(nl.load(folder / "model.netling").predict(x), twin.predict(x))
+    twin.export_onnx(folder / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(folder / "model.onnx")
+    for rows in x, x[:1]:
+        assert_close(session.run(None, {"input": rows}), [twin.predict(rows)])
