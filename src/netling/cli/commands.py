@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from netling.cli import outputs
 from netling.cli.app import app
@@ -89,7 +89,7 @@ def train(
 @app.command()
 def predict(
     model: ModelPath,
-    data: Data,
+    data: Annotated[list[str], Argument(help="Data as for `train`, or one or more images.")],
     out: Annotated[Path | None, Option(help="CSV file to write; else standard output.")] = None,
     device: Device = "cpu",
     sheet: Sheet = None,
@@ -103,16 +103,18 @@ def predict(
     options = ReadOptions(**without(locals(), "model", "data", "out", "device"))
     path = _model_file(model)
     if out is not None and out.exists():
-        for kept in (path, Path(data)):
+        for kept in (path, *map(Path, data)):
             if kept.exists() and out.samefile(kept):
                 raise InputError(f"--out {out} would overwrite an input. Choose another name.")
     predictor = entry.load_predictor(path, device)
-    values, notes = predictor.read_outputs(data, options)
+    if len(data) > 1 and not predictor.takes_several:
+        raise InputError(f"This model predicts for one file at a time, but got {len(data)}.")
+    columns, notes = predictor.tabulate(data if len(data) > 1 else data[0], options)
     for note in notes:
         print(printable(note), file=sys.stderr)
-    write_csv(out, predictor.target.columns(values))
+    write_csv(out, columns)
     if out is not None:
-        print(f"Wrote {len(values):,} predictions to {out}")
+        print(f"Wrote {len(next(iter(columns.values()))):,} predictions to {out}")
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from netling.errors import InputError, number
 from netling.nn.layer import Layer
 
 Schedule = Callable[[Tensor], Operand]
+
+rehearsing = ContextVar("rehearsing", default=False)  # a step is only watched, and moves nothing
 
 
 class State(SimpleNamespace):
@@ -97,18 +100,22 @@ class Optimizer(Watched):
                 "step() found no gradient to apply. Call loss.backward() first, and check that "
                 "the loss depends on these weights and that not all of them are frozen."
             )
-        with no_grad():
-            rate = self._current_rate()
-            for weight, gradient in zip(present, self._clipped(present.values()), strict=True):
-                slots = self.slots_of(weight)
-                state = State(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
-                state.step += 1
-                weight.assign(self.update(*self.decay(weight.read(), gradient, state), state))
-                for name, slot in slots.items():
-                    slot.assign(getattr(state, name))
-            self.iterations += 1
+        if not rehearsing.get():
+            with no_grad():
+                self._apply(present)
         for weight in every:
             weight.grad = None
+
+    def _apply(self, gradients: dict[Variable, Tensor]) -> None:
+        rate = self._current_rate()
+        for weight, gradient in zip(gradients, self._clipped(gradients.values()), strict=True):
+            slots = self.slots_of(weight)
+            state = State(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
+            state.step += 1
+            weight.assign(self.update(*self.decay(weight.read(), gradient, state), state))
+            for name, slot in slots.items():
+                slot.assign(getattr(state, name))
+        self.iterations += 1
 
     def decay(self, weight: Tensor, gradient: Tensor, state: State) -> tuple[Tensor, Tensor]:
         """The weight and its gradient after weight decay."""

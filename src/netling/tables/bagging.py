@@ -102,7 +102,7 @@ class AverageAroundBest(Callback):
         if not self.snapshots:
             return
         smoothed = np.convolve(np.pad(self.scores, 1, "edge"), np.ones(3), "valid")
-        best = int(smoothed.argmin())
+        best = self.kept_epoch = int(smoothed.argmin())
         # An ensemble bears more training than its members do, so the span reaches further ahead.
         first, last = best - best // 4, best + best // 2 + 1
         chosen = [epoch for epoch in self.snapshots if first <= epoch <= last]

@@ -23,6 +23,8 @@ from netling.training.run import Run
 class Predictor:
     """All that it knows is in `network.metadata`, so a model file holds it whole."""
 
+    takes_several = False  # whether its data may be a list of paths
+
     def __init__(self, network: Model, target: Target) -> None:
         self.network, self.target = network, target
         network.metadata["target"] = asdict(target)
@@ -34,6 +36,11 @@ class Predictor:
     def read_outputs(self, data: Any, options: ReadOptions) -> tuple[Array, list[str]]:
         """`outputs`, and notes for the user on how the data was read."""
         return self.outputs(data, options), []
+
+    def tabulate(self, data: Any, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+        """The columns that `netling predict` writes, and notes for the user."""
+        values, notes = self.read_outputs(data, options)
+        return self.target.columns(values), notes
 
     def judge(
         self, data: Any, options: ReadOptions | None = None

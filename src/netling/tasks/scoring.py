@@ -22,6 +22,8 @@ class Scores:
     metrics: dict[str, float | None]  # None where one is not defined
     details: dict[str, dict[str, Any]] = field(default_factory=dict)  # by class, or by target
     confusion: list[list[int]] | None = None  # a row for each true class, a column for each guess
+    baseline_name: str | None = None  # if it is another, such as "the last value"
+    unit: str = "rows"  # what `rows` counts
 
 
 def error(target: Target, truth: Array, outputs: Array) -> float:

@@ -20,7 +20,7 @@ def describe(result: Result) -> str:
     scores, target = result.scores, result.model.target
     parts = [_columns(result), "\n".join(map(printable, result.notes))]
     if scores is not None:
-        rows = f"{scores.rows:,} {'rows' if result.run is None else 'held-out rows'}"
+        rows = f"{scores.rows:,} {'held-out ' * (result.run is not None)}{scores.unit}"
         parts += [_details(scores), _giveaways(result.giveaways), _headline(scores, target, rows)]
     return "\n\n".join(filter(None, parts))
 
@@ -76,7 +76,8 @@ def _headline(scores: Scores, target: Target, rows: str) -> str:
         guess = printable(target.classes[int(np.argmax(target.usual or 0))])
         is_binary = len(target.classes) == 2
         others += f" (for {printable(target.classes[1])})" if is_binary else " (means over classes)"
-    beside = "" if scores.baseline is None else f" (baseline {baseline}: always {guess})"
+    guess = scores.baseline_name or f"always {guess}"
+    beside = "" if scores.baseline is None else f" (baseline {baseline}: {guess})"
     return f"On {rows}: {score}{beside}\n{others}"
 
 

@@ -23,6 +23,7 @@ class Callback:
     """
 
     model: Model
+    kept_epoch: int | None = None  # set it on going back to an earlier epoch's weights
 
     def on_train_begin(self, logs: Logs) -> None: ...
 
@@ -106,6 +107,7 @@ class EarlyStopping(_Monitoring):
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
         self._best_weights: dict[Variable, Array] = {}
+        self.kept_epoch = None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if not self.improves(epoch, logs):
@@ -113,6 +115,7 @@ class EarlyStopping(_Monitoring):
             self.model.stop_training |= epoch - best_epoch >= self.patience
         elif self.restore_best_weights:
             self._best_weights = {weight: weight.hold() for weight in self.model.weights}
+            self.kept_epoch = epoch
 
     def on_train_end(self, logs: Logs) -> None:
         for weight, value in self._best_weights.items():

@@ -10,7 +10,8 @@ import numpy as np
 
 from netling.errors import Diverged
 from netling.training.callbacks import Callback
-from netling.training.passes import Passes, complete, validation_logs
+from netling.training.notes import Notes
+from netling.training.passes import Passes, StreamPasses, complete, validation_logs
 from netling.training.progress import Progress
 from netling.training.run import Run
 from netling.training.tally import Logs
@@ -24,11 +25,12 @@ class Snapshot:
 
     def __init__(self, model: Model) -> None:
         self.optimizers = list(model.optimizers().values())
-        variables = [*model.weights, model.random.state]
+        variables, moments = [*model.weights, model.random.state], []
         for optimizer in self.optimizers:
             variables += [optimizer.rate, optimizer.iterations]
-            variables += [slot for slots in optimizer.slots.values() for slot in slots.values()]
-        self.values = {variable: variable.hold() for variable in variables}
+            moments += [slot for slots in optimizer.slots.values() for slot in slots.values()]
+        self.without_moments = {variable: variable.hold() for variable in variables}
+        self.values = self.without_moments | {variable: variable.hold() for variable in moments}
 
     def restore(self) -> None:
         for variable, value in self.values.items():
@@ -42,23 +44,21 @@ class Snapshot:
 class Fitting:
     """`validation` is for sets that `training` does not already evaluate by itself."""
 
-    def __init__(
-        self,
-        model: Model,
-        training: Passes,
-        validation: Passes | None,
-        epochs: int,
-        callbacks: list[Callback],
-    ) -> None:
-        self.model, self.training, self.validation = model, training, validation
-        self.epochs, self.callbacks = epochs, callbacks
+    def __init__(self, notes: Notes, training: Passes, validation: Passes | None) -> None:
+        self.notes, self.training, self.validation = notes, training, validation
+        self.model, self.epochs = notes.model, notes.options["epochs"]
+        self.callbacks = callbacks = notes.callbacks
+        if isinstance(training, StreamPasses):
+            training.on_batch = notes.see_batch
+        if isinstance(validation, StreamPasses) and notes.validation:
+            validation.on_batch = notes.validation.see
         self.by_batch = [
             each
             for each in callbacks
             if getattr(each.on_train_batch_end, "__func__", None) is not Callback.on_train_batch_end
         ]
         self.one_at_a_time = bool(callbacks or validation)
-        self.run = Run()
+        self.run = Run(notes)
 
     def fit(self, verbose: int) -> Run:
         model, started = self.model, time.perf_counter()
@@ -82,6 +82,10 @@ class Fitting:
             last = {name: values[-1] for name, values in self.run.history.items() if values}
             for callback in self.callbacks:
                 callback.on_train_end(last)
+                if callback.kept_epoch is not None:
+                    self.run.kept_epoch = callback.kept_epoch
+            self.notes.close()
+            self.run.is_finished = True
         return self.run
 
     def _next_epochs(self, progress: Progress) -> list[Logs]:
@@ -90,6 +94,7 @@ class Fitting:
         for callback in self.callbacks:
             callback.on_epoch_begin(done, {})
         before = Snapshot(self.model)
+        self.notes.start = self.notes.start or before.without_moments
         logs: list[Logs] = []
         while not logs and not self.model.stop_training:
             batches = training.batches
@@ -117,7 +122,7 @@ class Fitting:
         if len(logs) > 1:  # runs are repeatable, so going again slowly finds the very epoch
             self.one_at_a_time = True
             return []
-        done = self.run.epochs
+        done, self.run.has_diverged = self.run.epochs, True
         self.run.record(dict.fromkeys(self.run.history, math.nan) | (logs[0] if logs else {}))
         optimizer = self.model.optimizer
         rate = f" (it is {optimizer.learning_rate:g})" if optimizer else ""
@@ -127,6 +132,7 @@ class Fitting:
             f"{f'the end of epoch {done}' if done else 'before this fit'}. Lower the learning "
             f"rate{rate}, scale large inputs and targets (see nl.Normalization), or clip "
             "gradients with the optimizer's global_clipnorm. In code of your own, look for a "
-            "division by zero, or the logarithm or root of a number that can reach zero.",
+            "division by zero, or the logarithm or root of a number that can reach zero. "
+            "model.history.diagnose() looks for the cause.",
             self.run,
         )

@@ -24,6 +24,7 @@ from netling.training import callbacks as callback_kinds
 from netling.training import data, preparation
 from netling.training.data import Rows
 from netling.training.fitting import Fitting, Snapshot
+from netling.training.notes import Notes
 from netling.training.objective import Objective
 from netling.training.passes import EVALUATION_BATCH, complete
 from netling.training.prediction import in_batches
@@ -160,6 +161,15 @@ class Model(Layer):
         )
         listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks] * bool(callbacks)
         hooks = [callback_kinds.get(each) for each in listed]
+        options = {
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "validation_split": validation_split,
+            "shuffle": shuffle,
+            "sample_weight": sample_weight,
+            "class_weight": class_weight,
+            "steps_per_epoch": steps_per_epoch,
+        }
         before, columns, earlier = Snapshot(self), self.columns, self.history
         try:
             self.columns = columns or data.column_names(x)
@@ -181,7 +191,9 @@ class Model(Layer):
                 )
             preparation.adapt_normalizations(self, source)
             training, validation = preparation.training_of(self, source, held, batch_size, shuffle)
-            return Fitting(self, training, validation, epochs, hooks).fit(verbose)
+            examples = preparation.examples_of(source, held, x, y, validation_data)
+            notes = Notes(self, *examples, options, hooks)
+            return Fitting(notes, training, validation).fit(verbose)
         except InputError as error:
             has_trained = self.history is not earlier and self.history and self.history.epochs
             if not has_trained and not isinstance(error, ModelFileError):  # as from a checkpoint

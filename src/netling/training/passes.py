@@ -238,6 +238,7 @@ class ArrayPasses:
 class StreamPasses:
     def __init__(self, model: Model, stream: Stream, training: bool) -> None:
         self.model, self.stream = model, stream
+        self.on_batch: Callable[[Rows, int], None] = lambda batch, place: None
         self.tally, self._add_batch = model.remembered(
             training, lambda: _batch_step(model, training)
         )
@@ -253,7 +254,9 @@ class StreamPasses:
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
         self._batches = self._batches or iter(self.stream)
         deadline = time.perf_counter() + (0 if one_batch else STRETCH_SECONDS)
-        for x, y, weights, _ in self._batches:
+        for batch in self._batches:
+            self.on_batch(batch, self.rows)
+            x, y, weights, _ = batch
             self._add_batch(self.model, x, y, weights)
             self.batches, self.rows = self.batches + 1, self.rows + len(x)
             if self._needs_variance:

@@ -14,6 +14,7 @@ from netling.nn import losses
 from netling.nn.normalization import Normalization
 from netling.training import data
 from netling.training.data import Rows
+from netling.training.notes import Examples
 from netling.training.passes import EVALUATION_BATCH, ArrayPasses, Passes, StreamPasses
 from netling.training.splitting import split
 from netling.training.stream import Stream
@@ -141,6 +142,16 @@ def training_of(
     if isinstance(source, Rows):
         return ArrayPasses(model, source, batch_size, True, bool(shuffle)), validation
     return StreamPasses(model, source, training=True), validation
+
+
+def examples_of(
+    source: Rows | Stream, held: Rows | Stream | None, x: Any, y: Any, validation_data: Any
+) -> tuple[Examples, Examples | None]:
+    """What a run remembers of its training and validation sets."""
+    training = Examples(source, x, y)
+    if validation_data is not None:
+        x, y = validation_data[:2] if isinstance(held, Rows) else (validation_data, None)
+    return training, None if held is None else Examples(held, x, y)
 
 
 def evaluation_of(model: Model, source: Rows | Stream, batch_size: int) -> Passes:

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from netling.training.notes import Notes
 from netling.training.tally import Logs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from netling.diagnosis import Findings, LayerStatistics
+
 
 class Run:
-    """`history` maps "loss", each metric, and their "val_" twins to one value for each epoch."""
+    """`history` maps "loss", each metric, and their "val_" twins to one value for each epoch.
 
-    def __init__(self) -> None:
+    A run refers to the data that it was given. A pickled or copied run does not: it keeps its
+    history, and its findings and statistics if those had been asked for.
+    """
+
+    def __init__(self, notes: Notes | None = None) -> None:
         self.history: dict[str, list[float]] = {"loss": []}
         self.seconds = 0.0
+        self.kept_epoch: int | None = None  # counted from 0, if a callback went back to it
+        self.notes = notes
+        self.is_finished = self.has_diverged = False
+        self._findings: Findings | None = None
+        self._layers: list[LayerStatistics] | None = None
 
     @property
     def epochs(self) -> int:
@@ -26,11 +40,54 @@ class Run:
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 
+    def followed_by(self, later: Run) -> Run:
+        """This run and a later `fit` of the same model on the same data, as one run."""
+        both = Run()
+        both.history = {
+            name: self.history.get(name, [math.nan] * self.epochs) + values
+            for name, values in later.history.items()
+        }
+        both.seconds, both.has_diverged = self.seconds + later.seconds, later.has_diverged
+        both.is_finished = later.is_finished
+        if later.kept_epoch is not None:
+            both.kept_epoch = self.epochs + later.kept_epoch
+        if self.notes and later.notes:
+            options = later.notes.options | {"epochs": self.epochs + later.notes.options["epochs"]}
+            both.notes = replace(later.notes, start=self.notes.start, options=options)
+        return both
+
+    @property
+    def layers(self) -> list[LayerStatistics]:
+        """Each layer's gradient and update sizes, and its dead and saturated units."""
+        from netling.diagnosis import layer_statistics
+
+        if not self.is_finished:
+            return layer_statistics(self)
+        if self._layers is None:
+            self._layers = layer_statistics(self)
+        return self._layers
+
+    def diagnose(self, probes: bool = True) -> Findings:
+        """What went wrong, with the root cause first. A healthy run has no findings.
+
+        Doubts are settled by training small networks for a moment, unless `probes` is False.
+        """
+        from netling.diagnosis import diagnose
+
+        if not probes or not self.is_finished:
+            return diagnose(self, probes)
+        if self._findings is None:
+            self._findings = diagnose(self, probes)
+        return self._findings.copy()
+
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the learning curves. They are saved to `path` if it is given, and else shown."""
         from netling.training.plotting import plot_history
 
         return plot_history(self.history, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"notes": None}
 
     def __repr__(self) -> str:
         last = {name: values[-1] for name, values in self.history.items() if values}

@@ -1,0 +1,134 @@
+"""What `fit` notes about a run, so that it can be examined afterwards.
+
+Nothing is computed here. The first and last weights and a few rows are enough to work out each
+layer's statistics when they are asked for, so they cost a run no time and cannot change it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netling.core.dtypes import INT32, Array
+from netling.core.variable import Variable
+from netling.training import data
+from netling.training.data import Rows
+
+if TYPE_CHECKING:
+    from netling.training.callbacks import Callback
+    from netling.training.model import Model
+
+_SAMPLE = 256, 2**16  # the most rows and elements that are copied of arrays
+_STREAM_SAMPLE = 4096, 2**20  # and of batches, which may never come again
+_FEWEST_ROWS = 4
+
+
+def joined(batches: Iterable[Rows]) -> Rows:
+    """Batches as one set. Those whose rows differ in shape from the first are left out."""
+    first, *others = batches
+    shapes = first.x.shape[1:], first.y.shape[1:]
+    alike = [first, *(each for each in others if (each.x.shape[1:], each.y.shape[1:]) == shapes)]
+    xs, ys, weights, _ = zip(*alike, strict=True)
+    x, y = np.concatenate(xs), np.concatenate(ys)
+    weighted = None if any(each is None for each in weights) else np.concatenate(weights)
+    return Rows(x, y, weighted, np.arange(len(x), dtype=INT32))
+
+
+def copied(rows: Rows, positions: Array) -> Rows:
+    """The rows at these positions, as a set that shares no memory."""
+    weights = None if rows.weights is None else rows.weights.take(positions)
+    x, y = rows.x.take(positions, 0), rows.y.take(positions, 0)
+    return Rows(x, y, weights, np.arange(len(positions), dtype=INT32))
+
+
+class Examples:
+    """One set of a run: the user's own objects, which are not copied, and a sample, which is."""
+
+    def __init__(self, source: object, x: Any, y: Any) -> None:
+        self.given = (None, None) if isinstance(x, Iterator) else (x, y)
+        self.are_batches = not isinstance(source, Rows)
+        self.count = 0  # the rows of an epoch
+        self.largest_batch = 0
+        self._parts: list[Rows] = []
+        self._sampled = 0
+        if isinstance(source, Rows):
+            self.count, self._weights, self._chosen = len(source.chosen), *source[2:]
+            stride = -(-self.count // _room(source, *_SAMPLE))
+            self._positions = source.chosen[::stride]
+            self._parts.append(copied(source, self._positions))
+
+    def see(self, batch: Rows, place: int) -> None:
+        """Note a batch of a stream, which starts at row `place` of its epoch."""
+        if place < self.count:
+            return
+        self.count = place + len(batch.x)
+        self.largest_batch = max(self.largest_batch, len(batch.x))
+        if (room := _room(batch, *_STREAM_SAMPLE) - self._sampled) > 0:
+            self._parts.append(copied(batch, batch.chosen[:room]))
+            self._sampled += len(self._parts[-1].x)
+
+    def sample(self) -> Rows | None:
+        return joined(self._parts) if self._parts else None
+
+    def whole(self, columns: list[str] | None) -> Rows | None:
+        """All rows, if they are arrays that the user has not changed since."""
+        if self.are_batches or self.given[0] is None:
+            return None
+        try:
+            x, y = data.as_inputs(self.given[0], columns, None), data.as_numbers(self.given[1], "y")
+            sample = self._parts[0]
+            x, y = x.reshape(len(x), *sample.x.shape[1:]), y.astype(sample.y.dtype, copy=False)
+            rows = Rows(x, y, self._weights, self._chosen)
+            is_same = all(map(np.array_equal, copied(rows, self._positions)[:2], sample[:2]))
+        except (ValueError, IndexError):
+            return None
+        return rows if is_same and len(x) > self._chosen[-1] else None
+
+    def release(self) -> None:
+        """Keep only the sample."""
+        self.given, self._weights, self._chosen = (None, None), None, self._chosen[:0].copy()
+
+
+def _room(rows: Rows, most_rows: int, most_elements: int) -> int:
+    row = int(rows.x.size + rows.y.size) // len(rows.x)
+    return max(min(most_rows, most_elements // row), _FEWEST_ROWS)
+
+
+@dataclass(eq=False, repr=False)
+class Notes:
+    """`options` are those of `fit`. Weights are held, so they are copied only if they change."""
+
+    model: Model
+    training: Examples
+    validation: Examples | None
+    options: dict[str, Any]
+    callbacks: list[Callback]
+    start: dict[Variable, Any] = field(default_factory=dict)
+    end: dict[Variable, Any] = field(default_factory=dict)
+    frozen: set[Variable] = field(default_factory=set)
+    attributes: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
+
+    def see_batch(self, batch: Rows, place: int) -> None:
+        if not self.training.count:  # a model without an Input has only now got its weights
+            self.start = {weight: weight.hold() for weight in self.model.weights} | self.start
+        self.training.see(batch, place)
+
+    def close(self) -> None:
+        """Note the model as it is now, so that nothing done to it later changes the run."""
+        model = self.model
+        self.attributes, self.end = [], {}
+        for part in *model.walk().values(), *model.optimizers().values(), model.random:
+            attributes = dict(vars(part))
+            for name, value in attributes.items():
+                if isinstance(value, Variable):
+                    self.end[value] = value.hold()
+                elif type(value) in (list, dict):
+                    attributes[name] = value.copy()
+            self.attributes.append((part, attributes))
+        self.end |= {each: each.hold() for each in self.start.keys() - self.end.keys()}
+        self.frozen = {each for each in self.end if not each.requires_grad}
+        # Each run would otherwise keep the one before it alive, and the compiled code.
+        self.attributes[0][1].update(history=None, _kept=None)
