@@ -18,7 +18,7 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError
-from netling.nn import initializers
+from netling.nn import initializers, masking
 from netling.nn.pytorch_layout import PyTorchLayout
 
 Part = TypeVar("Part")
@@ -70,6 +70,7 @@ class Layer(Watched):
         result = self.forward(x, *others, **settings)
         if isinstance(result, Tensor):
             self.output_shape = result.shape[1:]
+            masking.pass_on(x, result)
         return result
 
     def add_weight(
