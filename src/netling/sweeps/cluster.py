@@ -1,0 +1,98 @@
+"""Running trials on a Dask cluster, whose scheduler moves them when a worker is lost."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import uuid
+import warnings
+from contextlib import ExitStack
+from typing import Any
+
+from netling.backends.guards import _is_library
+from netling.backends.settings import set_threads
+from netling.errors import InputError
+from netling.sweeps.cores import Receiver
+from netling.sweeps.experiment import Experiment, Job, Report
+
+_CONNECT_SECONDS = 10
+
+
+class Cluster(ExitStack):
+    """`receive` gets each job's report, in any order."""
+
+    def __init__(self, experiment: Experiment, receive: Receiver, address: str) -> None:
+        super().__init__()
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError('A cluster needs Dask. Install it: pip install ".[cluster]"') from None
+        self.experiment, self.receive = experiment, receive
+        self._shared: Any = None
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({error}). Start one with `dask "
+                "scheduler`, and give the address that it prints, such as tcp://127.0.0.1:8786."
+            ) from None
+        self._client: Any = self.enter_context(client)
+
+    def run(self, jobs: list[Job]) -> None:
+        from distributed import KilledWorker, as_completed
+
+        if not jobs:
+            return
+        if self._shared is None:
+            self._shared = self._share()
+        names = [f"trial-{uuid.uuid4().hex}" for _ in jobs]
+        waiting = dict(zip(names, jobs, strict=True))
+        # Nothing else holds the futures, so each result is freed once it is read.
+        finished = as_completed(  # type: ignore[no-untyped-call]
+            self._client.map(_run, list(map(self._pickled, jobs)), key=names, shared=self._shared),
+            loop=self._client.loop,
+        )
+        for future in finished:
+            job = waiting.pop(future.key)
+            try:
+                report = future.result()
+            except KilledWorker:
+                report = Report.of_failure(job, "Every worker that ran it died.")
+            except OSError as error:
+                raise InputError(f"The connection to the cluster was lost: {error}") from None
+            self.receive(job, report)
+
+    def _share(self) -> Any:
+        """A task, unlike scattered data, can be run again if all workers that hold it are lost."""
+        if not self._client.nthreads():
+            print("Waiting for a `dask worker` to join the scheduler.", file=sys.stderr, flush=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = self._client.submit(pickle.loads, self._pickled(self.experiment), pure=False)
+        if error := shared.exception():
+            raise InputError(
+                f"A worker cannot load the sweep ({error!r}). Install netling there, and all that "
+                "build imports, in the same versions as here."
+            )
+        return shared
+
+    def _pickled(self, value: Any) -> bytes:
+        """Workers need not have the file in which `build` is written."""
+        import cloudpickle
+
+        name = getattr(self.experiment.build, "__module__", "__main__")
+        with ExitStack() as stack:
+            if name in sys.modules and not _is_library(name):
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            try:
+                return bytes(cloudpickle.dumps(value))
+            except (TypeError, pickle.PicklingError) as error:
+                raise InputError(
+                    f"build cannot be sent to the cluster ({error}). Create that object inside it."
+                ) from None
+
+
+def _run(job: bytes, shared: Experiment) -> Report:
+    set_threads(1)  # Dask already runs one task on each core
+    return shared.run_for_caller(pickle.loads(job))

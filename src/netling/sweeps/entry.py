@@ -1,0 +1,141 @@
+"""`nl.sweep`: check what was asked for, split the rows once, and run the trials."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from netling.backends.settings import get_threads
+from netling.core.dtypes import Array
+from netling.errors import InputError, choose, whole_number
+from netling.sweeps.cluster import Cluster
+from netling.sweeps.cores import Cores
+from netling.sweeps.experiment import Experiment
+from netling.sweeps.journal import Journal
+from netling.sweeps.progress import Progress
+from netling.sweeps.result import Sweep, SweepInterrupted
+from netling.sweeps.search import Search
+from netling.sweeps.space import Space
+from netling.sweeps.standings import Standings
+from netling.training import data
+from netling.training.model import Model
+from netling.training.splitting import split
+
+Pair = tuple[Array, Array]
+
+_FIT_OPTIONS = "callbacks", "class_weight", "shuffle"
+
+
+def sweep(
+    build: Callable[..., Model],
+    x: Any,
+    y: Any,
+    grid: Mapping[str, Any],
+    *,
+    epochs: int = 50,
+    batch_size: int = 32,
+    validation_split: float = 0.2,
+    validation_data: Any = None,
+    repeats: int = 1,
+    trials: int | None = None,
+    monitor: str | None = None,
+    mode: str = "auto",
+    seed: int = 0,
+    out: str | PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    verbose: int = 1,
+    **fit_options: Any,
+) -> Sweep:
+    """Train `build(**settings)` for each combination in `grid`, and compare on validation rows.
+
+    `grid` lists values for arguments of `build`, and for "epochs" and "batch_size". Each
+    combination is trained with `repeats` seeds. With `trials`, Optuna picks that many combinations,
+    and a `Between` may stand for a list. The lowest "val_loss" wins, unless `monitor` names a
+    compiled metric.
+
+    A sweep resumes from the folder `out`. It runs in `workers` processes, by default one for each
+    core, or on the Dask cluster at the address `scheduler`; the results are the same.
+    `callbacks`, `class_weight` and `shuffle` are passed on to `fit`.
+    """
+    space, repeats = Space(grid), whole_number("repeats", repeats)
+    count, arguments = space.count(trials, repeats), space.arguments_of(build)
+    if monitor is None and "loss" in space.axes:
+        raise InputError(
+            "Different losses cannot be compared by their values. Compile a metric, and name it: "
+            'monitor="val_mae", for example.'
+        )
+    known = {name: name for name in (*_FIT_OPTIONS, *sweep.__kwdefaults__)}  # type: ignore[misc]
+    for name in fit_options.keys() - _FIT_OPTIONS:
+        raise InputError(f"Write {choose('option', name, known)} instead of {name}.")
+    seed, columns = whole_number("seed", seed, 0), data.column_names(x)
+    workers = get_threads() if workers is None else whole_number("workers", workers)
+    training = _checked(x, y, None)
+    if validation_data is None:
+        order = seed if fit_options.get("shuffle", True) else None
+        training, validation = _split(training, validation_split, order)
+    else:
+        validation = _checked_validation(validation_data, training, columns)
+    sizes = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
+    experiment = Experiment(
+        build, arguments, training, validation, columns, *sizes, seed, fit_options
+    )
+    search = Search(space, count, seed) if count < space.size else None
+    journal = None if out is None else Journal(out, experiment)
+
+    with closing(Progress(count * repeats, verbose)) as progress:
+        standings = Standings(str(monitor or "val_loss"), mode, repeats, journal, progress)
+        rounds = search.rounds(standings.cost) if search else [list(space.combinations())]
+        try:
+            with (
+                Cores(experiment, space, standings.receive, workers)
+                if scheduler is None
+                else Cluster(experiment, standings.receive, scheduler)
+            ) as runner:
+                for combinations in rounds:
+                    runner.run(experiment.jobs(standings.enter(combinations)))
+            result = Sweep(experiment, list(space.axes), standings)
+            # Now, before the user changes what `build` reads. An error must not cost the table,
+            # and comes again when `best` is asked for.
+            with suppress(Exception):
+                _ = result.best
+        except KeyboardInterrupt:
+            raise SweepInterrupted(Sweep(experiment, list(space.axes), standings)) from None
+    return result
+
+
+def _checked(x: Any, y: Any, columns: list[str] | None) -> Pair:
+    inputs, targets = data.as_inputs(x, columns, None), data.as_numbers(y, "y")
+    if len(inputs) != len(targets):
+        raise InputError(
+            f"x has {len(inputs)} rows, but y has {len(targets)}. Each needs a target."
+        )
+    return inputs, targets
+
+
+def _checked_validation(given: Any, training: Pair, columns: list[str] | None) -> Pair:
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        raise InputError(f"validation_data must be (x, y), but is {given!r:.60}.")
+    try:
+        x, y = _checked(given[0], given[1], columns)
+    except InputError as error:
+        raise InputError(f"In validation_data: {error}") from None
+    if x.shape[1:] != training[0].shape[1:]:
+        raise InputError(
+            f"Rows of validation_data have shape {x.shape[1:]}, but of x {training[0].shape[1:]}."
+        )
+    return x, y
+
+
+def _split(rows: Pair, share: float, seed: int | None) -> tuple[Pair, Pair]:
+    """No loss is known yet, so whole numbers count as classes if they repeat."""
+    x, y = rows
+    labels = data.class_labels(y)
+    if labels is not None and 3 * len(np.unique(labels)) > len(labels):
+        labels = None
+    kept, held = split(len(x), share, labels, seed)
+    return (x[kept], y[kept]), (x[held], y[held])

@@ -1,0 +1,199 @@
+"""What all trials share, and the running of one. This is all that a worker does."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import math
+import tempfile
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from netling.backends.guards import Watched
+from netling.core.dtypes import Array
+from netling.core.mode import switched
+from netling.core.random import Generator, seeded
+from netling.errors import Diverged, InputError, NetlingError
+from netling.sweeps.space import FIT_SETTINGS, Choices
+from netling.training import model_file
+from netling.training.fitting import Snapshot
+from netling.training.model import Model
+from netling.training.passes import validation_logs
+from netling.training.run import Run
+from netling.training.tally import Logs
+
+OK, DIVERGED, FAILED = "ok", "diverged", "failed"
+_MOST_GARBAGE = 2 * 10**6
+_WORTH_SENDING = 0.05  # seconds; should a quicker trial win, the caller repeats it
+
+_trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class SharedPart(InputError):
+    """No trial can be trusted after this, so it ends the sweep."""
+
+
+class Trial(NamedTuple):
+    """One combination of settings, with one seed."""
+
+    row: int  # in the table
+    choices: Choices
+    repeat: int
+
+
+Job = list[Trial]  # trials that differ in their epochs alone, so that one run serves all
+
+
+class Outcome(NamedTuple):
+    status: str
+    scores: Logs
+    error: str | None = None
+
+
+class Packed(NamedTuple):
+    """A trained model on its way back from a worker."""
+
+    file: bytes
+    run: Run
+
+
+class Report(NamedTuple):
+    """An outcome for each trial of a job, and perhaps the model after the last."""
+
+    outcomes: list[Outcome]
+    model: Model | Packed | None = None
+
+    @classmethod
+    def of_failure(cls, job: Job, error: str) -> Report:
+        return cls([Outcome(FAILED, {}, error)] * len(job))
+
+
+@dataclass
+class Experiment:
+    build: Callable[..., Model]
+    arguments: list[str]  # the names that `build` is called with
+    training: tuple[Array, Array]
+    validation: tuple[Array, Array]
+    columns: list[str] | None
+    epochs: int
+    batch_size: int
+    seed: int
+    options: dict[str, Any]  # more for `fit`
+    _garbage: int = 0  # weights of the models made since memory was last freed
+
+    def jobs(self, trials: list[Trial]) -> list[Job]:
+        """A short run is the start of a long one, unless `build` or a callback can tell."""
+        if "epochs" in self.arguments or self.options.get("callbacks"):
+            return [[trial] for trial in trials]
+        jobs: dict[tuple[int, ...], Job] = {}
+        for trial in sorted(trials, key=lambda trial: self.settings(trial)["epochs"]):
+            others = [id(value) for name, value in trial.choices.items() if name != "epochs"]
+            jobs.setdefault((trial.repeat, *others), []).append(trial)
+        return list(jobs.values())
+
+    def settings(self, trial: Trial) -> Choices:
+        return {"epochs": self.epochs, "batch_size": self.batch_size} | trial.choices
+
+    def _build(self, trial: Trial) -> Model:
+        settings = self.settings(trial)
+        arguments = {name: settings[name] for name in self.arguments}
+        for name, value in arguments.items():
+            if isinstance(value, Watched | list | tuple | dict):  # an optimizer, say, has state
+                arguments[name] = copy.deepcopy(value)
+        with switched("generator", Generator(self.seed + trial.repeat)):
+            model = self.build(**arguments)
+        if not isinstance(model, Model):
+            raise InputError(f"build must return a compiled model, but returned {model!r:.60}.")
+        return model
+
+    def _train(self, trial: Trial, **changes: Any) -> tuple[Model, Run]:
+        settings = self.settings(trial)
+        options = {name: settings[name] for name in FIT_SETTINGS} | copy.deepcopy(self.options)
+        with seeded(self.seed + trial.repeat):
+            model = self._build(trial)
+            model.columns = model.columns or self.columns
+            model.output_shape_for(self.training[0].shape[1:])
+            _claim(model)
+            self._garbage += sum(weight.size for weight in model.weights)
+            options |= {"validation_data": self.validation, "verbose": 0} | changes
+            return model, model.fit(*self.training, **options)
+
+    def run(self, job: Job) -> Report:
+        # A model and its run refer to each other, and Python's collector counts objects, not bytes.
+        if self._garbage > _MOST_GARBAGE:
+            self._garbage = 0
+            gc.collect()
+        epochs = [self.settings(trial)["epochs"] for trial in job]
+        try:
+            model, run = self._train(job[-1])
+            if self.options.get("callbacks"):  # they may have put other weights back
+                kept = run.epochs if run.kept_epoch is None else run.kept_epoch + 1
+                scores = validation_logs(model.evaluate(*self.validation))
+                outcomes = [_outcome(_logs(run, kept) | scores)]
+            else:
+                outcomes = [_outcome(_logs(run, count)) for count in epochs]
+        except Diverged as divergence:
+            run = divergence.run
+            lost = Outcome(DIVERGED, {}, f"in epoch {run.epochs}")
+            return Report([_outcome(_logs(run, n)) if n < run.epochs else lost for n in epochs])
+        except SharedPart:
+            raise
+        except Exception as error:
+            kind = "" if isinstance(error, NetlingError) else f"{type(error).__name__}: "
+            return Report.of_failure(job, f"{kind}{error}")
+        return Report(outcomes, None if job[-1].repeat else model)
+
+    def run_for_caller(self, job: Job) -> Report:
+        """`run`, in another process. A model file travels without any of the user's classes."""
+        outcomes, model = self.run(job)
+        if isinstance(model, Model) and model.history and model.history.seconds > _WORTH_SENDING:
+            with suppress(InputError, OSError), tempfile.TemporaryDirectory() as folder:
+                model.save(path := Path(folder, "model"))
+                return Report(outcomes, Packed(path.read_bytes(), model.history))
+        return Report(outcomes)
+
+    def model_of(self, trial: Trial, kept: Model | Packed | None) -> Model:
+        """A trial's trained model. If it was not kept, the same seed makes it again."""
+        if not isinstance(kept, Packed):
+            return self._train(trial)[0] if kept is None else kept
+        # A fit of no epochs notes the data and the first weights, which a diagnosis needs.
+        model, start = self._train(trial, epochs=0, callbacks=None)
+        assert start.notes is not None
+        start.notes.start = Snapshot(model).without_moments
+        start.notes.options["epochs"] = self.settings(trial)["epochs"]
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "model")).write_bytes(kept.file)
+            model_file.load(path, into=model)
+        start.notes.close()
+        model.history, kept.run.notes = kept.run, start.notes
+        return model
+
+
+def _claim(model: Model) -> None:
+    """Refuse a layer or an optimizer that would carry one trial's learning into the next."""
+    layers = [layer for layer in model.walk().values() if layer.trainable_weights]
+    parts = {id(part): part for part in [*layers, *model.optimizers().values()]}
+    for key, part in parts.items():
+        if key in _trained:
+            raise SharedPart(
+                f"build used the same {type(part).__name__} for two trials, so the second would "
+                "start from what the first has learnt. Create it inside build, or take a "
+                "copy.deepcopy of it there."
+            )
+    _trained.update(parts)
+
+
+def _logs(run: Run, epoch: int) -> Logs:
+    return {name: values[epoch - 1] for name, values in run.history.items()}
+
+
+def _outcome(logs: Logs) -> Outcome:
+    scores = {name: float(value) for name, value in logs.items() if name.startswith("val_")}
+    scores["train_loss"] = float(logs["loss"])
+    if not math.isfinite(scores["val_loss"]):
+        return Outcome(DIVERGED, {}, "on the validation rows")
+    return Outcome(OK, scores)

@@ -1,0 +1,84 @@
+"""Finished trials on disk, one line of JSON each, so that a sweep resumes after a kill."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from netling.errors import InputError
+from netling.files import write_atomically
+from netling.sweeps.experiment import DIVERGED, OK, Experiment, Outcome, Trial
+from netling.sweeps.fingerprint import fingerprint
+from netling.sweeps.table import plain
+
+JOURNAL_NAME = "trials.jsonl"
+
+
+class Journal:
+    """The first line says which sweep it belongs to. The grid is no part of that: a trial's
+    result depends on its own settings alone, so it stays true when values are added."""
+
+    def __init__(self, folder: str | PathLike[str], experiment: Experiment) -> None:
+        self.path, self._experiment = Path(folder).expanduser() / JOURNAL_NAME, experiment
+        self._outcomes: dict[str, Outcome] = {}
+        heading = {
+            "data or split": fingerprint(
+                [experiment.training, experiment.validation, experiment.columns]
+            ),
+            "model (build, or a value that it uses)": fingerprint(experiment.build),
+            "seed": experiment.seed,
+            "training options": fingerprint(experiment.options),
+        }
+        try:
+            if self.path.exists():
+                self._read(heading)
+            else:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self.path, f"{json.dumps(heading)}\n".encode())
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep the sweep in {folder}: {error.strerror}. Choose another folder."
+            ) from None
+
+    def _read(self, heading: dict[str, Any]) -> None:
+        first, *lines = self.path.read_bytes().split(b"\n")
+        try:
+            saved = dict(json.loads(first))
+        except (ValueError, TypeError):
+            raise InputError(
+                f"{self.path} is damaged, or no sweep's record. Choose another folder."
+            ) from None
+        if changed := [name for name in heading if saved.get(name) != heading[name]]:
+            raise InputError(
+                f"{self.path.parent} holds another sweep, whose results would be wrong for this "
+                f"one. What differs: {'; '.join(changed)}. Choose another folder, or delete "
+                f"{self.path} to start again."
+            )
+        if not lines or lines[-1]:
+            self._append("")  # or the next record would run on from an unfinished one
+        for line in lines:
+            with suppress(ValueError, TypeError, KeyError):  # a kill may have torn the line
+                record = json.loads(line)
+                if record["status"] in (OK, DIVERGED):  # a failure may have had a passing cause
+                    scores = {name: float(value) for name, value in dict(record["scores"]).items()}
+                    self._outcomes[record["key"]] = Outcome(
+                        record["status"], scores, record["error"]
+                    )
+
+    def _key(self, trial: Trial) -> str:
+        return fingerprint([sorted(self._experiment.settings(trial).items()), trial.repeat])
+
+    def find(self, trial: Trial) -> Outcome | None:
+        return self._outcomes.get(self._key(trial))
+
+    def add(self, trial: Trial, outcome: Outcome) -> None:
+        settings = {name: plain(value) for name, value in self._experiment.settings(trial).items()}
+        record = {"settings": settings, "repeat": trial.repeat, **outcome._asdict()}
+        self._append(json.dumps(record | {"key": self._key(trial)}))
+
+    def _append(self, line: str) -> None:
+        with self.path.open("ab") as file:
+            file.write(f"{line}\n".encode())

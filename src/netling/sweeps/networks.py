@@ -1,0 +1,254 @@
+"""Sweeps of plain networks on a user's table or arrays, as `netling sweep` runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netling import datasets
+from netling.core.dtypes import FLOAT32, Array
+from netling.errors import InputError, whole_number
+from netling.nn.layer import Layer
+from netling.nn.layers import Dense, Dropout, Flatten, Input, Rescaling
+from netling.nn.normalization import Normalization
+from netling.optim import optimizers
+from netling.sweeps.entry import Pair, sweep
+from netling.sweeps.result import Sweep
+from netling.sweeps.space import Between
+from netling.tables import holdout
+from netling.tables.encoding import Encoder
+from netling.tables.features import rows_of
+from netling.tables.network import Categories
+from netling.tables.reading import ReadOptions
+from netling.tasks import influence
+from netling.tasks.arrays import ArrayPredictor, _checked_targets, _find_target, _truth
+from netling.tasks.predictor import Predictor, Result
+from netling.tasks.scoring import score
+from netling.tasks.settings import TABLE_OPTIONS, Settings, check_size
+from netling.tasks.table_predictor import TablePredictor
+from netling.tasks.tables import Problem
+from netling.tasks.target import Target
+from netling.training.callbacks import EarlyStopping
+from netling.training.data import as_inputs
+from netling.training.model import Model
+from netling.training.sequential import Sequential
+from netling.training.splitting import split
+
+_VALIDATION_SHARE = 0.2
+_ROWS_SEEN = 500_000  # what the default number of epochs aims at
+_DEEPEST = 100
+_WIDTH, _HIDDEN = 64, (128, 64)
+
+
+def plain_network(
+    front: Callable[[], list[Layer]],
+    shape: tuple[int, ...],
+    outputs: int,
+    classifies: bool,
+    device: str,
+    *,
+    hidden: Sequence[int] = _HIDDEN,
+    width: int | None = None,
+    depth: int | None = None,
+    activation: str = "relu",
+    dropout: float = 0.0,
+    optimizer: str = "adam",
+    learning_rate: float | None = None,
+) -> Model:
+    """Dense layers behind those that `front` makes. `width` or `depth` replace `hidden`."""
+    if width is not None or depth is not None:
+        hidden = [width or _WIDTH] * (1 if depth is None else depth)
+    check_size(int(np.prod(shape)), hidden, outputs)
+    layers = [Input(shape), *front()]
+    for units in hidden:
+        layers += [Dense(units, activation), *[Dropout(dropout)] * bool(dropout)]
+    network, learner = Sequential([*layers, Dense(outputs)]), optimizers.get(optimizer)
+    if learning_rate is not None:
+        learner.learning_rate = learning_rate
+    loss, metric = ("cross_entropy", "accuracy") if classifies else ("mse", "r2")
+    network.compile(learner, loss, metric, device=device)
+    return network
+
+
+def check_grid(grid: Mapping[str, Any], settings: Settings) -> None:
+    """Refuse a value that no trial could use, before any data is read."""
+    given = {*settings.network_options, *["epochs"] * (settings.epochs is not None)}
+    for name in given & grid.keys():
+        raise InputError(f"--{name.replace('_', '-')} fixes what --vary varies. Drop one of them.")
+    if grid.keys() & {"width", "depth"} and "hidden" in {*given, *grid}:
+        raise InputError(
+            "hidden already gives the width and the depth. Vary either hidden, or those two; one "
+            "value, as in --vary depth=2, fixes a setting."
+        )
+    for name, axis in grid.items():
+        values: Any = (axis.low, axis.high) if isinstance(axis, Between) else axis
+        for value in values:
+            if name not in ("width", "depth"):
+                replace(settings, **{name: value})
+            elif whole_number(name, value, int(name == "width")) > _DEEPEST and name == "depth":
+                raise InputError(f"depth is {value}, but the limit is {_DEEPEST} layers.")
+
+
+@dataclass
+class Prepared:
+    """Rows in three parts: to learn from, to choose by, and to score the chosen network."""
+
+    target: Target
+    training: Pair
+    validation: Pair
+    test: tuple[Array, Callable[[Any], Array]] | None  # the truth, and a predictor's outputs
+    front: Callable[[], list[Layer]]
+    around: Callable[[Model], Predictor]
+    facts: dict[str, Any]  # about the data, as a `Result` holds them
+
+    def sweep(self, grid: Mapping[str, Any], settings: Settings, **options: Any) -> Sweep:
+        """Unless epochs are varied, each trial keeps its best one, as `netling train` does."""
+        (x, y), classes, fixed = self.training, self.target.classes, settings.network_options
+        epochs = settings.epochs or min(max(_ROWS_SEEN // len(x), 10), 100)
+        outputs, batch_size = len(classes or self.target.names), fixed.pop("batch_size", 32)
+        if "epochs" not in grid:
+            options["callbacks"] = [EarlyStopping(patience=epochs)]
+        if settings.device != "cpu":
+            options["workers"] = options.get("workers") or 1  # each would claim the GPU's memory
+        return sweep(
+            partial(
+                plain_network,
+                self.front,
+                x.shape[1:],
+                outputs,
+                bool(classes),
+                settings.device,
+                **fixed,
+            ),
+            x,
+            y,
+            grid,
+            epochs=epochs,
+            batch_size=batch_size,
+            validation_data=self.validation,
+            monitor="val_accuracy" if classes else "val_r2",
+            seed=settings.seed,
+            **options,
+        )
+
+    def judge(self, network: Model) -> Result:
+        model = self.around(network)
+        scores = self.test and score(model.target, self.test[0], self.test[1](model))
+        return Result(
+            model, scores, run=network.history, training_rows=len(self.training[0]), **self.facts
+        )
+
+
+def prepare(data: str, settings: Settings, options: ReadOptions) -> Prepared:
+    if not datasets.holds_arrays(data):
+        return _prepare_table(Problem(data, settings, options), settings)
+    for name in TABLE_OPTIONS:
+        if getattr(settings, name):
+            raise InputError(f"--{name.replace('_', '-')} is for tables, but {data} is arrays.")
+    return _prepare_arrays(datasets.load(data), settings)
+
+
+def _note(training: int, validation: int, test: int) -> str:
+    scored = f", and {test:,} others score that choice" * bool(test)
+    return f"{training:,} rows train each network, {validation:,} choose the best{scored}."
+
+
+def _prepare_table(problem: Problem, settings: Settings) -> Prepared:
+    features, truth, target = problem.features, problem.truth, replace(problem.target)
+    kept, test = np.arange(len(truth)), np.arange(0)
+    if settings.test_share != 0:
+        kept, test, _ = problem.hold_out()
+    # The validation rows are kept apart in the same way as the test rows.
+    if problem.time is not None and problem.times is not None:
+        inner = holdout.by_time(problem.time, problem.times[kept], _VALIDATION_SHARE)
+    else:
+        labels = None if target.classes is None else truth[kept]
+        groups = None if problem.groups is None else problem.groups[kept]
+        inner = holdout.at_random(len(kept), _VALIDATION_SHARE, labels, groups, settings.seed)
+    taught, held = kept[inner.training], kept[inner.test]
+    target.learn_usual(truth[taught])
+    classes = None if target.classes is None else len(target.classes)
+    encoder = Encoder.fit(rows_of(features, taught), truth[taught], classes)
+
+    def encoded(rows: Array) -> Pair:
+        return encoder.encode(rows_of(features, rows)), encoder.encode_targets(truth[rows])
+
+    def around(network: Model) -> Predictor:
+        model = TablePredictor(network, target, problem.layout, encoder)
+        model.remember_training_data(*features)
+        return model
+
+    inputs = problem.layout.inputs
+    return Prepared(
+        target,
+        encoded(taught),
+        encoded(held),
+        (truth[test], lambda model: model.from_features(rows_of(features, test)))
+        if len(test)
+        else None,
+        partial(_table_front, encoder.cardinalities),
+        around,
+        {
+            "notes": [*problem.notes, _note(len(taught), len(held), len(test))],
+            "columns": problem.columns,
+            "giveaways": influence.giveaways(inputs, target, features, truth, taught, held),
+        },
+    )
+
+
+def _table_front(cardinalities: list[int]) -> list[Layer]:
+    return [Categories(cardinalities)] if cardinalities else []
+
+
+def _prepare_arrays(data: datasets.Dataset, settings: Settings) -> Prepared:
+    x, y = as_inputs(data.x, None, None), _checked_targets(data.x, data.y)
+    target = _find_target(y, settings.task)
+    truth, rows = _truth(target, y), np.arange(len(x))
+    share = 0.2 if settings.test_share is None else settings.test_share
+
+    def parted(rows: Array, share: float) -> tuple[Array, Array]:
+        kept, held = split(len(rows), share, truth[rows] if target.classes else None, settings.seed)
+        return rows[kept], rows[held]
+
+    x_test, truth_test = x[:0], truth[:0]
+    if data.x_test is not None and data.y_test is not None:
+        x_test = as_inputs(data.x_test, None, None)
+        truth_test = _truth(target, _checked_targets(x_test, data.y_test))
+        if x_test.shape[1:] != x.shape[1:]:
+            raise InputError(f"Test rows have shape {x_test.shape[1:]}, others {x.shape[1:]}.")
+    elif share:
+        rows, test = parted(rows, share)
+        x_test, truth_test = x[test], truth[test]
+    taught, held = parted(rows, _VALIDATION_SHARE)
+    target.learn_usual(truth[taught])
+    mean, spread = truth[taught].mean(0), truth[taught].std(0)
+    spread = np.where(spread > 0, spread, 1)
+    targets = truth if target.classes else ((truth - mean) / spread).astype(FLOAT32)
+
+    def around(network: Model) -> Predictor:
+        if target.classes is None:  # it learnt standardized targets
+            network = Sequential([network, Rescaling(spread, mean)])
+            network.output_shape_for(x.shape[1:])
+            network.compile(loss="mse", metrics="r2")
+        model = ArrayPredictor(network, target)
+        model.remember_training_data(data.x)
+        return model
+
+    is_images = x.ndim > 2 and x.min() >= 0
+    return Prepared(
+        target,
+        (x[taught], targets[taught]),
+        (x[held], targets[held]),
+        (truth_test, lambda model: model.outputs(x_test)) if len(x_test) else None,
+        partial(_array_front, (float(x[taught].max()) or 1) if is_images else None),
+        around,
+        {"notes": [_note(len(taught), len(held), len(x_test))]},
+    )
+
+
+def _array_front(brightest: float | None) -> list[Layer]:
+    return [Flatten(), Normalization() if brightest is None else Rescaling(1 / brightest)]

@@ -1,0 +1,52 @@
+"""Showing how far a sweep is: a bar in terminals and notebooks, and a few lines in logs."""
+
+import sys
+from typing import Any
+
+from netling.sweeps.experiment import FAILED, Outcome
+from netling.tasks.wording import printable
+
+_LINES = 10
+
+
+class Progress:
+    def __init__(self, trials: int, verbose: int) -> None:
+        self.trials, self.done = trials, 0
+        self._is_shown, self._has_failed = bool(verbose), False
+        self._bar: Any = None
+        in_notebook = "ipykernel" in sys.modules
+        self._stream = sys.stdout if in_notebook else sys.stderr  # notebooks paint the latter red
+        if verbose and (in_notebook or (sys.stderr and sys.stderr.isatty())):
+            from tqdm import tqdm
+
+            layout = "trial {n}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}"
+            self._bar = tqdm(total=trials, file=self._stream, bar_format=layout, nrows=24)
+
+    def resume(self, count: int) -> None:
+        self.done += count
+        if count and self._bar is not None:
+            self._bar.update(count)
+        elif count:
+            self._say(f"trial {self.done}/{self.trials}: {count} were done earlier")
+
+    def advance(self, outcome: Outcome, monitor: str, best: float | None) -> None:
+        self.done += 1
+        if outcome.status == FAILED and not self._has_failed:  # all others may be about to
+            self._has_failed = True
+            self._say(f"A trial failed, and the rest go on: {printable(outcome.error)}")
+        state = "none has a score yet" if best is None else f"best {monitor} {best:.4g}"
+        if self._bar is not None:
+            self._bar.set_postfix_str(state, refresh=False)
+            self._bar.update()
+        elif self.done % -(-self.trials // _LINES) == 0 or self.done == self.trials:
+            self._say(f"trial {self.done}/{self.trials}: {state}")
+
+    def _say(self, line: str) -> None:
+        if self._bar is not None:
+            self._bar.write(line, self._stream)
+        elif self._is_shown:
+            print(line, file=self._stream, flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
