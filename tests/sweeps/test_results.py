@@ -19,6 +19,7 @@ def test_the_table_prints_and_converts(result, tmp_path):
     assert lines[0].split() == ["kind", "rate", "val_loss", "val_mae", "train_loss"]
     assert lines[1].split()[:5] == ["*", "=1+1", "0.1", f"{result.best_score:#.4g}", "±"]
     assert "diverged in epoch" in lines[2]
+    assert lines[-1] == "Within its spread over seeds, and so perhaps as good: 2 more."
     assert "\x1b" not in str(result)
     assert table.to_polars()["val_loss"].to_list() == table["val_loss"]
     table.to_csv(tmp_path / "table.csv")

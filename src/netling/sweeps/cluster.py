@@ -6,6 +6,7 @@ import pickle
 import sys
 import uuid
 import warnings
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from typing import Any
 
@@ -58,7 +59,7 @@ class Cluster(ExitStack):
                 report = future.result()
             except KilledWorker:
                 report = Report.of_failure(job, "Every worker that ran it died.")
-            except OSError as error:
+            except (OSError, CancelledError) as error:
                 raise InputError(f"The connection to the cluster was lost: {error}") from None
             self.receive(job, report)
 

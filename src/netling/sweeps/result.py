@@ -63,7 +63,12 @@ class Sweep:
         if not self.table.ranked:
             return repr(self.table)
         settings = ", ".join(f"{name}={label(each)}" for name, each in self.best_settings.items())
-        return f"{self.table}\n\n" + printable(f"Best by {self.monitor}: {settings}")
+        lines = [repr(self.table), "", printable(f"Best by {self.monitor}: {settings}")]
+        best, *others = self.table.ranked
+        spread = best.get(f"{self.monitor}_std") or 0
+        if close := sum(abs(row[self.monitor] - self.best_score) < spread for row in others):
+            lines.append(f"Within its spread over seeds, and so perhaps as good: {close:,} more.")
+        return "\n".join(lines)
 
 
 class SweepInterrupted(KeyboardInterrupt):

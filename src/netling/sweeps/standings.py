@@ -96,7 +96,8 @@ class Standings:
         return [row for row in rows if self.cost(row) < math.inf]
 
     def _rank(self, row: int) -> tuple[float, float, int]:
-        return self.cost(row), self._rows[row]["val_loss"], row
+        """Scores that differ by rounding alone, as means of accuracies do, are a tie."""
+        return float(f"{self.cost(row):.6g}"), self._rows[row]["val_loss"], row
 
     def winner(self) -> tuple[Trial, Model | Packed | None] | None:
         """The leading row's first trial, since the best of its seeds would owe much to luck."""
