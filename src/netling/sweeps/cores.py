@@ -91,7 +91,11 @@ class Cores(ExitStack):
         # Small trials go several at a time, since a message takes as long as one of them. The
         # share shrinks with the queue, so that all processes finish together.
         hand: list[Job] = []
-        while hand or (hand := [job] if (job := self._jobs.get()) else []):
+        while True:
+            if not hand:
+                if (job := self._jobs.get()) is None:
+                    return
+                hand.append(job)
             share = min(self._jobs.qsize() // (4 * self._workers), _MOST_AT_ONCE)
             hand += islice(self._waiting(), max(share - len(hand), 0))
             done = len(hand)
