@@ -1,8 +1,10 @@
-"""Fetching the data sets that are too large to bundle."""
+"""Fetching the data sets and weights that are too large to bundle."""
 
 import os
 import sys
 import zlib
+from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -54,35 +56,58 @@ def fetch(name: str) -> Path:
     for file, checksum in zip(FILES, checksums, strict=True):
         if (folder / file).is_file() or (folder / file).with_suffix("").is_file():
             continue
-        print(f"Downloading {address}/{file}", file=sys.stderr)
-        try:
-            content = _download(f"{address}/{file}", checksum)
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / file, content)
-        except (OSError, ValueError, zlib.error) as error:
-            raise InputError(
-                f"Cannot download {file} from {address} ({_cause(error)}). Try again when you are "
-                f"online, or put these files into {folder}: {', '.join(FILES)}."
-            ) from None
+        _download(
+            f"{address}/{file}",
+            folder / file,
+            partial(_unpacks_to, checksum),
+            f"these files into {folder}: {', '.join(FILES)}",
+        )
     return folder
 
 
-def _download(address: str, checksum: str) -> bytes:
+def fetch_weights(repository: str, file: str, checksum: str) -> Path:
+    """A file of a model on Hugging Face, or on the mirror in `HF_ENDPOINT`. It comes once."""
+    path = cache_folder() / "models" / repository / file
+    if not path.is_file():
+        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        _download(
+            f"{hub}/{repository}/resolve/main/{file}",
+            path,
+            lambda content: _checksum(content) == checksum,
+            f"that file into {path.parent}, or into any folder that you name instead of the model",
+        )
+    return path
+
+
+def _download(address: str, path: Path, is_right: Callable[[bytes], bool], by_hand: str) -> None:
     import requests
 
+    print(f"Downloading {address}", file=sys.stderr)
     content = bytearray()
-    with requests.get(address, stream=True, timeout=20) as response:
-        response.raise_for_status()
-        for piece in response.iter_content(2**20):
-            content += piece
-            if len(content) > _MOST_BYTES:
-                raise ValueError("it is far too large")
-    if (
-        sha256(zlib.decompressobj(wbits=31).decompress(content, _MOST_BYTES)).hexdigest()
-        != checksum
-    ):
-        raise ValueError("its checksum is wrong")
-    return bytes(content)
+    try:
+        with requests.get(address, stream=True, timeout=20) as response:
+            response.raise_for_status()
+            for piece in response.iter_content(2**20):
+                content += piece
+                if len(content) > _MOST_BYTES:
+                    raise ValueError("it is far too large")
+        if not is_right(whole := bytes(content)):
+            raise ValueError("its checksum is wrong")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, whole)
+    except (OSError, ValueError, zlib.error) as error:
+        raise InputError(
+            f"Cannot download {address} ({_cause(error)}). Try again when you are online, or put "
+            f"{by_hand}."
+        ) from None
+
+
+def _checksum(content: bytes) -> str:
+    return sha256(content).hexdigest()
+
+
+def _unpacks_to(checksum: str, content: bytes) -> bool:
+    return _checksum(zlib.decompressobj(wbits=31).decompress(content, _MOST_BYTES)) == checksum
 
 
 def _cause(error: BaseException) -> str:

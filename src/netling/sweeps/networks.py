@@ -25,7 +25,7 @@ from netling.tables.features import rows_of
 from netling.tables.network import Categories
 from netling.tables.reading import ReadOptions
 from netling.tasks import influence
-from netling.tasks.arrays import ArrayPredictor, _checked_targets, _find_target, _truth
+from netling.tasks.arrays import ArrayPredictor, checked_targets, find_target, truth_of
 from netling.tasks.predictor import Predictor, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import TABLE_OPTIONS, Settings, check_size
@@ -205,9 +205,9 @@ def _table_front(cardinalities: list[int]) -> list[Layer]:
 
 
 def _prepare_arrays(data: datasets.Dataset, settings: Settings) -> Prepared:
-    x, y = as_inputs(data.x, None, None), _checked_targets(data.x, data.y)
-    target = _find_target(y, settings.task)
-    truth, rows = _truth(target, y), np.arange(len(x))
+    x, y = as_inputs(data.x, None, None), checked_targets(data.x, data.y)
+    target = find_target(y, settings.task)
+    truth, rows = truth_of(target, y), np.arange(len(x))
     share = 0.2 if settings.test_share is None else settings.test_share
 
     def parted(rows: Array, share: float) -> tuple[Array, Array]:
@@ -217,7 +217,7 @@ def _prepare_arrays(data: datasets.Dataset, settings: Settings) -> Prepared:
     x_test, truth_test = x[:0], truth[:0]
     if data.x_test is not None and data.y_test is not None:
         x_test = as_inputs(data.x_test, None, None)
-        truth_test = _truth(target, _checked_targets(x_test, data.y_test))
+        truth_test = truth_of(target, checked_targets(x_test, data.y_test))
         if x_test.shape[1:] != x.shape[1:]:
             raise InputError(f"Test rows have shape {x_test.shape[1:]}, others {x.shape[1:]}.")
     elif share:

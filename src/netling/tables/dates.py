@@ -35,6 +35,9 @@ CLEAR = [
     whole_cell(rf"{DAY}(?:st|nd|rd|th|\.)?[- ]?{MONTH_NAME}[-, ]*{ANY_YEAR}"),
     whole_cell(rf"{MONTH_NAME}[- ](?:{DAY}(?:st|nd|rd|th)?[-, ]+)?{YEAR}"),
     whole_cell(rf"{YEAR}(?:[-/]|\. ){MONTH}\.?"),
+    whole_cell(rf"{YEAR}[-. ]*q(?P<quarter>[1-4])"),
+    whole_cell(rf"{YEAR}[-.년 ]*(?P<quarter>[1-4])\s*(?:q|(?:/4\s*)?분기)"),
+    whole_cell(rf"q(?P<quarter>[1-4])[- ]*{YEAR}"),
     whole_cell("(?P<year>(?:19|20)[0-9]{2})(?P<month>[01][0-9])(?P<day>[0-3][0-9])"),
 ]
 # Spellings that need an order.
@@ -79,6 +82,7 @@ def from_parts(parts: pl.DataFrame) -> NDArray[np.datetime64]:
         return text.cast(pl.Int64).fill_null(default).to_numpy()
 
     year, month, day = part("year"), part("month"), part("day", default=1)
+    month = 3 * part("quarter") - 2 if "quarter" in parts.columns else month
     hour, minute, second = part("hour"), part("minute"), part("second")
     year = np.where(year >= 100, year, year + np.where(year < 50, 2000, 1900))
     half = parts["half"].fill_null(parts["korean_half"])

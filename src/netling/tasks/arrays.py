@@ -1,4 +1,4 @@
-"""Training and predicting on images and other arrays."""
+"""A model of arrays, and what their targets mean."""
 
 from __future__ import annotations
 
@@ -10,31 +10,23 @@ from typing import Any
 import numpy as np
 
 from netling import datasets
-from netling.core import random
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array
+from netling.core.mode import no_grad, switched
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
-from netling.errors import InputError, Interrupted
+from netling.core.tracing import Trace
+from netling.datasets import downloads, idx
+from netling.errors import InputError
+from netling.images import folders
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
-from netling.nn.layer import Layer
-from netling.nn.layers import Dense, Dropout, Flatten, Rescaling
-from netling.nn.normalization import Normalization
-from netling.optim.optimizers import get as get_optimizer
-from netling.optim.schedules import CosineDecay
 from netling.tables.reading import ReadOptions
-from netling.tasks.predictor import HeldOut, Predictor, Result
-from netling.tasks.scoring import score
-from netling.tasks.settings import CLASSIFICATION, Settings, check_size
+from netling.tasks.predictor import Predictor
+from netling.tasks.settings import CLASSIFICATION
 from netling.tasks.target import Target, check_classes, looks_like_classes
-from netling.training.callbacks import EarlyStopping
 from netling.training.data import as_inputs, as_numbers, class_labels
 from netling.training.model import Model
-from netling.training.run import Run
-from netling.training.sequential import Sequential
-from netling.training.splitting import split
-
-_ROWS_SEEN = 200_000  # what the default number of epochs aims at
+from netling.training.prediction import suitable_batch
 
 
 class ArrayPredictor(Predictor):
@@ -54,10 +46,19 @@ class ArrayPredictor(Predictor):
     def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
         x = as_inputs(_test_part(data)[0], None, None)
         shape = self.network.input_shape
-        if shape is not None and math.prod(shape) == x[0].size and 1 in (len(shape), x.ndim - 1):
-            x = x.reshape(len(x), *shape)  # images may come flattened, or be expected so
-        is_squashed = bool(self._has_chances and self.network(x[:1], training=False).squashed)
-        return self.finished(Tensor(self.network.predict(x)), is_squashed).numpy()
+        if shape is not None and math.prod(shape) == x[0].size:
+            lengths = [[n for n in each if n > 1] for each in (shape, x.shape[1:])]
+            # Images may come flattened or without their one channel, or be expected so.
+            if lengths[0] == lengths[1] or 1 in (len(shape), x.ndim - 1):
+                x = x.reshape(len(x), *shape)
+        outputs = self.network.predict(x, batch_size=suitable_batch(self.network, x))
+        return self.finished(Tensor(outputs), self._is_squashed(x)).numpy()
+
+    def _is_squashed(self, x: Array) -> bool:
+        """Whether the network ends with a sigmoid or a softmax. Tracing computes nothing."""
+        with switched("trace", trace := Trace()), no_grad():
+            row = Tensor(trace.add_input((1, *x.shape[1:]), FLOAT32))
+            return bool(self.network(row, training=False).squashed)
 
     @property
     def _has_chances(self) -> bool:
@@ -84,17 +85,34 @@ class ArrayPredictor(Predictor):
     ) -> tuple[Array, Array, list[str]]:
         x, y = _test_part(data)
         return (
-            _truth(self.target, _checked_targets(x, y)),
+            truth_of(self.target, checked_targets(x, y)),
             self.outputs(x),
             self.note_if_trained_on(x),
         )
 
 
+def is_image_folder(data: Any) -> bool:
+    """Whether it is a folder without IDX files. A built-in name wins over one without images."""
+    if not isinstance(data, str | PathLike) or not (path := Path(data).expanduser()).is_dir():
+        return False
+    is_name = str(data).lower() in ("penguins", "digits", *downloads.SOURCES)
+    return not idx.files_in(path) and (not is_name or folders.holds_images(str(path)))
+
+
+def holds_arrays(data: Any) -> bool:
+    """Whether it is a path or a name that `datasets.load` reads."""
+    is_path = isinstance(data, str | PathLike)
+    return is_path and datasets.holds_arrays(data) and not is_image_folder(data)
+
+
 def _test_part(data: Any) -> tuple[Any, Any]:
     """The rows that a source sets aside for testing, or else all of them."""
     if isinstance(data, str | PathLike):
-        if Path(data).is_file() and not datasets.holds_arrays(data):
-            raise InputError(f"This model takes arrays (.npz, .npy or IDX), but {data} is none.")
+        if Path(data).exists() and not holds_arrays(data):
+            problem = f"This model takes arrays (.npz, .npy or IDX), but {data} is none."
+            if Path(data).is_dir() or folders.is_image(str(data)):
+                problem += " To take image files, a model has to start with nl.Rescaling(1 / 255)."
+            raise InputError(problem)
         data = datasets.load(data)
     if isinstance(data, datasets.Dataset):
         return (data.x, data.y) if data.x_test is None else (data.x_test, data.y_test)
@@ -105,7 +123,7 @@ def _names(count: int) -> list[str]:
     return ["y"] if count == 1 else [f"y{number}" for number in range(count)]
 
 
-def _checked_targets(x: Any, y: Any) -> Array:
+def checked_targets(x: Any, y: Any) -> Array:
     if y is None:
         raise InputError("The data has no targets. Add an array y, or the IDX file of labels.")
     targets = np.asarray(y)
@@ -121,7 +139,7 @@ def _is_one_hot(y: Array) -> bool:
     return y.shape[1] > 1 and is_binary and class_labels(y) is not None
 
 
-def _find_target(y: Array, task: str | None) -> Target:
+def find_target(y: Array, task: str | None) -> Target:
     is_text, is_one_hot = y.dtype.kind == "U", _is_one_hot(y)
     if task is None:
         distinct = np.unique(y) if y.dtype.kind in "iu" and y.shape[1] == 1 else np.zeros(0)
@@ -144,7 +162,7 @@ def _find_target(y: Array, task: str | None) -> Target:
     return Target(["y"], classes)
 
 
-def _truth(target: Target, y: Array) -> Array:
+def truth_of(target: Target, y: Array) -> Array:
     if target.classes is None:
         if y.shape[1] != len(target.names):
             raise InputError(f"Expected {len(target.names)} targets a row, but y has {y.shape[1]}.")
@@ -153,69 +171,3 @@ def _truth(target: Target, y: Array) -> Array:
     labels, places = np.unique(y.argmax(1) if y.shape[1] > 1 else y[:, 0], return_inverse=True)
     position = {label: number for number, label in enumerate(target.classes)}
     return np.array([position.get(label, -1) for label in labels.tolist()], INT32)[places]
-
-
-def train_arrays(data: datasets.Dataset, settings: Settings) -> Result:
-    x, y = as_inputs(data.x, None, None), _checked_targets(data.x, data.y)
-    target = _find_target(y, settings.task)
-    truth, test = _truth(target, y), None
-    share = 0.2 if settings.test_share is None else settings.test_share
-    if data.x_test is not None and data.y_test is not None:
-        test = as_inputs(data.x_test, None, None), _truth(target, _checked_targets(*data[2:]))
-        if test[0].shape[1:] != x.shape[1:]:
-            raise InputError(f"Test rows have shape {test[0].shape[1:]}, others {x.shape[1:]}.")
-    elif share:
-        kept, held = split(len(x), share, truth if target.classes else None, settings.seed)
-        test, x, truth = (x[held], truth[held]), x[kept], truth[kept]
-    target.learn_usual(truth)
-    with random.seeded(settings.seed):
-        model, run = _fit(x, truth, target, settings)
-    model.remember_training_data(data.x)
-    result = Result(model, None, run=run, training_rows=len(x))
-    if test is not None:
-        result.held_out = HeldOut(test[1], model.outputs(test[0]), test[0] if x.ndim > 2 else None)
-        result.scores = score(target, *result.held_out[:2])
-    return result
-
-
-def _fit(x: Array, truth: Array, target: Target, settings: Settings) -> tuple[ArrayPredictor, Run]:
-    is_images = x.ndim > 2 and x.min() >= 0
-    hidden = (256, 128) if settings.hidden is None else settings.hidden
-    outputs = len(target.classes or target.names)
-    check_size(x[0].size, hidden, outputs)
-    # Pixels share one scale, which leaves the background at zero. Columns have one each.
-    scaling = Rescaling(1 / (float(x.max()) or 1)) if is_images else Normalization()
-    layers: list[Layer] = [Flatten(), scaling]
-    dropout = 0.1 if settings.dropout is None else settings.dropout
-    for width in hidden:
-        layers += [Dense(width, settings.activation or "relu"), Dropout(dropout)]
-    layers.append(Dense(outputs))
-    trained = network = Sequential(layers)
-    if target.classes is None:  # learn standardized targets, and answer in the user's units
-        mean, spread = truth.mean(0), np.where(truth.std(0) > 0, truth.std(0), 1)
-        truth = ((truth - mean) / spread).astype(FLOAT32)
-        network = Sequential([*layers, Rescaling(spread, mean)])
-    network.output_shape_for(x.shape[1:])
-    batch_size = settings.batch_size or (32 if len(x) < 10_000 else 128)
-    epochs = settings.epochs or min(max(_ROWS_SEEN // len(x), 10), 60)
-    optimizer = get_optimizer(settings.optimizer or "adamw")
-    rate = settings.learning_rate or (0.1 if settings.optimizer == "sgd" else 3e-3)
-    optimizer.learning_rate = CosineDecay(rate, epochs * -(-len(x) // batch_size))
-    loss, metric = ("cross_entropy", "accuracy") if target.classes else ("mse", "r2")
-    network.compile(optimizer, loss, metric, device=settings.device)
-    trained.compile(optimizer, loss, metric, device=settings.device)
-    # Measurements are noisy and soon learnt by heart, so the best epoch on held-out rows is kept.
-    watches = not is_images and len(x) >= 50
-    model = ArrayPredictor(network, target)
-    try:
-        return model, trained.fit(
-            x,
-            truth,
-            epochs=epochs,
-            batch_size=batch_size,
-            validation_split=0.1 if watches else 0,
-            callbacks=[EarlyStopping(patience=epochs)] if watches else [],
-            verbose=settings.verbose,
-        )
-    except KeyboardInterrupt:
-        raise Interrupted(model) from None

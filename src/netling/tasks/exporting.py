@@ -4,13 +4,16 @@ from os import PathLike
 
 import numpy as np
 
-from netling.backends.onnx import Builder, Value, write
+from netling.backends.onnx import Builder, Value, add_function, write
 from netling.backends.onnx.builder import INT64, ROWS
-from netling.core.dtypes import FLOAT64
+from netling.core.dtypes import FLOAT32, FLOAT64, Shape
+from netling.core.tensor import Tensor
 from netling.tasks.arrays import ArrayPredictor
+from netling.tasks.forecasting import Forecaster
 from netling.tasks.table_predictor import TablePredictor
 from netling.tasks.target import Target
 from netling.training.exporting import add_input, add_model
+from netling.training.model import _infer
 
 _OUTPUTS = "prediction", "probabilities"
 
@@ -36,6 +39,26 @@ def export_arrays(predictor: ArrayPredictor, path: str | PathLike[str]) -> None:
     x = add_input(builder, network)
     outputs, _ = add_model(network, x, lambda y: predictor.finished(y, bool(y.squashed)))
     _add_outputs(predictor.target, outputs)
+    write(builder, path)
+
+
+def export_forecast(forecaster: Forecaster, path: str | PathLike[str]) -> None:
+    builder, view, layout = Builder(), forecaster.view, forecaster.layout
+    columns, targets = [each.name for each in layout.targets + layout.inputs], layout.targets
+    builder.metadata |= {"columns": columns, "targets": forecaster.target.names}
+    shapes: list[Shape] = [(view.window, len(columns))]
+    inputs = [builder.input("window", FLOAT32, (ROWS, *shapes[0]))]
+    if view.seasons:
+        times = builder.column_stack([builder.input("time", FLOAT64, [ROWS])], FLOAT64)
+        inputs.append(view.waves(times))
+        shapes.append((2 * len(view.seasons),))
+
+    def forecast(windows: Tensor, *waves: Tensor) -> Tensor:
+        answers = _infer(forecaster.network, view.features(windows, *waves))
+        steps = view.forecasts(windows, answers)
+        return steps[:, :, 0] if len(targets) == 1 else steps
+
+    builder.output("prediction", *add_function(builder, forecast, inputs, shapes)[0])
     write(builder, path)
 
 

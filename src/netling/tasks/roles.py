@@ -33,6 +33,19 @@ def find_columns(table: Table, wanted: Names) -> list[str]:
 
 
 def input_columns(table: Table, settings: Settings, taken: Sequence[str]) -> list[Column]:
+    """`other_columns`, of which at least one is used."""
+    columns = other_columns(table, settings, taken)
+    if not any(column.role in USED_ROLES for column in columns):
+        roles = "; ".join(f"{each.name}: {each.role} ({each.reason})" for each in columns[:10])
+        raise InputError(
+            f"There is no column to learn from. Besides the target there is: {roles or 'none'}. "
+            "To use one all the same, name it in --numbers or --categories. To forecast the "
+            "target from its own past, add --horizon."
+        )
+    return columns
+
+
+def other_columns(table: Table, settings: Settings, taken: Sequence[str]) -> list[Column]:
     """Every column but those `taken` for another purpose."""
     wishes: dict[str, str] = {}
     for role, names in [
@@ -45,18 +58,11 @@ def input_columns(table: Table, settings: Settings, taken: Sequence[str]) -> lis
             if wishes.setdefault(name, role) != role:
                 raise InputError(f"{name!r} cannot be both {wishes[name]} and {role}. Choose one.")
     cased = find_columns(table, settings.keep_case)
-    columns = [
+    return [
         _column(table, name, wishes.get(name), name in cased)
         for name in table.names
         if name not in taken
     ]
-    if not any(column.role in USED_ROLES for column in columns):
-        roles = "; ".join(f"{each.name}: {each.role} ({each.reason})" for each in columns[:10])
-        raise InputError(
-            f"There is no column to learn from. Besides the target there is: {roles or 'none'}. "
-            "To use one all the same, name it in --numbers or --categories."
-        )
-    return columns
 
 
 def _column(table: Table, name: str, wish: str | None, keep_case: bool) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 from netling.backends.interface import device_named
@@ -11,7 +12,11 @@ from netling.optim import optimizers
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MOST_PARAMETERS = 2 * 10**8
-TABLE_OPTIONS = ("target", "numbers", "categories", "dates", "ignore", "keep_case", "time", "group")
+TABLE_OPTIONS = (
+    *("target", "numbers", "categories", "dates", "ignore", "keep_case", "time", "group"),
+    *("window", "horizon"),
+)
+IMAGE_OPTIONS = ("model", "pretrained", "fine_tune")
 
 Names = str | int | Sequence[str | int] | None
 
@@ -24,12 +29,12 @@ class Settings:
     dates: Names = None
     ignore: Names = None
     keep_case: Names = None
-    time: str | None = None
+    time: Names = None
     group: str | None = None
     window: int | None = None
     horizon: int | None = None
     model: str | None = None
-    pretrained: str | None = None
+    pretrained: str | PathLike[str] | None = None
     fine_tune: bool = False
     hidden: Sequence[int] | None = None
     activation: str | None = None
@@ -40,6 +45,7 @@ class Settings:
     epochs: int | None = None
     task: str | None = None
     test_share: float | None = None
+    rehearsal: bool = False  # drop the rows that would be held out, and score on some of the rest
     seed: int = 0
     device: str = "cpu"
     verbose: int = 0
@@ -56,15 +62,35 @@ class Settings:
         number("The learning rate", self.learning_rate or 0)
         number("The test share", self.test_share or 0, below=1)
         whole_number("seed", self.seed, 0)
-        for name in "batch_size", "epochs":
+        for name in "batch_size", "epochs", "window", "horizon":
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name))
-        if self.time is not None and self.group is not None:
+        if self.time is not None and self.group is not None and not self.forecasts:
             raise InputError("Rows can be held out by --time or by --group, but not by both.")
         if self.task is not None:
             self.task = choose(
                 "task", self.task, {each: each for each in (CLASSIFICATION, REGRESSION)}
             )
+        if self.forecasts and self.task == CLASSIFICATION:
+            raise InputError("A forecast is of quantities. Drop --task, or --window and --horizon.")
+        if self.model is not None:
+            self.model = choose("model", self.model, {"cnn": "cnn", "mlp": "mlp"})
+        if self.pretrained is not None and self.model == "mlp":
+            raise InputError("--pretrained gives a CNN, so it cannot go with --model mlp.")
+        if self.fine_tune and self.pretrained is None:
+            raise InputError(
+                "--fine-tune needs a network to start from. Add --pretrained resnet18."
+            )
+
+    def refuse(self, names: Sequence[str], reason: str) -> None:
+        """Raise if one of these options is set, instead of ignoring it."""
+        for name in names:
+            if getattr(self, name):
+                raise InputError(f"--{name.replace('_', '-')} {reason}. Drop it.")
+
+    @property
+    def forecasts(self) -> bool:
+        return self.window is not None or self.horizon is not None
 
     @property
     def network_options(self) -> dict[str, Any]:

@@ -1,23 +1,38 @@
 """Running a model over any number of rows with only a few compiled batch sizes."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.tensor import Tensor
 
-_BATCH_SIZES = (1024, 256, 16, 1)
-_LARGEST_BATCH = 2**20  # input elements
+if TYPE_CHECKING:
+    from netling.training.model import Model
+
+_BATCH_SIZES = (1024, 256, 64, 16, 1)
+_LARGEST_BATCH = 2**20  # elements of the input, or of any layer's output
+
+
+def suitable_batch(model: Model, x: Array) -> int:
+    """How many of these rows to run at a time. A convolution can widen a row a hundredfold."""
+    model.output_shape_for(x.shape[1:])
+    widths = (math.prod(layer.output_shape or ()) for layer in model.walk().values())
+    return _batch_size(len(x), max(x[0].size, *widths))
+
+
+def _batch_size(rows: int, width: int) -> int:
+    fitting = (size for size in _BATCH_SIZES if size <= 4 * rows and size * width <= _LARGEST_BATCH)
+    return next(fitting, 1)
 
 
 def in_batches(forward: Callable[[Array], Tensor], x: Array, batch_size: int | None) -> Array:
     """`forward` over all rows. A short last batch is filled up with copies of its last row."""
-    size = batch_size or next(
-        size
-        for size in _BATCH_SIZES
-        if size == 1 or (size <= 4 * len(x) and size * x[0].size <= _LARGEST_BATCH)
-    )
+    size = batch_size or _batch_size(len(x), x[0].size)
     result = None
     for start in range(0, len(x), size):
         batch = x[start : start + size]

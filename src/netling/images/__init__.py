@@ -1,0 +1,19 @@
+"""Reading images, layers that prepare and vary them, and networks for them."""
+
+from netling.images.augmentation import RandomFlip, RandomRotation, RandomTranslation, RandomZoom
+from netling.images.layers import ChannelsLast, Resizing
+from netling.images.loading import Images, load, read
+from netling.images.resnet import resnet18
+
+__all__ = [
+    "ChannelsLast",
+    "Images",
+    "RandomFlip",
+    "RandomRotation",
+    "RandomTranslation",
+    "RandomZoom",
+    "Resizing",
+    "load",
+    "read",
+    "resnet18",
+]

@@ -1,0 +1,148 @@
+"""From image files of any size and kind to one array of bytes. Pillow loads on first use."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netling.backends.settings import get_threads
+from netling.core.dtypes import FLOAT32, UINT8, Array
+from netling.errors import InputError
+from netling.images.folders import shown
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Size = tuple[int, int]  # height and width
+
+MOST_PIXELS = 80_000_000  # to decode for one image; a JPEG is decoded at a fraction of its size
+# Not all of Pillow's formats: EPS, for one, would start another program.
+_FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000"
+_SAMPLE = 200  # files that tell the usual size
+_AT_A_TIME = 8  # files for a thread
+_ORIENTATION = 0x0112  # the EXIF tag; values from 5 up swap width and height
+
+
+def read_files(paths: Sequence[str], size: Size, channels: int) -> tuple[Array, dict[int, str]]:
+    """The pixels as (files, height, width, channels), and why some files could not be read."""
+    pixels, problems = np.zeros((len(paths), *size, channels), UINT8), {}
+
+    def read_some(start: int) -> None:
+        for number, path in enumerate(paths[start : start + _AT_A_TIME], start):
+            try:
+                with _opened(path) as image:
+                    image.draft(None, (max(size), max(size)))
+                    pixels[number] = fitted(image, size, channels)
+            except Exception as error:  # on a damaged file, decoders raise nearly anything
+                problems[number] = _reason(path, error)
+
+    with _quietly(), ThreadPoolExecutor(get_threads()) as pool:
+        list(pool.map(read_some, range(0, len(paths), _AT_A_TIME)))
+    return pixels, dict(sorted(problems.items()))
+
+
+def usual_size(paths: Sequence[str]) -> Size:
+    """The median height and width, upright, from the headers of some of the files."""
+    sizes = []
+    with _quietly():
+        for path in paths[:: -(-len(paths) // _SAMPLE)]:
+            with suppress(Exception), _opened(path) as image:  # reading will name it
+                is_turned = image.format != "TIFF" and "exif" in image.info
+                is_turned = is_turned and image.getexif().get(_ORIENTATION, 1) >= 5
+                sizes.append(image.size if is_turned else image.size[::-1])
+    height, width = np.median(sizes or [(1, 1)], axis=0)
+    return round(height), round(width)
+
+
+def fitted(image: Image, size: Size, channels: int) -> Array:
+    """The image upright, on white, in 8 bits, and stretched to `size`. Grey has one channel."""
+    from PIL import Image, ImageOps
+
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    if image.getexif().get(_ORIENTATION, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = Image.fromarray(_in_bytes(np.asarray(image)))
+    elif image.has_transparency_data:
+        image = _opaque(image.convert("RGBA"))
+    mode = "L" if channels == 1 or image.mode in ("1", "L") else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    if image.size != size[::-1]:
+        image = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=2)
+    return np.asarray(image).reshape(*size, -1)
+
+
+def note_problems(paths: Sequence[str], problems: dict[int, str]) -> list[str]:
+    """Name and count the files that were skipped. If they are all, that is an error."""
+    lines = [f"{shown(str(paths[number]))}: {reason}" for number, reason in problems.items()]
+    if len(problems) == len(paths):
+        rest = f" Nor can the {len(paths) - 1:,} other images be read." * (len(paths) > 1)
+        raise InputError(f"Cannot read {lines[0]}.{rest}")
+    count = f"{len(problems):,} of {len(paths):,} images cannot be read and are skipped:"
+    return [count, *(f"  {line}" for line in lines)] if lines else []
+
+
+def is_pillows(value: object) -> bool:
+    return hasattr(value, "getexif")
+
+
+def _opened(path: Any) -> Image:
+    from PIL import Image
+
+    if is_pillows(path):
+        return Image.Image.copy(path)
+    if not os.path.isfile(path):  # a pipe would wait for ever
+        raise OSError("there is no such file")
+    return Image.open(path, formats=[each for each in _FORMATS if each in Image.OPEN])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Pillow warns of odd metadata and of large images, which are checked here."""
+    from PIL import Image
+
+    Image.init()
+    with warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _in_bytes(values: Array) -> Array:
+    """Whole numbers have 16 bits. Floats have no depth, so the usual ranges are tried."""
+    tops = [1, 255, 65535] if values.dtype.kind == "f" else [65535]
+    if not 0 <= values.min() <= values.max() <= tops[-1]:
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, beyond 16 bits"
+        )
+    top = next(each for each in tops if values.max() <= each)
+    return np.asarray(np.rint(values.astype(FLOAT32) * (255 / top)), UINT8)
+
+
+def _opaque(image: Image) -> Image:
+    """On white, as viewers show it; but a white drawing, which would vanish, on black."""
+    from PIL import Image
+
+    for shade in "white", "black":
+        flat = Image.new("RGB", image.size, shade)
+        flat.paste(image, mask=image)
+        if flat.convert("L").point(lambda value: value < 250).getbbox():
+            break
+    return flat
+
+
+def _reason(path: str, error: Exception) -> str:
+    from PIL import Image, UnidentifiedImageError
+
+    if isinstance(error, Image.DecompressionBombError):
+        return "it has too many pixels; shrink it"
+    if not isinstance(error, UnidentifiedImageError):
+        return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if path.lower().endswith((".heic", ".heif")):
+        return "HEIC is not supported; export it as JPEG"
+    return "it is damaged, or no image" if os.path.getsize(path) else "it is empty"

@@ -1,0 +1,43 @@
+"""Finding pictures that are copies, also if they were resized or saved in another format."""
+
+import numpy as np
+
+from netling.core.dtypes import FLOAT32, Array
+
+_SIDE = 16  # of the thumbnails that are compared
+_NEIGHBOURS = 256
+_ALIKE = 0.04  # a copy's distance, as a share of the usual one within a class
+
+
+def copy_groups(x: Array, labels: Array | None) -> Array:
+    """A number for each picture of (pictures, height, width, channels) that its copies share.
+
+    Copies are equally bright, so after sorting by brightness only neighbours need comparing.
+    """
+    small = np.concatenate([_thumbnails(x[n : n + 256]) for n in range(0, len(x), 256)])
+    order = np.argsort(small.mean(1), kind="stable")
+    small -= small.mean(0)
+    shuffled = np.random.default_rng(0).permutation(len(x))[:2000]
+    by_class = shuffled if labels is None else shuffled[np.argsort(labels[shuffled], kind="stable")]
+    usual = np.square(np.diff(small[by_class], axis=0)).sum(1)
+    limit = _ALIKE**2 * np.median(usual[usual > 0]) if usual.any() else 1
+    small, firsts = small[order], np.arange(len(x))
+    lengths = np.square(small).sum(1)
+    for start in range(0, len(x), _NEIGHBOURS):
+        own, near = (
+            slice(start, start + _NEIGHBOURS),
+            slice(max(start - _NEIGHBOURS, 0), start + _NEIGHBOURS),
+        )
+        distances = lengths[own, None] + lengths[near] - 2 * small[own] @ small[near].T
+        is_copy = distances <= limit + 1e-5 * lengths[own, None]  # the latter for rounding
+        firsts[own] = near.start + is_copy.argmax(1)
+    while (firsts != firsts[firsts]).any():
+        firsts = firsts[firsts]
+    return np.asarray(firsts[np.argsort(order)])
+
+
+def _thumbnails(x: Array) -> Array:
+    for axis in 1, 2:
+        starts = np.unique(np.linspace(0, x.shape[axis], _SIDE, endpoint=False).astype(int))
+        x = np.add.reduceat(x, starts, axis, FLOAT32)
+    return x.reshape(len(x), -1)

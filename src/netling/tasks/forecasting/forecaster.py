@@ -1,0 +1,158 @@
+"""A model of a series: continuing one, and scoring forecasts beside the last value."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from netling.core.dtypes import Array
+from netling.core.tensor import Tensor
+from netling.errors import InputError, ModelFileError
+from netling.tables.columns import Column
+from netling.tables.reading import ReadOptions, read_table
+from netling.tasks.forecasting import windows
+from netling.tasks.forecasting.series import Layout, Series, read_series
+from netling.tasks.forecasting.steps import Step
+from netling.tasks.forecasting.windows import View
+from netling.tasks.predictor import HeldOut, Predictor, Result
+from netling.tasks.scoring import error, score
+from netling.tasks.target import Target
+from netling.training.model import Model
+
+_STEPS_SHOWN = 8
+
+
+class Forecaster(Predictor):
+    """Takes a file or a frame with the latest rows of a series, and tells the next steps."""
+
+    def __init__(
+        self, network: Model, layout: Layout, step: Step, view: View, trained_until: float
+    ) -> None:
+        super().__init__(network, Target([each.name for each in layout.targets], None))
+        self.layout, self.step, self.view, self.trained_until = layout, step, view, trained_until
+        network.metadata["forecast"] = {
+            "layout": asdict(layout),
+            "step": asdict(step),
+            "view": asdict(view),
+            "trained_until": trained_until,
+        }
+
+    @classmethod
+    def around(cls, network: Model) -> Forecaster:
+        try:
+            saved = network.metadata["forecast"]
+            columns = {
+                purpose: [Column.from_json(each) for each in saved["layout"][purpose]]
+                for purpose in ("targets", "inputs", "time", "group")
+            }
+            layout = Layout(saved["layout"]["names"], **columns)
+            step, view = Step(**saved["step"]), View(**saved["view"])
+            return cls(network, layout, step, view, saved["trained_until"])
+        except (KeyError, TypeError) as problem:
+            raise ModelFileError(f"The model file has no valid forecast ({problem!r}).") from None
+
+    def forecast(self, data: Any, **options: Any) -> dict[str, Array]:
+        """The columns that `netling predict` writes: the next times, and their predictions."""
+        return self.tabulate(data, ReadOptions(**options))[0]
+
+    def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
+        series, _ = self._read(data, options)
+        return self._continue(series, self._ends(series)[0])
+
+    def tabulate(self, data: Any, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+        series, notes = self._read(data, options)
+        (ends, left_out), horizon = self._ends(series), self.view.horizon
+        starts = np.searchsorted(series.group_numbers, series.group_numbers[ends])
+        times = [
+            self.step.following(series.times[start : end + 1], horizon)
+            for start, end in zip(starts, ends, strict=True)
+        ]
+        names = np.repeat(np.array(series.groups)[series.group_numbers[ends]], horizon)
+        columns = {each.name: names for each in self.layout.group}
+        columns[self.layout.time_name] = self.step.written(np.concatenate(times))
+        return columns | self.target.columns(self._continue(series, ends)), notes + left_out
+
+    def evaluate(self, data: Any, **options: Any) -> Result:
+        """Forecast from every step that has a window before it, and score what came true."""
+        series, notes = self._read(data, ReadOptions(**options))
+        result = self.scored(series, -np.inf)
+        first = series.times[series.steps_before >= self.view.window].min()
+        if self.layout.time and first <= self.trained_until:
+            until = self.step.written(np.array([self.trained_until]))[0]
+            notes.append(
+                f"The model was trained on the time up to {until}, and this data starts before "
+                "that. If it is the same series, this score flatters the model."
+            )
+        elif not self.layout.time:
+            notes += self.note_if_trained_on(series.values[:, 0])
+        return replace(result, notes=notes)
+
+    def scored(self, series: Series, start: float) -> Result:
+        """The score of all forecasts for the time from `start` on, each from the true past."""
+        view, targets = self.view, len(self.target.names)
+        reaches = (series.times[1:] >= start) & (np.diff(series.places) <= view.horizon)
+        origins = np.flatnonzero(reaches & (series.steps_before[:-1] >= view.window - 1))
+        if not len(origins):
+            raise InputError(
+                f"There is nothing to score: that takes a window of {view.window} steps, and a row "
+                "after it. Bring a longer series."
+            )
+        origins = windows.sample(origins, series, view.window, view.horizon)
+        rows, is_known = windows.future(series, origins, view.horizon)
+        truth, outputs = series.values[rows[is_known], :targets], self._from(series, origins)
+        outputs, (which, ahead) = outputs[is_known], is_known.nonzero()
+        last = series.values[origins[which], :targets]
+        scores = score(self.target, truth, outputs)
+        scores.baseline = error(self.target, truth, last)
+        scores.baseline_name, scores.unit = "the last value", "forecasts"
+        if targets == 1:  # then the details are by step ahead instead of by target
+            shown = np.intersect1d(np.linspace(0, view.horizon - 1, _STEPS_SHOWN).round(), ahead)
+            scores.details = {
+                f"{self.target.names[0]} +{step + 1}": score(
+                    self.target, truth[at], outputs[at]
+                ).metrics
+                | {"baseline": error(self.target, truth[at], last[at])}
+                for step, at in ((int(step), ahead == step) for step in shown)
+            }
+        dates = self.step.written(series.times[rows[is_known]]).astype(str)
+        groups = np.array([name and f"{name}, " for name in series.groups])
+        steps = np.array([f" (+{step + 1})" for step in range(view.horizon)])
+        names = groups[series.group_numbers[origins[which]]] + dates + steps[ahead]
+        return Result(self, scores, held_out=HeldOut(truth, outputs, names=names))
+
+    def export_onnx(self, path: str | PathLike[str]) -> None:
+        from netling.tasks.exporting import export_forecast
+
+        export_forecast(self, path)
+
+    def _read(self, data: Any, options: ReadOptions | None) -> tuple[Series, list[str]]:
+        names, needed = self.layout.names, {each.name for each in self.layout.used}
+        optional = [name for name in names if name not in needed]
+        table = read_table(data, options, expected_names=names, optional_names=optional)
+        series, notes = read_series(table, self.layout, self.step)
+        return series, [*table.notes, *notes]
+
+    def _ends(self, series: Series) -> tuple[Array, list[str]]:
+        """The last row of each series that is long enough, and a note on the others."""
+        ends = np.flatnonzero(np.diff(series.group_numbers, append=-1))
+        lengths, window = series.steps_before[ends] + 1, self.view.window
+        if lengths.max() < window:
+            raise InputError(
+                f"The model forecasts from the last {window} steps, but the data has only "
+                f"{lengths.max()}. Add the rows before them."
+            )
+        short = [series.groups[number] for number in series.group_numbers[ends[lengths < window]]]
+        note = f"{len(short):,} series have fewer than {window} steps and get no forecast, such as"
+        return ends[lengths >= window], [f"{note} {name!r}." for name in short[:1]]
+
+    def _continue(self, series: Series, ends: Array) -> Array:
+        return self._from(series, ends).reshape(-1, len(self.target.names))
+
+    def _from(self, series: Series, origins: Array) -> Array:
+        """The forecasts from these rows, as (origins, horizon, targets)."""
+        past = windows.past(series, origins, self.view.window)
+        answers = self.network.predict(self.view.rows(past, series.times[origins]))
+        return self.view.forecasts(Tensor(past), Tensor(answers)).numpy()

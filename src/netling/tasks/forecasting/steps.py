@@ -1,0 +1,120 @@
+"""How far apart the rows of a series are: an hour, a working day, a month, or a plain number."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from netling.core.dtypes import FLOAT64, Array
+
+HOUR, DAY, WEEK, YEAR = 3600, 86_400, 604_800, 31_556_952  # in seconds
+_UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}
+
+
+@dataclass
+class Step:
+    """Times are floats: seconds since 1970, or plain numbers if the unit is "number".
+
+    Where rows come only at some moments of each week or day, as on working days or in opening
+    hours, `slots` has those moments in seconds from the start of the `cycle`.
+    """
+
+    unit: str  # "second", "month" or "number"
+    size: float
+    cycle: int = 0
+    slots: list[float] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, times: Array, follows: Array, are_dates: bool) -> Step:
+        """The usual step between sorted `times`. `follows` marks the pairs within one series."""
+        distances = np.diff(times)[follows]
+        usual = float(np.quantile(distances[distances > 0], 0.5, method="lower"))
+        if not are_dates:
+            return cls("number", usual)
+        months = np.diff(_months(times))[follows]
+        if usual >= 28 * DAY and months[distances > 0].all() and (distances % WEEK).any():
+            return cls("month", float(np.quantile(months[months > 0], 0.5, method="lower")))
+        for cycle in WEEK, DAY:
+            if slots := _slots(np.unique(times), cycle):
+                return cls("second", usual, cycle, slots)
+        # A logger's clock wavers: 3,598 seconds are an hour.
+        rounded = (round(usual / unit) * unit for unit in _UNITS.values())
+        return cls("second", next(each for each in rounded if abs(each - usual) <= usual / 50))
+
+    @property
+    def seconds(self) -> float:
+        """About how long a step is, or 0 if the times are plain numbers."""
+        return self.size * {"second": 1, "month": YEAR / 12, "number": 0}[self.unit]
+
+    def clock(self, times: Array) -> Array:
+        """The times on a clock that advances by 1 with each step; NaN outside the slots."""
+        if not self.slots:
+            return (_months(times) if self.unit == "month" else times) / self.size
+        cycles, moments = np.divmod(times, self.cycle)
+        places = cycles * len(self.slots) + np.searchsorted(self.slots, moments)
+        return np.where(np.isin(moments, self.slots), places, np.nan)
+
+    def following(self, times: Array, count: int) -> Array:
+        """The next `count` times after these sorted ones."""
+        ahead = np.arange(1, count + 1)
+        if self.slots:
+            cycles, places = np.divmod(self.clock(times[-1:]).astype(int) + ahead, len(self.slots))
+            return np.asarray(cycles * self.cycle + np.array(self.slots)[places])
+        if self.unit != "month":
+            return np.asarray(times[-1] + ahead * self.size)
+        recent = times[-12:]
+        into_month = np.median(recent - _month_starts(_months(recent)))
+        if np.median(_month_starts(_months(recent) + 1) - recent) <= DAY:
+            into_month = 30 * DAY  # the last day, whichever that is
+        months = _months(times[-1:]) + ahead * int(self.size)
+        start = _month_starts(months) + into_month // DAY * DAY
+        return np.asarray(np.minimum(start, _month_starts(months + 1) - DAY) + times[-1] % DAY)
+
+    def written(self, times: Array) -> Array:
+        """The times as the user reads them: days, moments, or numbers."""
+        if self.unit == "number":
+            times = times.round(9)
+            return times if (times % 1).any() else times.astype(np.int64)
+        has_hours = self.seconds < DAY or (times % DAY).any()
+        return _dates(times).astype("datetime64[s]" if has_hours else "datetime64[D]")
+
+    def __str__(self) -> str:
+        if self.unit == "number":
+            return f"{self.size:g}"
+        units = {"year": 12, "month": 1} if self.unit == "month" else _UNITS
+        name = next(name for name, length in units.items() if not self.size % length)
+        count, cycle = round(self.size / units[name]), "week" if self.cycle == WEEK else "day"
+        some = f" ({len(self.slots):,} in each {cycle})" if self.slots else ""
+        return f"{count:,} {name}{'s' * (count > 1)}{some}"
+
+
+def seconds_of(dates: Array) -> Array:
+    """Seconds since 1970, and NaN for a missing date."""
+    return np.asarray((dates - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+
+
+def _dates(times: Array) -> Array:
+    return times.astype(np.int64).astype("datetime64[s]")
+
+
+def _months(times: Array) -> Array:
+    return _dates(times).astype("datetime64[M]").astype(np.int64)
+
+
+def _month_starts(months: Array) -> Array:
+    return seconds_of(months.astype("datetime64[M]")).astype(FLOAT64)
+
+
+def _slots(times: Array, cycle: int) -> list[float]:
+    """The moments of a cycle at which rows come, if a good part of it regularly has none."""
+    moments, counts = np.unique(times % cycle, return_counts=True)
+    is_common = counts >= counts.max() / 5
+    slots = moments[is_common]
+    if counts.max() < 3 or len(slots) < 2 or counts[is_common].sum() < 0.95 * len(times):
+        return []
+    distances = np.diff(slots, append=slots[0] + cycle)
+    shortest = distances.min()
+    # Steps of two days visit all weekdays, but not in order.
+    are_in_order = np.median(np.diff(times)) <= distances.max() and shortest >= np.diff(times).min()
+    return slots.tolist() if are_in_order and len(slots) * shortest <= 0.9 * cycle else []

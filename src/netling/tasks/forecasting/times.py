@@ -1,0 +1,119 @@
+"""Which columns tell the time, and the time that they tell."""
+
+import re
+
+import numpy as np
+
+from netling.core.dtypes import FLOAT64, Array
+from netling.errors import InputError
+from netling.tables.columns import Column, infer_column
+from netling.tables.reading import Table
+from netling.tasks.forecasting.steps import DAY, HOUR, seconds_of
+from netling.tasks.roles import find_columns
+from netling.tasks.settings import Settings
+
+_HOUR_NAME = re.compile(r"(?i)^(hour|hr|time|시|시간|시각|시간대)$")
+_MONTH_NAME = re.compile(r"(?i)^(month|mnth|mon|월)$")
+_YEAR_NAME = re.compile(r"(?i)^(year|yr|년|년도|연도)$")
+_CLOCK = r"^([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}))?$"
+
+
+def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[Column]:
+    """Those named in `--time`, or else the table's date. An hour or a month beside it is added."""
+    names = find_columns(table, settings.time) or _unnamed_time(table, settings, targets)
+    if both := set(names) & set(targets):
+        raise InputError(f"{min(both)!r} cannot be both the target and the time. Choose one.")
+    if not names:
+        return []
+    first = infer_column(table, names[0])
+    if first.role != "date":
+        try:
+            first = infer_column(table, names[0], role="number")
+        except InputError as error:
+            raise InputError(f"--time needs a column of dates or numbers. {error}") from None
+    if len(names) == 1 and table[names[0]].n_unique() <= len(table) / 2:
+        finer = _HOUR_NAME if first.role == "date" else _MONTH_NAME
+        if first.role == "date" or _YEAR_NAME.match(first.name):
+            names += [name for name in table.names if finer.match(name) and name != names[0]][:1]
+    if len(names) > (2 if first.role == "date" else 5):
+        raise InputError(
+            f"--time takes a date, a date and an hour, or year,month,day,hour,minute; not {names}."
+        )
+    return [first, *(_part(table, name) for name in names[1:])]
+
+
+def _unnamed_time(table: Table, settings: Settings, targets: list[str]) -> list[str]:
+    taken = [*targets, *find_columns(table, settings.ignore)]
+    free = [name for name in table.names if name not in taken]
+    dates = [name for name in free if infer_column(table, name).role == "date"]
+    if len(dates) > 1:
+        raise InputError(f"Which column is the time? Pass --time with one of: {', '.join(dates)}")
+    return dates or [name for name in free if _YEAR_NAME.match(name)][:1]
+
+
+def _part(table: Table, name: str) -> Column:
+    from netling.tables.cells import as_text  # it loads Polars
+
+    is_clock = as_text(table[name]).str.contains("^[0-9]{1,2}(시$|:|\\.[0-9]{2}\\.)").any()
+    return infer_column(table, name, role="text" if is_clock else "number")
+
+
+def read_times(table: Table, columns: list[Column]) -> tuple[Array, bool]:
+    """Each row's time, NaN where it has none; and whether these are seconds since 1970."""
+    if not columns:
+        return np.arange(1, len(table) + 1, dtype=FLOAT64), False
+    parts = [_numbers(table, column) for column in columns]
+    if columns[0].role == "date":
+        return parts[0] + np.rint(sum(parts[1:]) * HOUR), True
+    if len(parts) == 1:
+        parts = _unpacked(parts[0])
+    if len(parts) == 1:
+        return parts[0], False
+    year, month, day, hour, minute = parts + [np.array(n) for n in (1, 0, 0)][len(parts) - 2 :]
+    if (odd := (year < 1) | (year > 9999) | (month < 1) | (month > 12) | (day > 31)).any():
+        raise InputError(
+            f"--time {','.join(each.name for each in columns)} is read as year, month, day, hour "
+            f"and minute, but {table.where(int(odd.argmax()))} has no such date."
+        )
+    months = (year - 1970) * 12 + month - 1
+    starts = seconds_of(np.nan_to_num(months).astype(np.int64).astype("datetime64[M]"))
+    times = starts + (day - 1) * DAY + np.rint(hour * HOUR) + minute * 60
+    return np.where(np.isnan(months), np.nan, times), True
+
+
+def _numbers(table: Table, column: Column) -> Array:
+    """A date as seconds, a time of day as hours, and a number as it is."""
+    import polars as pl
+
+    from netling.tables.cells import as_text
+    from netling.tables.parsing import refuse_odd
+
+    if column.role == "date":
+        return seconds_of(column.dates(table))
+    if column.role == "number":
+        return column.numbers(table)
+    text = as_text(table[column.name]).str.replace("시$", ":00")
+    fields = text.str.extract_groups(_CLOCK).struct.unnest().cast(pl.Float64).to_numpy()
+    is_odd = np.isnan(fields[:, 0]) & text.is_not_null().to_numpy()
+    refuse_odd(table, column.name, is_odd, "a time of day such as 13:30")
+    return np.asarray(fields[:, 0] + np.nan_to_num(fields[:, 1:]) @ [1 / 60, 1 / HOUR])
+
+
+def _unpacked(numbers: Array) -> list[Array]:
+    """The parts of 202403, 2024.03, 2024030113 or 202403011330. Other numbers stay whole."""
+    known = numbers[~np.isnan(numbers)]
+    for factor, count in (1, 2), (100, 2), (1, 4), (1, 5):
+        packed = known * factor
+        parts = _digit_pairs(np.rint(packed), count)
+        limits = [(1800, 2200), (1, 12), (1, 31), (0, 24), (0, 59)]
+        if np.allclose(packed, np.rint(packed), rtol=0, atol=1e-4) and all(
+            ((low <= part) & (part <= high)).all()
+            for part, (low, high) in zip(parts, limits, strict=False)
+        ):
+            return _digit_pairs(np.rint(numbers * factor), count)
+    return [numbers]
+
+
+def _digit_pairs(packed: Array, count: int) -> list[Array]:
+    first, *others = (np.floor(packed / 100**power) for power in reversed(range(count)))
+    return [first, *(each % 100 for each in others)]

@@ -1,0 +1,83 @@
+"""What every network for arrays is given, and what it gives back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from netling.core.dtypes import Array
+from netling.nn.layer import Layer
+from netling.nn.layers import Dense, Dropout
+from netling.optim.optimizers import get as get_optimizer
+from netling.optim.schedules import CosineDecay
+from netling.tasks.settings import Settings, check_size
+from netling.training.model import Model
+from netling.training.run import Run
+
+
+class Lesson(NamedTuple):
+    """`watched` rows only draw the validation curve: nothing is learnt or chosen from them."""
+
+    x: Array
+    y: Array  # labels, or standardized quantities
+    outputs: int
+    classifies: bool
+    watched: tuple[Array, Array] | None
+    settings: Settings
+
+    def head(self, inputs: int, hidden: tuple[int, ...], dropout: float) -> list[Layer]:
+        """Dense layers up to the outputs. The user's options replace these defaults."""
+        settings = self.settings
+        widths = hidden if settings.hidden is None else settings.hidden
+        check_size(inputs, widths, self.outputs)
+        layers: list[Layer] = []
+        for width in widths:
+            layers.append(Dense(width, settings.activation or "relu"))
+            layers.append(Dropout(dropout if settings.dropout is None else settings.dropout))
+        return [*layers, Dense(self.outputs)]
+
+    def teach(
+        self,
+        model: Model,
+        *,
+        epochs: int,
+        batch_size: int,
+        rate: float,
+        warm_up: float = 0.0,
+        decay: float | None = None,
+        **options: Any,
+    ) -> Run:
+        """Fit with a rate that rises for the share `warm_up` of all steps, and then falls to 0.
+
+        The user's options replace these defaults.
+        """
+        settings = self.settings
+        epochs, batch_size = settings.epochs or epochs, settings.batch_size or batch_size
+        steps = epochs * -(-len(self.x) // batch_size)
+        optimizer = get_optimizer(settings.optimizer or "adamw")
+        if decay is not None and settings.optimizer is None:
+            optimizer.weight_decay = decay
+        rate = settings.learning_rate or (30 * rate if settings.optimizer == "sgd" else rate)
+        rising = int(warm_up * steps)
+        optimizer.learning_rate = CosineDecay(rate, steps - rising, warmup_steps=rising)
+        model.compile(optimizer, *self.objective, device=settings.device)
+        options = options or {"validation_data": self.watched}
+        return model.fit(
+            self.x,
+            self.y,
+            epochs=epochs,
+            batch_size=batch_size,
+            verbose=settings.verbose,
+            **options,
+        )
+
+    @property
+    def objective(self) -> tuple[str, str]:
+        return ("cross_entropy", "accuracy") if self.classifies else ("mse", "r2")
+
+
+class Recipe(NamedTuple):
+    """An untrained network. Training is a second step, so that Ctrl-C can still save it."""
+
+    layers: list[Layer]  # from the user's rows to logits or standardized quantities
+    train: Callable[[], Run]
+    notes: Sequence[str] = ()
+    answers: Sequence[Array] = ()  # after training, those for the watched rows, if they came free

@@ -1,0 +1,35 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+
+
+def test_the_command_continues_a_trend_beyond_all_that_it_saw(netling, random):
+    days = np.arange(407)
+    trend = 1e6 + 0.5 * days + 10 * np.sin(2 * np.pi * days / 7)
+    y = trend[:400] + 0.3 * random.standard_normal(400)
+    frame = pd.DataFrame({"날짜": pd.date_range("2020-01-01", periods=400), "y": y})
+    frame.loc[50, "y"] = np.nan
+    frame.drop([90, 350]).sample(frac=1).to_csv("매출.csv", index=False, encoding="cp949")
+    options = "--target", "y", "--time", "날짜", "--window", 14, "--horizon", 7, "--epochs", 2
+    text = netling("train", "매출.csv", *options, "--out", "m").out
+    assert "3 steps are missing" in text
+    assert ": the last value)" in text
+    table = pd.read_csv(io.StringIO(netling("predict", "m", "매출.csv").out))
+    assert table["날짜"].tolist() == [f"2021-02-{day:02}" for day in range(4, 11)]
+    np.testing.assert_allclose(table.prediction, trend[400:], 0, 1)
+    again = json.loads(netling("evaluate", "m", "매출.csv", "--json").out)
+    assert again["score"] < again["baseline"] / 5
+    assert "flatters" in again["notes"][-1]
+
+    frame[-14:].to_csv("last.csv", index=False)
+    last = pd.read_csv(io.StringIO(netling("predict", "m", "last.csv").out))
+    pd.testing.assert_frame_equal(last, table)
+    frame[-13:].to_csv("short.csv", index=False)
+    assert (
+        "last 14 steps, but the data has only 13"
+        in netling("predict", "m", "short.csv", status=2).err
+    )
+    frame[::7].to_csv("weekly.csv", index=False)
+    assert "steps by 1 week" in netling("predict", "m", "weekly.csv", status=2).err

@@ -1,0 +1,126 @@
+"""Times, steps and gaps. pandas says which dates come next."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import netling as nl
+from netling.tables.columns import infer_column
+from netling.tables.reading import read_table
+from netling.tasks.forecasting import windows
+from netling.tasks.forecasting.series import Layout, read_series
+from netling.tasks.forecasting.times import time_columns
+from netling.tasks.settings import Settings
+
+
+def read(columns, time=None):
+    table = read_table(columns)
+    times = time_columns(table, Settings(time=time), ["y"])
+    layout = Layout(table.names, [infer_column(table, "y", role="number")], [], times, [])
+    return read_series(table, layout, None)
+
+
+def following(series, count=5):
+    return series.step.written(series.step.following(series.times, count))
+
+
+@pytest.mark.parametrize(
+    ("frequency", "name"),
+    [
+        ("D", "1 day"),
+        ("2D", "2 days"),
+        ("10D", "10 days"),
+        ("h", "1 hour"),
+        ("5h", "5 hours"),
+        ("15min", "15 minutes"),
+        ("s", "1 second"),
+        ("B", "1 day (5 in each week)"),
+        ("bh", "1 hour (40 in each week)"),
+        (pd.offsets.CustomBusinessDay(weekmask="Mon Thu"), "(2 in each week)"),
+        ("W", "1 week"),
+        ("4W", "4 weeks"),
+        ("MS", "1 month"),
+        ("ME", "1 month"),
+        (pd.DateOffset(months=1), "1 month"),
+        ("QS", "3 months"),
+        ("YE", "1 year"),
+    ],
+    ids=str,
+)
+def test_shuffled_rows_with_gaps_continue_as_pandas_does(frequency, name, random):
+    dates = pd.date_range("1990-01-15 09:00", periods=205, freq=frequency, unit="s")
+    rows = random.permutation(np.delete(np.arange(200), [7, 8, 150]))
+    series, notes = read({"when": dates[rows].astype(str), "y": rows})
+    assert str(series.step).endswith(name)
+    np.testing.assert_array_equal(series.places, series.values[:, 0])
+    np.testing.assert_array_equal(following(series), dates[200:])
+    assert notes[0].startswith("3 steps are missing, in 2 gaps; the longest has 2")
+
+
+MONTHS = pd.date_range("2020-01", periods=45, freq="MS")
+QUARTERS = pd.date_range("2010-01", periods=45, freq="QS")
+HOURS = pd.date_range("2024-02-28", periods=77, freq="h")
+
+
+@pytest.mark.parametrize(
+    ("dates", "spell", "time"),
+    [
+        (MONTHS, lambda d: {"월": f"{d.year}년 {d.month}월"}, "월"),
+        (MONTHS, lambda d: {"기준": d.year * 100 + d.month}, "기준"),
+        (MONTHS, lambda d: {"시점": f"{d:%Y.%m}"}, "시점"),
+        (MONTHS, lambda d: {"연도": d.year, "월": d.month}, None),
+        (MONTHS, lambda d: {"a": d.year, "b": d.month}, "a,b"),
+        (QUARTERS, lambda d: {"t": f"{d.year}Q{d.quarter}"}, "t"),
+        (QUARTERS, lambda d: {"t": f"{d.year}년 {d.quarter}분기"}, None),
+        (HOURS, lambda d: {"일시": int(f"{d:%Y%m%d%H}")}, "일시"),
+        (HOURS, lambda d: {"Date": f"{d:%d/%m/%Y}", "Hour": d.hour}, "Date"),
+        (HOURS, lambda d: {"날짜": f"{d:%Y. %m. %d.}", "시간": f"{d.hour}시"}, None),
+        (HOURS, lambda d: {"day": f"{d:%Y-%m-%d}", "at": f"{d:%H:%M}"}, "day,at"),
+    ],
+)
+def test_times_as_people_write_them(dates, spell, time):
+    frame = pd.DataFrame(map(spell, dates[:-5])).assign(y=np.arange(len(dates) - 5) + 0.5)
+    series, notes = read(frame[::-1], time)
+    assert not notes
+    np.testing.assert_array_equal(following(series), dates[-5:])
+
+
+def test_plain_numbers_and_no_time_at_all():
+    y = np.arange(30) * 1.5
+    assert following(read({"t": np.arange(30) / 10, "y": y}, "t")[0], 2).tolist() == [3.0, 3.1]
+    assert following(read({"year": np.arange(1990, 2020), "y": y})[0], 1).tolist() == [2020]
+    assert following(read({"y": y})[0], 2).tolist() == [31, 32]
+
+
+def test_a_wavering_clock_keeps_its_steps(random):
+    seconds = np.arange(300) * 3600 + random.integers(-20, 20, 300)
+    series, notes = read({"t": pd.to_datetime(seconds + 10**9, unit="s"), "y": np.arange(300)})
+    assert (str(series.step), notes, series.places[-1]) == ("1 hour", [], 299)
+
+
+def test_repeated_times():
+    dates = pd.date_range("2024-01-01", periods=40)
+    frame = pd.DataFrame({"t": dates, "y": np.arange(40.0)})
+    series, notes = read(pd.concat([frame, frame, frame[3:4].assign(y=9)]))
+    assert series.values[:5, 0].tolist() == [0, 1, 2, 5, 4]
+    assert "41 rows repeat a t" in notes[0]
+    shops = pd.concat([frame.assign(shop="a"), frame.assign(shop="b", y=frame.y + 50)])
+    with pytest.raises(nl.InputError, match=r"2024-01-01 in row 1 and row 41.*--group 'shop'"):
+        read(shops)
+
+
+def test_uneven_times_are_refused(random):
+    with pytest.raises(nl.InputError, match="needs even steps"):
+        read({"t": random.uniform(0, 100, 200), "y": np.arange(200)}, "t")
+
+
+@settings(max_examples=20)
+@given(st.sets(st.integers(1, 58), max_size=12), st.integers(1, 9))
+def test_a_window_repeats_the_past_and_never_looks_ahead(missing, window):
+    y = pd.Series(np.arange(60.0) ** 2).mask(lambda each: each.index.isin(missing))
+    series, _ = read({"t": np.arange(60), "y": y}, "t")
+    origins = np.flatnonzero(series.places >= window - 1)
+    wanted = [y.ffill()[end + 1 - window : end + 1] for end in series.places[origins]]
+    np.testing.assert_array_equal(windows.past(series, origins, window)[..., 0], wanted)

@@ -1,0 +1,119 @@
+"""ResNet-18 against one that is written in plain PyTorch, and transfer learning with it."""
+
+import threading
+from functools import partial
+from hashlib import sha256
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import netling as nl
+from netling.images import resnet
+
+DIGITS = nl.datasets.load("digits")
+
+
+@pytest.fixture(scope="module")
+def imagenet():
+    try:
+        return resnet._downloaded()
+    except nl.InputError as error:
+        pytest.skip(f"ResNet-18's weights are out of reach: {error}")
+
+
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    """A folder with random weights of the right names and shapes."""
+    random, tensors = np.random.default_rng(0), {}
+
+    def add(convolution, norm, outputs, inputs, size):
+        kernel = random.standard_normal((outputs, inputs, size, size), np.float32)
+        tensors[f"{convolution}.weight"] = kernel / np.float32(size * inputs**0.5)
+        for name in "weight", "bias", "running_mean", "running_var":
+            centre = name in ("weight", "running_var")
+            tensors[f"{norm}.{name}"] = random.uniform(centre - 0.1, centre + 0.1, outputs)
+
+    add("conv1", "bn1", 64, 3, 7)
+    for stage, (inputs, width) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+        for block, first in (f"layer{stage}.0", inputs), (f"layer{stage}.1", width):
+            add(f"{block}.conv1", f"{block}.bn1", width, first, 3)
+            add(f"{block}.conv2", f"{block}.bn2", width, width, 3)
+            if first != width:
+                add(f"{block}.downsample.0", f"{block}.downsample.1", width, first, 1)
+    tensors |= {"fc.weight": random.normal(0, 0.05, (1000, 512)), "fc.bias": random.random(1000)}
+    folder = tmp_path_factory.mktemp("weights")
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder / "model.safetensors"
+
+
+def pytorchs_logits(torch, path, pixels):
+    f = torch.nn.functional
+    state = {k: torch.tensor(v).float() for k, v in safetensors.numpy.load_file(path).items()}
+
+    def normalized(x, convolution, norm, stride=1):
+        kernel = state[f"{convolution}.weight"]
+        x = f.conv2d(x, kernel, stride=stride, padding=kernel.shape[2] // 2)
+        parts = "running_mean", "running_var", "weight", "bias"
+        return f.batch_norm(x, *(state[f"{norm}.{part}"] for part in parts))
+
+    x = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    x = normalized(torch.tensor(x).float().permute(0, 3, 1, 2), "conv1", "bn1", 2)
+    x = f.max_pool2d(x.relu(), 3, 2, 1)
+    for block in (f"layer{stage}.{number}" for stage in range(1, 5) for number in range(2)):
+        halves = f"{block}.downsample.0.weight" in state
+        y = normalized(x, f"{block}.conv1", f"{block}.bn1", 1 + halves).relu()
+        x = normalized(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if halves else x
+        x = (x + normalized(y, f"{block}.conv2", f"{block}.bn2")).relu()
+    return f.linear(x.mean((2, 3)), state["fc.weight"], state["fc.bias"]).numpy()
+
+
+@pytest.mark.parametrize(("weights", "size"), [("imagenet", (224, 224)), ("untrained", (45, 70))])
+def test_the_logits_are_pytorchs(torch, request, random, weights, size):
+    path, x = request.getfixturevalue(weights), random.integers(0, 256, (2, *size, 3), np.uint8)
+    found = nl.images.resnet18(path.parent).predict(x)
+    np.testing.assert_allclose(found, pytorchs_logits(torch, path, x), rtol=0, atol=1e-3)
+
+
+def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrained, tmp_path):
+    data = nl.datasets.Dataset(DIGITS.x[:20], DIGITS.y[:20] % 2)
+    result = nl.train(data, pretrained=untrained, fine_tune=True, epochs=1)
+    result.model.save(tmp_path / "model.netling")
+    model = nl.load(tmp_path / "model.netling")
+
+    def kernels(network):
+        return [each for each in network.get_weights() if each.ndim == 4]
+
+    before = kernels(nl.images.resnet18(untrained))
+    assert list(map(np.array_equal, before, kernels(model))) == [True] * 18 + [False] * 2
+    x = result.held_out.pictures[..., 0]
+    np.testing.assert_allclose(nl.softmax(model.predict(x)), result.held_out.outputs, atol=1e-4)
+
+
+def test_other_weights_are_refused(untrained, tmp_path):
+    tensors = safetensors.numpy.load_file(untrained)
+    deeper = tensors | {"layer1.2.conv1.weight": np.ones(1)}
+    for content in deeper, {"classifier.weight": np.ones(1)}:
+        safetensors.numpy.save_file(content, tmp_path / "other.safetensors")
+        with pytest.raises(nl.ModelFileError, match="holds no ResNet-18"):
+            nl.images.resnet18(tmp_path)
+
+
+def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
+    served = tmp_path / "hub/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
+    served.parent.mkdir(parents=True)
+    served.write_bytes(b"weights")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("NETLING_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(nl.InputError, match=r"checksum is wrong.*put that file into"):
+            nl.images.resnet18()
+        monkeypatch.setattr(resnet, "_CHECKSUM", sha256(b"weights").hexdigest())
+        path = resnet._downloaded()
+        server.shutdown()
+    assert resnet._downloaded().read_bytes() == b"weights"
+    assert path.is_relative_to(tmp_path / "cache")
