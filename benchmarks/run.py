@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from jobs import JOBS, make_data
+from jobs import JOBS, job_named, make_data
 
 PEERS = ["jax", "pytorch", "keras", "sklearn"]
 TWINS = ["own_activation", "own_loss", "own_optimizer"]
@@ -78,8 +78,7 @@ def measure(job, names, rounds, mnist):
 
 
 def report(title, job, results, peak):
-    print(f"\n{title}: {'-'.join(map(str, job.widths))}, {job.activation}, ", end="")
-    print(f"{job.rows:,} rows x {job.epochs} epochs, batch {job.batch_size}")
+    print(f"\n{title}: {job}")
     print(" " * 15 + "  warm s  ratio  first s  ratio  of peak    MB     loss")
     our_first, _, _, our_warm = results["netling"]
     for name, (first, loss, megabytes, warm) in results.items():
@@ -99,7 +98,9 @@ def report(title, job, results, peak):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["tiny", "mnist"], help=", ".join(JOBS))
+    parser.add_argument(
+        "jobs", nargs="*", default=["tiny", "mnist"], help=f"{', '.join(JOBS)}, or a seed"
+    )
     parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--twins", action="store_true", help="also time parts written by a user")
     parser.add_argument("--rounds", type=int, default=5)
@@ -120,7 +121,9 @@ def main():
         *filter(None, options.peers.split(",")),
     ]
     for title in options.jobs:
-        report(title, JOBS[title], measure(JOBS[title], names, options.rounds, options.mnist), peak)
+        job = job_named(title)
+        able = [name for name in names if name != "sklearn" or job.suits_sklearn]
+        report(title, job, measure(job, able, options.rounds, options.mnist), peak)
 
 
 if __name__ == "__main__":

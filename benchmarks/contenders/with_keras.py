@@ -4,6 +4,8 @@ import os
 
 from jobs import LEARNING_RATE
 
+from contenders.layers import layers_for
+
 os.environ["KERAS_BACKEND"] = "jax"
 
 
@@ -11,12 +13,13 @@ def prepare(job, x, y):
     import keras
 
     keras.utils.set_random_seed(0)
-    hidden = [keras.layers.Dense(width, job.activation) for width in job.widths[1:-1]]
-    model = keras.Sequential(
-        [keras.Input(x.shape[1:]), *hidden, keras.layers.Dense(job.widths[-1])]
+    model = keras.Sequential(layers_for(job, keras.layers, job.activation))
+    name = "adam" if job.optimizer == "radam" else job.optimizer  # Keras has none, so it does less
+    optimizer = keras.optimizers.get(
+        {"class_name": name, "config": {"learning_rate": LEARNING_RATE}}
     )
     classes = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(LEARNING_RATE), classes if job.classifies else "mse")
+    model.compile(optimizer, classes if job.classifies else "mse")
     model.optimizer.build(model.trainable_variables)
     variables = model.weights + model.optimizer.variables
     start = [variable.numpy() for variable in variables]

@@ -3,13 +3,15 @@
 from jobs import LEARNING_RATE
 
 import netling as nl
+from contenders.layers import layers_for
 
 
-def prepare(job, x, y, activation=None, loss=None, optimizer=nl.Adam, device="cpu"):
+def prepare(job, x, y, activation=None, loss=None, optimizer=None, device="cpu"):
     nl.seed(0)
-    hidden = [nl.Dense(width, activation or job.activation) for width in job.widths[1:-1]]
-    model = nl.Sequential([nl.Input(x.shape[1:]), *hidden, nl.Dense(job.widths[-1])])
-    model.compile(optimizer(LEARNING_RATE), loss or ("cross_entropy" if job.classifies else "mse"))
+    model = nl.Sequential(layers_for(job, nl, activation or job.activation))
+    loss = loss or ("cross_entropy" if job.classifies else "mse")
+    model.compile(optimizer(LEARNING_RATE) if optimizer else job.optimizer, loss)
+    model.optimizer.learning_rate = LEARNING_RATE
     model.device = device
     start = model.get_weights()
 

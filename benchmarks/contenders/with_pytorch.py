@@ -1,25 +1,52 @@
-"""A hand-written PyTorch loop with fused Adam and no DataLoader."""
+"""A hand-written PyTorch loop with a fused optimizer, channels last and no DataLoader."""
 
 from itertools import pairwise
 
 import torch
 from jobs import LEARNING_RATE
+from torch import nn
+
+
+class LastOutput(nn.Module):
+    def forward(self, results):
+        return results[0][:, -1]
+
+
+def layers_for(job):
+    activation = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}[job.activation]
+    layers, channels = [], job.input_shape[-1]
+    for filters, size, padding in job.convolutions:
+        # Pooling first gives the same result with less work.
+        layers += [nn.Conv2d(channels, filters, size, 1, padding), nn.MaxPool2d(2), activation()]
+        channels = filters
+    if job.convolutions:
+        layers.append(nn.Flatten())
+    if job.recurrent:
+        kind = getattr(nn, job.recurrent.upper())
+        layers += [kind(channels, job.widths[0], batch_first=True), LastOutput()]
+    for inputs, width in pairwise(job.widths[:-1]):
+        layers += [nn.Linear(inputs, width), *[nn.BatchNorm1d(width)] * job.batch_norm]
+        layers += [activation(), *[nn.Dropout(job.dropout)] * bool(job.dropout)]
+    return [*layers, nn.Linear(*job.widths[-2:])]
 
 
 def prepare(job, x, y, device="cpu"):
-    activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[job.activation]
-    loss_of = torch.nn.CrossEntropyLoss() if job.classifies else torch.nn.MSELoss()
+    loss_of = nn.CrossEntropyLoss() if job.classifies else nn.MSELoss()
     x, y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
+    x = x.movedim(-1, 1) if job.convolutions else x
     y = y.long() if job.classifies else y
     torch.set_flush_denormal(True)  # as netling and JAX do
+    kind = next(
+        each
+        for name, each in vars(torch.optim).items()
+        if name.lower() == job.optimizer and callable(each)
+    )
+    fastest = {"foreach" if job.optimizer in ("rmsprop", "radam") else "fused": True}
 
     def fit():
         torch.manual_seed(0)
-        layers = []
-        for shape in pairwise(job.widths):
-            layers += [torch.nn.Linear(*shape), activation()]
-        model = torch.nn.Sequential(*layers[:-1]).to(device)
-        optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
+        model = nn.Sequential(*layers_for(job)).to(device, memory_format=torch.channels_last)
+        optimizer = kind(model.parameters(), LEARNING_RATE, **fastest)
         for _ in range(job.epochs):
             total = 0.0
             for rows in torch.randperm(job.rows, device=device).split(job.batch_size):
