@@ -11,13 +11,13 @@ import random
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import chain
 from operator import is_
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from netling.core.changes import changes
 from netling.core.tensor import Tensor
 
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), range})
@@ -30,10 +30,38 @@ class Watched:
 
     _unwatched: frozenset[str] = frozenset()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name not in self._unwatched:
+            changes.note()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        changes.note()
+
+
+class _Watch:
+    """Values, and the functions that read them again."""
+
+    def __init__(self) -> None:
+        self.readers: list[Callable[[], Iterable[object]]] = []
+        self.values: list[object] = []
+
+    def read(self) -> list[object]:
+        values: list[object] = []
+        for reader in self.readers:
+            values += reader()
+        return values
+
+    def holds(self) -> bool:
+        new, old = self.read(), self.values
+        return len(new) == len(old) and (all(map(is_, new, old)) or all(map(_same, new, old)))
+
 
 class Guard:
     def __init__(self, roots: Iterable[object]) -> None:
-        self._readers: list[Callable[[], Iterable[object]]] = []
+        self._stamp = changes.stamp
+        self._announced, self._silent = _Watch(), _Watch()  # by whether a change moves the stamp
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._names: set[str] = set()  # every global and attribute that the code mentions
         self._seen: dict[int, object] = {}
@@ -51,10 +79,11 @@ class Guard:
                 if names := [name for name in self._names - watched if name in namespace]:
                     watched.update(names)
                     self._watch(partial(map, namespace.get, names))
-        self._values = self._read()
+        for watch in self._announced, self._silent:
+            watch.values = watch.read()
 
-    def _watch(self, reader: Callable[[], Iterable[object]]) -> None:
-        self._readers.append(reader)
+    def _watch(self, reader: Callable[[], Iterable[object]], announced: bool = False) -> None:
+        (self._announced if announced else self._silent).readers.append(reader)
         self._pending += reader()
 
     def _visit(self, value: Any) -> Any:
@@ -82,17 +111,17 @@ class Guard:
         elif isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, type):
-            if not _is_library(value.__module__):
+            if not is_library(value.__module__):
                 self._pending += [*value.__bases__, *filter(callable, vars(value).values())]
                 return vars(value)
         elif isinstance(value, ModuleType):
-            return None if _is_library(value.__name__) else vars(value)
+            return None if is_library(value.__name__) else vars(value)
         elif isinstance(value, Watched):
             attributes = vars(value)
             names = [name for name in attributes if name not in value._unwatched]
-            self._watch(partial(map, attributes.get, names))
+            self._watch(partial(map, attributes.get, names), announced=True)
             self._pending.append(type(value))
-            return None if _is_library(type(value).__module__) else _Absent(attributes)
+            return None if is_library(type(value).__module__) else _Absent(attributes)
         else:
             self._pending += [type(value), getattr(value, "__wrapped__", None)]
             return _Attributes(value)
@@ -101,25 +130,24 @@ class Guard:
     def _visit_function(self, function: FunctionType) -> None:
         cells = function.__closure__ or ()
         if cells:
-            self._watch(lambda: map(_content, cells))
+            self._watch(lambda: map(content_of, cells))
         self._pending += [function.__defaults__, function.__kwdefaults__]
-        if not _is_library(function.__globals__.get("__name__", "")):
-            names = _mentioned(function.__code__)
+        if not is_library(function.__globals__.get("__name__", "")):
+            names = mentioned(function.__code__)
             self._names |= names
             present = [name for name in names if name in function.__globals__]
             self._watch(partial(map, function.__globals__.get, present))
 
-    def _read(self) -> list[object]:
-        return list(chain.from_iterable([reader() for reader in self._readers]))
-
     def holds(self) -> bool:
         """Whether everything is as it was when the guard was made."""
-        values = self._read()
-        if len(values) != len(self._values):
-            return False
-        if not all(map(is_, values, self._values)) and not all(map(_same, values, self._values)):
-            return False
-        return all(_sample(array) == sample for array, sample in self._arrays)
+        if (stamp := changes.stamp) != self._stamp:
+            if not self._announced.holds():
+                return False
+            self._stamp = stamp
+        for array, sample in self._arrays:
+            if _sample(array) != sample:
+                return False
+        return self._silent.holds()
 
 
 def global_random_state() -> object:
@@ -153,7 +181,7 @@ def _same(new: object, old: object) -> bool:
     return new is old or (type(new) is type(old) and is_number and new == old)
 
 
-def _content(cell: Any) -> object:
+def content_of(cell: Any) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
@@ -166,13 +194,13 @@ def _sample(array: np.ndarray) -> bytes:
     return bytes(array.flat[:: array.size // _LARGEST_ARRAY | 1].tobytes())
 
 
-def _mentioned(code: CodeType) -> set[str]:
+def mentioned(code: CodeType) -> set[str]:
     """The names in some code. Strings count too, for the sake of `getattr`."""
     names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
-    return names.union(*(_mentioned(each) for each in code.co_consts if isinstance(each, CodeType)))
+    return names.union(*(mentioned(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether a module is installed code, whose globals do not change under the user."""
     package = module.partition(".")[0]
     if package == "netling" or package in sys.stdlib_module_names:

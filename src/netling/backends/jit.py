@@ -73,11 +73,23 @@ class Jitted:
         ):
             arguments, named = _fill(outline, map(_as_tensor, leaves), bool(named))
             return self._function(*arguments, **named)
+        return self._compiled_for(outline, leaves, bool(named)).run(leaves)
+
+    def prepare(self, *arguments: Any) -> CompiledCall:
+        """Compile for these arguments, and run nothing.
+
+        For as long as the call `is_valid`, its `runner` maps a list of such arrays to the results'
+        arrays, at a fraction of the cost of calling the function.
+        """
+        leaves: list[Any] = []
+        return self._compiled_for(_outline(arguments, leaves), leaves, False)
+
+    def _compiled_for(self, outline: Any, leaves: list[Argument], named: bool) -> CompiledCall:
         key = outline, mode.recording, mode.training, *[(a.shape, a.dtype) for a in leaves]
         for call in self._calls.get(key, ()):
             if call.is_valid():
-                return call.run(leaves)
-        return self._trace(key, outline, leaves, bool(named)).run(leaves)
+                return call
+        return self._trace(key, outline, leaves, named)
 
     def _trace(
         self, key: Hashable, outline: Any, arrays: list[Argument], named: bool
@@ -149,6 +161,8 @@ class CompiledCall:
             results = self.runner(arrays)
         for variable, has_gradient in self.gradients_after:
             variable.has_gradient = has_gradient
+        if self.outline is _TENSOR:
+            return _result(results[0], self.differentiable[0])
         return _rebuild(self.outline, map(_result, results, self.differentiable))
 
 
@@ -189,7 +203,9 @@ class _Setting:
 
 def _outline(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     """The structure of nested tuples, lists and dictionaries. Tensors are moved to `leaves`."""
-    if results and isinstance(value, Tensor):
+    if type(value) is np.ndarray and not results:
+        leaves.append(_as_leaf(value))
+    elif results and isinstance(value, Tensor):
         leaves.append(value.read())
     elif not results and _is_input(value):
         leaves.append(_as_leaf(value))
@@ -218,8 +234,9 @@ def _as_leaf(value: Any) -> Array | Tensor:
         if mode.trace is not None or (value.requires_grad and mode.recording):
             return value
         value = value.data if isinstance(value.data, np.ndarray) else value.numpy()
-    array = as_array(value)
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    array = value if type(value) is np.ndarray and value.dtype is FLOAT32 else as_array(value)
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
 def _as_tensor(leaf: Array | Tensor) -> Tensor:

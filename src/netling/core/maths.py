@@ -17,6 +17,10 @@ from netling.core.primitive import GradientRule, Primitive
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError
 
+# A minimax fit of -log(1 - erf(x)) / x on [0, 4]; the relative error of erf is 3.6e-8.
+ERF = [1.12837921, 0.636616497, 0.102814406, -0.019321695, 0.00020567614, 0.00125178317,
+       -0.000381016447, 4.07105035e-05]  # fmt: skip
+
 
 @lru_cache(1024)
 def common_shape(*shapes: Shape) -> Shape:
@@ -70,8 +74,12 @@ def _function(
 
 
 def _erf(x: Array) -> Array:
-    values = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)  # NumPy has none
-    return values.reshape(x.shape)
+    """NumPy has none."""
+    if x.dtype != FLOAT32:
+        return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+    size = np.minimum(abs(x), 4)
+    tail = np.expm1(-size * np.polyval(np.array(ERF[::-1], FLOAT32), size))
+    return np.asarray(np.copysign(tail, x))
 
 
 def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:

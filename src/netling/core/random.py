@@ -90,9 +90,9 @@ def numpy_generator() -> np.random.Generator:
 
 def seed(value: int) -> None:
     """Make all that follows repeatable: first weights, shuffling, dropout and `nl.random`."""
-    _source.bit_generator.state = np.random.PCG64(whole_number("seed", value, 0)).state
+    numpy_generator().bit_generator.state = np.random.PCG64(whole_number("seed", value, 0)).state
     with switched("trace", None):
-        _default.state.assign(Generator().state)
+        _current().state.assign(Generator().state)
 
 
 def seeded(value: int) -> AbstractContextManager[None]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netling.core.autodiff import Reading
+from netling.core.changes import changes
 from netling.core.creation import as_tensor, tensor, zeros_like
 from netling.core.dtypes import FLOAT32, Array, aligned_empty
 from netling.core.graph import Node
@@ -96,18 +97,25 @@ class Variable(Tensor):
 
     def snapshot(self) -> Array:
         """The value as a NumPy array that will never change. It is copied only if it has to be."""
-        self.writable = None
+        self._share()
         return self.data if isinstance(self.data, np.ndarray) else np.array(self.data)
 
     def hold(self) -> Any:
         """Like `snapshot`, but only good for `restore`: a value on a device stays there."""
-        self.writable, self.donatable = None, False
+        self._share()
+        self.donatable = False
         return self.data
+
+    def _share(self) -> None:
+        if self.writable is not None:
+            self.writable = None
+            changes.note()
 
     def restore(self, snapshot: Array) -> None:
         """Take as the value an array that will never change."""
         self.data, self.donatable = snapshot, False
         self._reading = self.buffer = self.writable = None
+        changes.note()
 
     def keep_on_device(self, array: Any, donatable: bool) -> None:
         """Take as the value a device's array. Reading the variable then fetches a copy."""
@@ -122,6 +130,7 @@ class Variable(Tensor):
             array[...] = self.data
             self._reading = None
             self.data = self.buffer = self.writable = array
+            changes.note()
         return array
 
     @property

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from typing import Any
 
-from netling.backends.guards import _is_library
+from netling.backends.guards import is_library
 from netling.backends.settings import set_threads
 from netling.errors import InputError
 from netling.sweeps.cores import Receiver
@@ -83,7 +83,7 @@ class Cluster(ExitStack):
 
         name = getattr(self.experiment.build, "__module__", "__main__")
         with ExitStack() as stack:
-            if name in sys.modules and not _is_library(name):
+            if name in sys.modules and not is_library(name):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             try:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.backends.guards import _content, _is_library, _mentioned
+from netling.backends.guards import content_of, is_library, mentioned
 
 
 def fingerprint(value: Any) -> str:
@@ -57,7 +57,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.__name__
     elif isinstance(value, type):
         yield value.__qualname__
-        if not _is_library(value.__module__):
+        if not is_library(value.__module__):
             yield value.__bases__
             for name, member in vars(value).items():
                 if isinstance(member, FunctionType) or not name.startswith("__"):
@@ -78,18 +78,18 @@ def _parts(value: Any) -> Iterator[Any]:
 def _has_telling_attributes(kind: type) -> bool:
     """Those of other libraries' objects, such as loggers, change from run to run."""
     package = kind.__module__.partition(".")[0]
-    return package in ("netling", "types", "argparse") or not _is_library(kind.__module__)
+    return package in ("netling", "types", "argparse") or not is_library(kind.__module__)
 
 
 def _parts_of_function(function: FunctionType) -> Iterator[Any]:
-    yield [_content(cell) for cell in function.__closure__ or ()]
-    if _is_library(function.__module__ or ""):
+    yield [content_of(cell) for cell in function.__closure__ or ()]
+    if is_library(function.__module__ or ""):
         yield function.__qualname__
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(_mentioned(function.__code__))
+    names = sorted(mentioned(function.__code__))
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     yield used
     for module in used:
-        if isinstance(module, ModuleType) and not _is_library(module.__name__):
+        if isinstance(module, ModuleType) and not is_library(module.__name__):
             yield [vars(module).get(name) for name in names]

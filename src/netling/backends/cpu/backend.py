@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from netling.backends.interface import Runner, Source
-from netling.core.dtypes import Array
-from netling.core.graph import Graph
+from netling.core.changes import changes
+from netling.core.dtypes import Array, aligned_empty
+from netling.core.graph import Graph, Node
 from netling.core.variable import Variable
+
+_SMALL = 512  # elements
 
 
 class CpuBackend:
@@ -32,24 +35,51 @@ class _Binding:
         from netling.backends.cpu.program import Executable  # LLVM loads on first use
 
         self.executable = Executable(graph, arguments)
-        self.outputs = [(node.shape, node.dtype) for node in graph.outputs]
-        self.first_output = len(graph.inputs)
         self.reads: list[tuple[int, Variable]] = []
         self.writes: list[tuple[int, Variable]] = []
         self.bound: list[Any] = list(sources)
+        self.stamp = -1
         for slot, (node, source) in enumerate(zip(graph.inputs, sources, strict=True)):
             if isinstance(source, Variable):
                 (self.writes if node in graph.updates else self.reads).append((slot, source))
             elif isinstance(source, np.ndarray):
                 self.executable.bind(slot, source)
+        self.arguments = [self._stage(*pair) for pair in enumerate(graph.inputs[: len(arguments)])]
+        self.outputs = [
+            (slot, node, self._stage(slot, node))
+            for slot, node in enumerate(graph.outputs, len(graph.inputs))
+        ]
+
+    def _stage(self, slot: int, node: Node) -> Array | None:
+        """A fixed place for a small array, which is quicker to copy than to find the address of."""
+        if node.size > _SMALL:
+            return None
+        stage = aligned_empty(node.shape, node.dtype)
+        self.executable.bind(slot, stage)
+        return stage
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
-        bind, bound = self.executable.bind, self.bound
-        results = [np.empty(*description) for description in self.outputs]
-        for slot, array in enumerate(arguments):
-            bind(slot, array)
-        for slot, array in enumerate(results, self.first_output):
-            bind(slot, array)
+        executable = self.executable
+        if changes.stamp != self.stamp:
+            self._follow_variables()
+        for slot, stage in enumerate(self.arguments):
+            if stage is None:
+                executable.bind(slot, arguments[slot])
+            else:
+                stage[...] = arguments[slot]
+        results = []
+        for slot, node, stage in self.outputs:
+            results.append(np.empty(node.shape, node.dtype) if stage is None else stage)
+            if stage is None:
+                executable.bind(slot, results[-1])
+        executable.run()
+        for place, result in enumerate(results):
+            if result.base is not None:
+                results[place] = result.copy()
+        return results
+
+    def _follow_variables(self) -> None:
+        bind, bound, stamp = self.executable.bind, self.bound, changes.stamp
         for slot, variable in self.reads:
             if variable.buffer is not bound[slot]:
                 bound[slot] = variable.lay_out(writing=False)
@@ -58,5 +88,4 @@ class _Binding:
             if variable.writable is not bound[slot]:
                 bound[slot] = variable.lay_out(writing=True)
                 bind(slot, bound[slot])
-        self.executable.run()
-        return results
+        self.stamp = stamp

@@ -129,7 +129,10 @@ class Executable:
         for buffer, offset in program.offsets.items():
             if buffer.content is not None:
                 self.arena.data[offset : offset + len(buffer.content)] = buffer.content
-        self.orders = (_WORD * len(ORDERS))()
+        self.orders, self._alone = (
+            (_WORD * len(ORDERS))(),
+            (_WORD * len(ORDERS))(program.length, 0, 1),
+        )
         self.table = (ctypes.c_void_p * program.slots)()
         self.table[program.arena_slot] = self.arena.ctypes.data
 
@@ -159,7 +162,7 @@ class Executable:
         if program.pool and (threads := min(get_threads(), MOST_THREADS)) > 1:
             end = self._run_shared(program.pool, threads)
         else:
-            end = self._run(0, 1)
+            end = program.runner(program.words, self.table, self._alone)
         if end > program.length:
             view, limit, message = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.offset_of(view))

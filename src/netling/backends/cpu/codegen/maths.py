@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector
+from netling.core.maths import ERF
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _LOG_2_HIGH = 0.693359375  # so few bits that a multiple of it is exact
@@ -16,9 +17,6 @@ _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 # A minimax fit of tanh(x) / x on [0, 9] by a fraction, which passes 1 / x before x is 10.
 _TANH_ABOVE = [1.0, 0.133839803, 0.00349899614, 2.06612636e-05, 1.34198235e-08]
 _TANH_BELOW = [1.0, 0.467173018, 0.0258902066, 0.000329103847, 7.80473001e-07]
-# A minimax fit of -log(1 - erf(x)) / x on [0, 4]; the relative error of erf is 3.6e-8.
-_ERF = [1.12837921, 0.636616497, 0.102814406, -0.019321695, 0.00020567614, 0.00125178317,
-        -0.000381016447, 4.07105035e-05]  # fmt: skip
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -57,7 +55,7 @@ def tanh(x: Vector) -> Vector:
 def erf(x: Vector) -> Vector:
     size = abs(x)
     size = size.unless(size > 4, 4)
-    return _bounded_expm1(-size * _polynomial(size, _ERF)).call("copysign", x)
+    return _bounded_expm1(-size * _polynomial(size, ERF)).call("copysign", x)
 
 
 def log(x: Vector) -> Vector:

@@ -169,12 +169,15 @@ class Lowering:
 
     def elementwise(self) -> dict[Node, View]:
         self.arrange(_usual_order([*self.code.loads, *self.homes.values()], self.code.shape))
-        if views := [*self.code.loads, *self.homes.values()]:
+        self._merge_axes()
+        self.run_along(self.best_axis())
+        return self.finish(None)
+
+    def _merge_axes(self, *others: View) -> None:
+        if views := [*others, *self.code.loads, *self.homes.values()]:
             shape = merged_shape(views, 0, len(self.code.shape)) or (1,)
             self.code.reshape(shape)
             self.homes = {node: view.split(shape) for node, view in self.homes.items()}
-        self.run_along(self.best_axis())
-        return self.finish(None)
 
     def reduction(self, node: Node) -> dict[Node, View]:
         (source,), axes = node.inputs, node.attributes["axes"]
@@ -240,6 +243,9 @@ class Lowering:
         table, index = map(self.view_of, node.inputs)
         self.arrange(self.order)
         rows, index = lookup_views(table, index, node.shape, self.code.shape)
+        if len(table.shape) > 2:
+            self._merge_axes(rows, index)
+            rows, index = rows.split(self.code.shape), index.split(self.code.shape)
 
         def extra(axis: int) -> float:
             scattered = index.strides[axis] or costs.strided(rows, axis)

@@ -1,6 +1,7 @@
 """Rewrites of a graph that make it cheaper to run, before any kernel is chosen."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from netling.backends.analysis import exact_nodes, kind_of
 from netling.backends.cpu.planning.costs import FIRST_CACHE
-from netling.core.dtypes import FLOAT32, Shape
+from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
 from netling.core.shapes import Ranges
@@ -24,8 +25,17 @@ def simplify(graph: Graph) -> Graph:
     exact = exact_nodes(nodes)
     rewriter = Rewriter()
     new = {node: rewriter.graph.add_input(node.shape, node.dtype) for node in graph.inputs}
+    uses = Counter(each for node in nodes for each in node.inputs)
+    uses.update([*graph.outputs, *graph.updates.values()])
     for node in nodes:
-        if node not in new:
+        whole = next((x for x in node.inputs if uses[x] == 1 and _is_tiled(new[x], node)), None)
+        if whole is not None and not any(
+            new[x].operation == "assemble" for x in node.inputs if x is not whole
+        ):
+            new[node] = rewriter.piece_by_piece(
+                node, [new[each] for each in node.inputs], new[whole]
+            )
+        elif node not in new:
             new[node] = rewriter.rewrite(node, [new[each] for each in node.inputs], node in exact)
     rewriter.graph.outputs = [new[node] for node in graph.outputs]
     rewriter.graph.updates = {new[before]: new[after] for before, after in graph.updates.items()}
@@ -74,6 +84,24 @@ class Rewriter:
         """Zeros with the pieces in their places, which do not overlap."""
         attributes = {"places": tuple(places)}
         return self.graph.add("assemble", tuple(pieces), attributes, shape, pieces[0].dtype)
+
+    def piece_by_piece(self, node: Node, inputs: list[Node], whole: Node) -> Node:
+        """Element-wise work on an assembled array, done while each piece is still in registers."""
+        places, pieces = whole.attributes["places"], []
+        for piece, place in zip(whole.inputs, places, strict=True):
+            parts = [
+                piece if each is whole else self.part_of(each, node.shape, place) for each in inputs
+            ]
+            pieces.append(self.add(node.operation, *parts, **node.attributes))
+        return self.assemble(pieces, places, node.shape)
+
+    def part_of(self, node: Node, shape: Shape, place: Ranges) -> Node:
+        if not self.unbroadcast(node).shape:
+            return self.unbroadcast(node)
+        if kind_of(node) == "elementwise" and node.dtype == BOOL and node.inputs[0].dtype != BOOL:
+            parts = (self.part_of(each, shape, place) for each in node.inputs)
+            return self.add(node.operation, *parts, **node.attributes)  # cheaper than to store it
+        return self.add("slice", self.broadcast(node, shape), ranges=place)
 
     def joined(self, total: Node, term: Node, tries: int = 8) -> Node | None:
         """A sum of gradients of slices, as one array that each is written into, if they fit."""
@@ -166,6 +194,17 @@ class Rewriter:
             self.add("slice", left, ranges=(range(left.shape[0]), taken)),
             self.add("slice", right, ranges=(taken, range(right.shape[1]))),
         )
+
+
+def _is_tiled(whole: Node, reader: Node) -> bool:
+    """Whether a few pieces fill a large array, which the reader takes element by element."""
+    return (
+        whole.operation == "assemble"
+        and kind_of(reader) == "elementwise"
+        and whole.shape == reader.shape
+        and len(whole.inputs) <= 4
+        and FIRST_CACHE < whole.size == sum(piece.size for piece in whole.inputs)
+    )
 
 
 def _apart(a: range, b: range) -> bool:
