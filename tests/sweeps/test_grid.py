@@ -133,6 +133,14 @@ def test_the_global_random_stream_is_neither_used_nor_moved(build, rows):
     assert draws() == expected
 
 
+def test_build_may_set_the_seed_itself(build, rows):
+    expected = nl.random.uniform(3).numpy().tolist()
+    nl.seed(0)
+    table = sweep(lambda seed: nl.seed(seed) or build(), *rows, {"seed": [1, 2, 1]}).table
+    assert table[0]["val_loss"] == table[2]["val_loss"] != table[1]["val_loss"]
+    assert nl.random.uniform(3).numpy().tolist() == expected
+
+
 def test_no_trial_learns_from_another(build, rows):
     def with_optimizer(optimizer, unused=0):
         model = build()

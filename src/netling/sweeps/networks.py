@@ -25,11 +25,17 @@ from netling.tables.features import rows_of
 from netling.tables.network import Categories
 from netling.tables.reading import ReadOptions
 from netling.tasks import influence
-from netling.tasks.arrays import ArrayPredictor, checked_targets, find_target, truth_of
+from netling.tasks.arrays import (
+    ArrayPredictor,
+    checked_targets,
+    find_target,
+    is_image_folder,
+    truth_of,
+)
 from netling.tasks.predictor import Predictor, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import TABLE_OPTIONS, Settings, check_size
-from netling.tasks.table_predictor import TablePredictor
+from netling.tasks.table_predictor import TablePredictor, built_in
 from netling.tasks.tables import Problem
 from netling.tasks.target import Target
 from netling.training.callbacks import EarlyStopping
@@ -144,11 +150,14 @@ class Prepared:
 
 
 def prepare(data: str, settings: Settings, options: ReadOptions) -> Prepared:
-    if not datasets.holds_arrays(data):
+    if is_image_folder(data):
+        raise InputError(
+            f"{data} is a folder of images, but this command takes tables and arrays. To vary a "
+            "network for images, call nl.sweep in Python."
+        )
+    if not datasets.holds_arrays(built_in(data)):
         return _prepare_table(Problem(data, settings, options), settings)
-    for name in TABLE_OPTIONS:
-        if getattr(settings, name):
-            raise InputError(f"--{name.replace('_', '-')} is for tables, but {data} is arrays.")
+    settings.refuse(TABLE_OPTIONS, "is for tables, but this data is arrays")
     return _prepare_arrays(datasets.load(data), settings)
 
 
