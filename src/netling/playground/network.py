@@ -1,0 +1,61 @@
+"""The model for some settings, as parts that can be both made and written down as Python."""
+
+from functools import partial
+from typing import Any
+
+import netling as nl
+from netling.core.random import Generator, seeded
+from netling.playground.choices import OPTIMIZERS
+from netling.playground.settings import Settings
+from netling.playground.sources import Part, Source
+
+
+class Penalized(nl.Sequential):
+    """A chain of layers with an L1 penalty, which pulls each weight towards zero."""
+
+    l1 = 0.0
+
+    def compute_loss(self, predictions: nl.Tensor, *targets: Any) -> nl.Tensor:
+        kernels = [layer.kernel for layer in self.layers if isinstance(layer, nl.Dense)]
+        penalty = self.l1 * nl.stack([abs(kernel).sum() for kernel in kernels]).sum()
+        # Only its gradient counts, so that the reported loss is the error alone.
+        return super().compute_loss(predictions, *targets) + (penalty - penalty.detach())
+
+
+def layers(settings: Settings, source: Source) -> list[Part]:
+    parts = list(source.first_layers)
+    for units in settings.hidden:
+        parts.append(partial(nl.Dense, units, activation=settings.activation))
+        if settings.dropout:
+            parts.append(partial(nl.Dropout, settings.dropout))
+    return [*parts, source.last_layer]
+
+
+def optimizer(settings: Settings, learning_rate: float) -> Part:
+    decay = {"weight_decay": settings.l2} if settings.l2 else {}
+    return partial(OPTIMIZERS[settings.optimizer], learning_rate=learning_rate, **decay)
+
+
+def build(settings: Settings, source: Source) -> nl.Sequential:
+    """The model that follows `nl.seed(settings.seed)`, whatever other tabs do meanwhile."""
+    with seeded(settings.seed):
+        Generator()  # `nl.seed` spends the first draw on one of these
+        kind = Penalized if settings.l1 else nl.Sequential
+        model = kind([make() for make in layers(settings, source)])
+    dense = [layer for layer in model.layers if isinstance(layer, nl.Dense)]
+    for number, layer in enumerate(dense, 1):  # as the page counts them, for the diagnosis
+        layer.name = "the output" if layer is dense[-1] else f"layer {number}"
+    if isinstance(model, Penalized):
+        model.l1 = settings.l1
+    model.compile(optimizer(settings, settings.learning_rate)(), source.loss, [source.metric])
+    return model
+
+
+def plain(model: nl.Sequential) -> nl.Sequential:
+    """The same layers and state without the penalty, since a model file holds no code."""
+    assert model.input is not None
+    assert model.optimizer is not None
+    twin = nl.Sequential([model.input, *model.layers])
+    twin.compile(model.optimizer, model.objective.loss, model.objective.given_metrics)
+    twin.random = model.random
+    return twin

@@ -1,0 +1,182 @@
+"""All that the server keeps for one tab, and its answer to each request.
+
+The page asks and waits, so nothing is computed or queued for a tab that is slow, hidden or closed.
+A request that fails changes nothing.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+from netling import datasets
+from netling.errors import InputError, NetlingError, choose
+from netling.playground import choices, race
+from netling.playground.digits import Reader
+from netling.playground.experiment import Experiment
+from netling.playground.points import SHAPES
+from netling.playground.settings import Settings, text, within
+from netling.playground.sources import Points, Source
+from netling.playground.table_source import BUNDLED, TableSource
+from netling.playground.transport import from_text
+from netling.playground.uploads import Upload
+
+Reply = dict[str, Any]
+_FORGET_TABLE: dict[str, Any] = {"target": "", "task": "", "ignore": (), "across": "", "up": ""}
+
+
+class Tab:
+    def __init__(self) -> None:
+        self.upload: Upload | None = None
+        self._begin(Settings(), Points(Settings()))
+
+    @property
+    def settings(self) -> Settings:
+        return self.experiment.settings
+
+    def answer(self, message: str) -> str:
+        """A request is `{"do": name, ...}`, with the arguments of the method `do_name`."""
+        try:
+            reply = self._method_for(message)()
+        except NetlingError as error:
+            reply = {"error": str(error)}
+        return json.dumps(reply, allow_nan=False, separators=(",", ":"))
+
+    def _method_for(self, message: str) -> Callable[[], Reply]:
+        methods = {name[3:]: getattr(self, name) for name in vars(Tab) if name.startswith("do_")}
+        try:
+            arguments = dict(json.loads(message))
+            method = choose("request", str(arguments.pop("do"))[:40], methods)
+            inspect.signature(method).bind(**arguments)
+        except InputError:
+            raise
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise InputError(
+                f"The request is malformed ({error!r:.80}). Reload the page."
+            ) from None
+        return lambda: method(**arguments)
+
+    def do_choices(self) -> Reply:
+        samples = {name: Points(Settings(data=name)) for name in SHAPES}
+        return {
+            "menus": choices.MENUS,
+            "presets": [each._asdict() for each in choices.PRESETS],
+            "shapes": {name: each.dots(*each.training) for name, each in samples.items()},
+            "limits": {
+                "layers": choices.MOST_LAYERS,
+                "neurons": choices.MOST_NEURONS,
+                "bytes": choices.MOST_BYTES,
+            },
+        }
+
+    def do_open(self, query: Any, bookmark: Any = None) -> Reply:
+        """Start from a link. Whatever in it cannot be used is reported and left out."""
+        settings, problems = Settings.from_query(str(query))
+        fresh = replace(settings, **_FORGET_TABLE)
+        for attempt in dict.fromkeys([settings, fresh, replace(fresh, data="circle")]):
+            try:
+                self._begin(attempt, self._source(attempt))
+                break
+            except InputError as error:
+                problems += [str(error)] * (str(error) not in problems)
+        if bookmark is not None:
+            try:
+                self.experiment.resume(bookmark)
+            except InputError as error:
+                problems.append(f"The run that this tab had starts anew. {error}")
+                self._begin(self.settings, self.experiment.source)
+        return self._everything() | {"problems": problems}
+
+    def do_change(self, changes: Any) -> Reply:
+        before = self.settings
+        changes = _mapping("changes", changes)
+        settings = before.changed(changes)
+        if settings.data != before.data:
+            settings = replace(settings, **_FORGET_TABLE).changed(changes)
+        if settings.restarts(before) or self.experiment.run.has_diverged:
+            source = self.experiment.source
+            if settings.data_settings != before.data_settings:
+                source = self._source(settings)
+            self._begin(settings, source)
+        else:
+            self.scene = self.experiment.source.scene(settings)
+            self.experiment.settings = settings
+        return self._everything()
+
+    def do_upload(self, name: Any, content: Any, reading: Any, query: Any) -> Reply:
+        """`query` is a link, whose columns are used if the table has them."""
+        upload = Upload(text("name", name), from_text(content), _mapping("reading", reading))
+        settings = replace(Settings.from_query(str(query))[0], data="table")
+        if not {*filter(None, [settings.target]), *settings.ignore} <= set(upload.names):
+            settings = replace(settings, **_FORGET_TABLE)
+        self._begin(settings, TableSource(settings, upload))
+        self.upload = upload
+        return self._everything()
+
+    def do_reset(self) -> Reply:
+        self._begin(self.settings, self.experiment.source)
+        return self._everything()
+
+    def do_frame(self, epochs: Any = 0, focus: Any = None, running: Any = False) -> Reply:
+        """Train for up to so many epochs, and show the network after them."""
+        self.experiment.train(within(0, choices.MOST_EPOCHS, int)("epochs", epochs))
+        return {"frame": self.experiment.frame(self.scene.grid, focus, bool(running))}
+
+    def do_python(self) -> Reply:
+        return {"python": self.experiment.python()}
+
+    def do_model(self) -> Reply:
+        return {"model": self.experiment.model_file()}
+
+    def do_bookmark(self) -> Reply:
+        return {"bookmark": self.experiment.bookmark()}
+
+    def do_landscape(self) -> Reply:
+        return race.landscape()
+
+    def do_race(self) -> Reply:
+        settings = self.settings
+        return {"racers": race.race((settings.race_x, settings.race_y), settings.race_rate)}
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader()
+
+    def do_learn_digits(self) -> Reply:
+        return self._reader.facts
+
+    def do_read_digit(self, strokes: Any) -> Reply:
+        return self._reader.read(strokes)
+
+    def _source(self, settings: Settings) -> Source:
+        if settings.data in SHAPES:
+            return Points(settings)
+        upload = self.upload
+        if settings.data == BUNDLED:
+            upload = Upload(BUNDLED, (datasets.BUNDLED / "penguins.csv").read_bytes(), {})
+        if upload is None:
+            raise InputError(
+                "This link is for a table of your own, which is not part of the link. Choose "
+                '"Your table" and open that file, and its settings come back.'
+            )
+        return TableSource(settings, upload)
+
+    def _begin(self, settings: Settings, source: Source) -> None:
+        self.scene = source.scene(settings)
+        self.experiment: Experiment = Experiment(settings, source)
+
+    def _everything(self) -> Reply:
+        source = self.experiment.source
+        scene = self.scene.description | {"classes": source.classes, "metric": source.metric}
+        state = {"settings": asdict(self.settings), "query": self.settings.to_query()}
+        return state | {"scene": scene} | self.do_frame()
+
+
+def _mapping(name: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise InputError(f"{name} must map names to values, but is {given!r:.40}.")
+    return given
