@@ -81,3 +81,4 @@ def test_the_model_of_a_table_takes_tables_and_answers_in_their_terms(open_page,
     errors = nl.load(path).predict("penguins")[known][source.data.held] - grams
     assert 1 - np.mean(errors**2) / grams.var() == pytest.approx(shown, abs=1e-4)
     assert shown > 0.7
+    assert "flatters" in nl.load(path).evaluate("penguins").notes[-1]

@@ -43,7 +43,7 @@ class Experiment:
         epochs = min(epochs, self._affordable, MOST_EPOCHS - self.run.epochs)
         if self.is_over or not epochs:
             return
-        settings, model, started = self.settings, self.model, time.perf_counter()
+        settings, model, started = self.settings, self.model, time.thread_time()
         assert model.optimizer is not None
         model.optimizer.learning_rate = settings.learning_rate
         try:
@@ -56,7 +56,9 @@ class Experiment:
             )
         except nl.Diverged as error:
             run = error.run
-        self._affordable = max(int(epochs * _FRAME_SECONDS / (time.perf_counter() - started)), 1)
+        # This thread's own time, so that a busy machine drops frames but still learns at speed.
+        seconds = max(time.thread_time() - started, _FRAME_SECONDS / 8)
+        self._affordable = max(int(epochs * _FRAME_SECONDS / seconds), 1)
         if self.run.epochs:  # an epoch that diverged may lack some of the logs
             gaps = {name: [math.nan] * run.epochs for name in self.run.history}
             run.history = gaps | run.history

@@ -39,4 +39,6 @@ class TableData:
         """The trained network as a model that takes raw tables and answers in their terms."""
         target = replace(self.problem.target)
         target.learn_usual(self.problem.truth[self.kept])
-        return TablePredictor(network, target, self.problem.layout, self.encoder)
+        predictor = TablePredictor(network, target, self.problem.layout, self.encoder)
+        predictor.remember_training_data(*self.problem.features)
+        return predictor

@@ -71,9 +71,7 @@ function draw() {
   const [layer, unit] = focus ?? [];
   const axes = `${across.name} across${up ? `, ${up.name} up` : ""}`;
   const plain =
-    state.scene.table && state.scene.inputs.length > 2
-      ? "with the other columns held typical"
-      : axes;
+    state.scene.table && state.scene.inputs.length > 2 ? "other columns held typical" : axes;
   const caption = focus
     ? `Neuron ${unit + 1} of layer ${layer + 1}, bias ${short(biases[layer][unit], 2)}`
     : plain;
