@@ -30,23 +30,26 @@ def layers_for(job):
     return [*layers, nn.Linear(*job.widths[-2:])]
 
 
+def optimizer_for(job, model):
+    kinds = {name.lower(): each for name, each in vars(torch.optim).items() if callable(each)}
+    fastest = {"foreach" if job.optimizer in ("rmsprop", "radam") else "fused": True}
+    return kinds[job.optimizer](model.parameters(), LEARNING_RATE, **fastest)
+
+
+def tensors_for(job, x, y):
+    x, y = torch.from_numpy(x), torch.from_numpy(y)
+    return x.movedim(-1, 1) if job.convolutions else x, y.long() if job.classifies else y
+
+
 def prepare(job, x, y, device="cpu"):
     loss_of = nn.CrossEntropyLoss() if job.classifies else nn.MSELoss()
-    x, y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
-    x = x.movedim(-1, 1) if job.convolutions else x
-    y = y.long() if job.classifies else y
+    x, y = (each.to(device) for each in tensors_for(job, x, y))
     torch.set_flush_denormal(True)  # as netling and JAX do
-    kind = next(
-        each
-        for name, each in vars(torch.optim).items()
-        if name.lower() == job.optimizer and callable(each)
-    )
-    fastest = {"foreach" if job.optimizer in ("rmsprop", "radam") else "fused": True}
 
     def fit():
         torch.manual_seed(0)
         model = nn.Sequential(*layers_for(job)).to(device, memory_format=torch.channels_last)
-        optimizer = kind(model.parameters(), LEARNING_RATE, **fastest)
+        optimizer = optimizer_for(job, model)
         for _ in range(job.epochs):
             total = 0.0
             for rows in torch.randperm(job.rows, device=device).split(job.batch_size):

@@ -69,3 +69,15 @@ def test_weights_multiply_rows():
 def test_cross_entropy_errors(scores, labels, message):
     with pytest.raises(nl.InputError, match=message):
         nl.cross_entropy(scores, labels)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda p, y: abs(p - y), lambda p, y: abs(p[:, 0] - y).mean(), lambda p, y: abs(p - y)[:, 0]],
+)
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_a_loss_of_ones_own_never_pairs_a_row_with_anothers_target(function, shape):
+    model = nl.Sequential([nl.Dense(1, kernel_initializer="ones")])
+    model.compile("sgd", function)
+    x = np.arange(8.0)[:, None]
+    assert model.evaluate(x, (x + 1).reshape(shape))["loss"] == 1

@@ -1,9 +1,13 @@
 """How many threads compiled code may use."""
 
 import os
+import sys
+from functools import cache
+from pathlib import Path
 
 from netling.errors import whole_number
 
+_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 _threads: int | None = None
 
 
@@ -19,6 +23,15 @@ def get_threads() -> int:
         return _threads
     if text := os.environ.get("NETLING_THREADS"):
         return whole_number("NETLING_THREADS", int(text) if text.isdecimal() else text)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _quota())
+
+
+@cache
+def _quota() -> int:
+    """The whole cores that a container may use. Threads beyond them would only spend its time."""
+    try:
+        allowed, period = map(int, _QUOTA_FILE.read_text().split())
+    except (OSError, ValueError):  # no container, or "max"
+        return sys.maxsize
+    return max(allowed // period, 1)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from netling.backends.guards import Watched
 from netling.core.autodiff import with_gradient
 from netling.core.creation import as_tensor
-from netling.core.dtypes import Array, Shape
+from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.indexing import one_hot
 from netling.core.maths import clip, log, square, where
+from netling.core.mode import switched
 from netling.core.tensor import Operand, Tensor
+from netling.core.tracing import Trace
 from netling.errors import InputError, OutOfRangeError, choose, number
 from netling.nn.activations import log_softmax, softmax, softplus
 from netling.nn.masking import reweighted
@@ -220,14 +224,30 @@ class UserFunction(Loss):
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         if fits(targets.shape, predictions.shape):
             targets = aligned(predictions, targets)
-        pair = (targets, predictions) if self._targets_first else (predictions, targets)
-        result = self.function(*pair)
+            if predictions.shape[1:] == (1,) and self._wants_flat_targets:
+                targets = targets.flatten()
+        result = self._called(predictions, targets)
         if not isinstance(result, Tensor) or result.shape[:1] not in ((), predictions.shape[:1]):
             raise InputError(
                 f"{getattr(self.function, '__name__', self.function)} must return a tensor with "
                 f"one number or with values for each row, but returned {result!r:.80}."
             )
         return result
+
+    def _called(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        pair = (targets, predictions) if self._targets_first else (predictions, targets)
+        return self.function(*pair)
+
+    @cached_property
+    def _wants_flat_targets(self) -> bool:
+        """As `predictions[:, 0] - targets` does, or each row would meet every other's target."""
+        return self._crosses_rows((3, 1)) and not self._crosses_rows((3,))
+
+    def _crosses_rows(self, targets: Shape) -> bool:
+        trace = Trace()
+        with switched("trace", trace), suppress(Exception):  # the real call will tell what is wrong
+            self._called(*(Tensor(trace.add_input(each, FLOAT32)) for each in ((3, 1), targets)))
+        return any({(3,), (3, 1)} <= {x.shape for x in node.inputs} for node in trace.graph.nodes)
 
 
 mse = MeanSquaredError()

@@ -13,7 +13,7 @@ from netling.tasks.forecasting import Forecaster
 from netling.tasks.table_predictor import TablePredictor
 from netling.tasks.target import Target
 from netling.training.exporting import add_input, add_model
-from netling.training.model import _infer
+from netling.training.prediction import infer
 
 _OUTPUTS = "prediction", "probabilities"
 
@@ -54,7 +54,7 @@ def export_forecast(forecaster: Forecaster, path: str | PathLike[str]) -> None:
         shapes.append((2 * len(view.seasons),))
 
     def forecast(windows: Tensor, *waves: Tensor) -> Tensor:
-        answers = _infer(forecaster.network, view.features(windows, *waves))
+        answers = infer(forecaster.network, view.features(windows, *waves))
         steps = view.forecasts(windows, answers)
         return steps[:, :, 0] if len(targets) == 1 else steps
 

@@ -8,7 +8,8 @@ from netling.backends.onnx.builder import ROWS, Lengths
 from netling.core.dtypes import FLOAT32, Shape
 from netling.core.tensor import Tensor
 from netling.errors import InputError
-from netling.training.model import Model, _infer
+from netling.training.model import Model
+from netling.training.prediction import infer
 
 
 def export_onnx(model: Model, path: str | PathLike[str]) -> None:
@@ -27,7 +28,7 @@ def add_model(
     model: Model, x: Value, then: Callable[[Tensor], Tensor] = lambda outputs: outputs
 ) -> tuple[Value, Lengths]:
     """`then(model.predict(x))`, and its shape."""
-    return add_function(x.builder, lambda x: then(_infer(model, x)), [x], [_row_shape(model)])[0]
+    return add_function(x.builder, lambda x: then(infer(model, x)), [x], [_row_shape(model)])[0]
 
 
 def _row_shape(model: Model) -> Shape:

@@ -27,7 +27,7 @@ from netling.training.fitting import Fitting, Snapshot
 from netling.training.notes import Notes
 from netling.training.objective import Objective
 from netling.training.passes import EVALUATION_BATCH, complete
-from netling.training.prediction import in_batches
+from netling.training.prediction import Prediction
 from netling.training.run import Run, describe
 from netling.training.summary import summarize
 
@@ -221,15 +221,19 @@ class Model(Layer):
 
     def predict(self, x: Any, *, batch_size: int | None = None, verbose: int = 0) -> Array:
         """The model's outputs for each row, with dropout off. `verbose` is ignored."""
+        kept = self._kept
+        is_plain = type(x) is np.ndarray and batch_size is None
+        if is_plain and kept.prediction and (row := kept.prediction.of_one_row(x)) is not None:
+            return row
         if data.is_stream(x):
             batches = (each[0] if isinstance(each, list | tuple) else each for each in x)
             if parts := [self.predict(batch, batch_size=batch_size) for batch in batches]:
                 return np.concatenate(parts)
             x = []
         inputs = data.as_inputs(x, self.columns, self.input_shape)
-        forward = self.remembered("predict", lambda: self.compiled(_infer))
         size = None if batch_size is None else whole_number("batch_size", batch_size)
-        return in_batches(lambda batch: forward(self, batch), inputs, size)
+        kept.prediction = prediction = kept.prediction or Prediction(self)
+        return prediction.of_rows(inputs, size)
 
     def summary(self) -> None:
         """Print each layer with the shape of its output and its number of parameters."""
@@ -284,7 +288,7 @@ class Model(Layer):
 
         return self.remembered((row_shape, *map(id, self.walk().values())), find)
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def compiled(self, function: Callable[..., Any]) -> Jitted:
         device = _usable(self.device, self.run_eagerly)
         return Jitted(function, device, warn=False, eager=self.run_eagerly)
 
@@ -302,6 +306,7 @@ class _Kept:
 
     def __init__(self) -> None:
         self.entries: dict[Hashable, Any] = {}
+        self.prediction: Prediction | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Kept, ()
@@ -315,14 +320,3 @@ def _usable(name: str, run_eagerly: bool) -> str:
             f"{device!r}. Call compile() with only one of the two."
         )
     return device
-
-
-def _infer(model: Model, x: Tensor) -> Tensor:
-    with no_grad():
-        outputs = model(x.astype(FLOAT32), training=False)
-    if not isinstance(outputs, Tensor) or outputs.shape[:1] != x.shape[:1]:
-        raise InputError(
-            f"predict needs forward() to return one tensor with {len(x)} rows for as many input "
-            f"rows, but it returned {outputs!r:.80}. Call the model itself to get anything else."
-        )
-    return outputs

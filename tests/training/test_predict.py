@@ -1,0 +1,64 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import netling as nl
+from netling.backends.cpu import program
+
+
+@pytest.fixture
+def model():
+    return nl.Sequential([nl.Input(300), nl.Dense(200, "tanh"), nl.Dense(3)])
+
+
+@pytest.fixture
+def x(random):
+    return random.standard_normal((700, 300), np.float32)
+
+
+def eagerly(model, x):
+    return model(x, training=False).numpy()
+
+
+@pytest.mark.parametrize("first", [1, 700])
+def test_a_new_number_of_rows_compiles_nothing(model, x, first, monkeypatch):
+    model.predict(x[:first])
+    monkeypatch.delattr(program, "program_for")
+    for rows in 1, 2, 5, 37, 64, 67, 257, 700:
+        for given in x[:rows], x[:rows].astype(float), (x[:rows] > 0).astype(np.uint8):
+            np.testing.assert_allclose(model.predict(given), eagerly(model, given), atol=1e-5)
+
+
+def test_one_row_follows_every_change(model, x):
+    changes = [
+        lambda: model.set_weights([each / 2 for each in model.get_weights()]),
+        lambda: model.layers[1].bias.assign(1),
+        lambda: setattr(model.layers[0], "activation", nl.relu),
+        lambda: model.layers.append(nl.Rescaling(np.ones(3))),
+        lambda: model.layers[-1].scale.fill(5),
+        lambda: (model.compile("sgd", "mse"), model.predict(x[:1])),
+        lambda: model.fit(x, x[:, :3], verbose=0),
+    ]
+    for change in changes:
+        earlier = model.predict(x[:1])
+        kept = earlier.copy()
+        change()
+        np.testing.assert_allclose(model.predict(x[:1]), eagerly(model, x[:1]), atol=1e-4)
+        np.testing.assert_array_equal(earlier, kept)
+
+
+def test_one_row_is_checked_and_may_have_any_strides(model, x):
+    model.predict(x[:1])
+    np.testing.assert_allclose(model.predict(x[:1, ::-1]), eagerly(model, x[:1, ::-1]), atol=1e-5)
+    x[0, 7] = np.nan
+    with pytest.raises(nl.InputError, match="NaN in row 0, column 7"):
+        model.predict(x[:1])
+
+
+def test_many_threads_get_their_own_answers(model, x):
+    parts = [x[start : start + 1 + start % 3 * 40] for start in range(300)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(model.predict, parts))
+    for part, result in zip(parts, results, strict=True):
+        np.testing.assert_array_equal(result, model.predict(part))
