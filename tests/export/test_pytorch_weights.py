@@ -130,3 +130,146 @@ def test_other_files_are_refused(tmp_path):
     path.write_bytes(b"PK\3\4 and so on")
     with pytest.raises(nl.ModelFileError, match="save_file"):
         model.load_pytorch_weights(path)
+
+
+def shaken(torch, module):
+    """With no two weights alike, so that a wrong order shows."""
+    for name, tensor in module.state_dict().items():
+        if tensor.is_floating_point():
+            torch.nn.init.uniform_(
+                tensor, 0.5 if "var" in name else -0.4, 1 if "var" in name else 0.4
+            )
+    return module.eval()
+
+
+def convolutional_twins(nn):
+    return {
+        "images": (
+            (9, 8, 3),
+            [
+                nn.Conv2d(3, 4, 3),
+                nn.BatchNorm2d(4),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+                nn.Flatten(),
+                nn.Dropout(),
+                nn.BatchNorm1d(36),
+                nn.Linear(36, 36),
+                nn.Linear(36, 2),
+            ],
+            [
+                nl.Conv2D(4, 3),
+                nl.BatchNormalization(),
+                nl.relu,
+                nl.MaxPool2D(),
+                nl.Flatten(),
+                nl.Dropout(0.5),
+                nl.BatchNormalization(),
+                nl.Dense(36),
+                nl.Dense(2),
+            ],
+        ),
+        "sequences": (
+            (7, 2),
+            [nn.Conv1d(2, 3, 2, dilation=2), nn.Flatten(), nn.LayerNorm(15), nn.Linear(15, 2)],
+            [nl.Conv1D(3, 2, dilation_rate=2), nl.Flatten(), nl.LayerNormalization(), nl.Dense(2)],
+        ),
+        "pixels": ((6, 5, 3), [nn.Flatten(), nn.Linear(90, 2)], [nl.Flatten(), nl.Dense(2)]),
+        "pooled": (
+            (6, 5, 3),
+            [nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)],
+            [nl.Conv2D(4, 1), nl.GlobalAveragePooling2D(), nl.Dense(2)],
+        ),
+        "decoder": (
+            (4,),
+            [
+                nn.Linear(4, 24),
+                nn.BatchNorm1d(24),
+                nn.ReLU(),
+                nn.Unflatten(1, (4, 2, 3)),
+                nn.Upsample(scale_factor=2),
+                nn.ConvTranspose2d(4, 2, 3, 2),
+            ],
+            [
+                nl.Dense(24),
+                nl.BatchNormalization(),
+                nl.relu,
+                nl.Reshape((2, 3, 4)),
+                nl.UpSampling2D(),
+                nl.Conv2DTranspose(2, 3, 2),
+            ],
+        ),
+    }
+
+
+@pytest.mark.parametrize("kind", ["images", "sequences", "pixels", "pooled", "decoder"])
+def test_convolutions_and_the_dense_layers_beside_them(torch, saved, random, kind):
+    shape, modules, layers = convolutional_twins(torch.nn)[kind]
+    module = shaken(torch, torch.nn.Sequential(*modules))
+    model = nl.Sequential([nl.Input(shape), *layers])
+    model.load_pytorch_weights(saved(module))
+    x = random.standard_normal((5, *shape), np.float32)
+    wanted = module(torch.tensor(x).movedim(-1, 1)).movedim(1, -1).detach()
+    np.testing.assert_allclose(model.predict(x), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+def test_flattening_in_a_forward_of_ones_own(torch, saved, random, transposes):
+    class Ours(nl.Model):
+        def __init__(self):
+            self.fc, self.conv = nl.Dense(2), nl.Conv2D(4, 3)
+
+        def forward(self, x):
+            maps = nl.relu(self.conv(x))
+            flat = (maps.transpose(0, 3, 1, 2) if transposes else maps).reshape(len(x), -1)
+            return self.fc(nl.concatenate([x.mean((1, 2)), flat], 1))
+
+    nn, model = torch.nn, Ours()
+    theirs = nn.ModuleDict({"conv": nn.Conv2d(3, 4, 3), "fc": nn.Linear(27, 2)})
+    with pytest.raises(nl.InputError, match="Call the model on some rows first"):
+        model.load_pytorch_weights(saved(theirs))
+    model(x := random.standard_normal((5, 4, 5, 3), np.float32))
+    model.load_pytorch_weights(saved(theirs))
+    first = torch.tensor(x).movedim(-1, 1)
+    wanted = theirs.fc(torch.cat([first.mean((2, 3)), theirs.conv(first).relu().flatten(1)], 1))
+    np.testing.assert_allclose(model.predict(x), wanted.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "levels", "both_ways", "style"),
+    [
+        ("LSTM", 1, False, "attributes"),
+        ("GRU", 2, True, "attributes"),
+        ("LSTM", 3, True, "names"),
+        ("RNN", 2, False, "names"),
+        ("GRU", 1, False, "alone"),
+        ("LSTM", 2, True, "alone"),
+    ],
+)
+def test_recurrent_stacks(torch, saved, random, kind, levels, both_ways, style):
+    nn, wrap = torch.nn, nl.Bidirectional if both_ways else lambda layer: layer
+    rnn = getattr(nn, kind)(4, 4, levels, batch_first=True, bidirectional=both_ways)
+    fc, embedding = nn.Linear(4 + 4 * both_ways, 2), nn.Embedding(11, 4)
+    ours = getattr(nl, kind.replace("RNN", "SimpleRNN"))
+    stack = [wrap(ours(4, return_sequences=True)) for _ in range(levels)]
+    layers, x = [nl.Embedding(11, 4), *stack, nl.Dense(2)], random.integers(0, 11, (3, 6))
+    vectors = embedding(torch.tensor(x)).detach()
+    wanted, path = fc(rnn(vectors)[0]), saved(nn.ModuleDict({"e": embedding, "rnn": rnn, "fc": fc}))
+    model = nl.Sequential(layers)
+    if style == "alone":
+        model, x, wanted = nl.Sequential(stack), vectors.numpy(), rnn(vectors)[0]
+        model.load_pytorch_weights(saved(rnn))
+    elif style == "names":
+        model.load_pytorch_weights(
+            path, {"e": "layers.0", "rnn": "layers.1", "fc": f"layers.{levels + 1}"}
+        )
+    else:
+        named = nl.Model()
+        named.e, named.rnn, named.fc = layers[0], stack if levels > 1 else stack[0], layers[-1]
+        named.load_pytorch_weights(path)
+    np.testing.assert_allclose(model.predict(x), wanted.detach(), atol=1e-5)
+
+
+def test_a_stack_with_too_many_levels_is_reported_by_its_own_names(torch, saved):
+    with pytest.raises(nl.ModelFileError, match="unexpected in the file: bias_hh_l1"):
+        nl.Sequential([nl.LSTM(4)]).load_pytorch_weights(saved(torch.nn.LSTM(4, 4, 2)))

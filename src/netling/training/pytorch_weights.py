@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
@@ -18,12 +18,18 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.random import seeded
 from netling.core.variable import Variable
 from netling.errors import InputError, ModelFileError, NetlingError
+from netling.nn.embedding import Embedding
 from netling.nn.layer import Layer
+from netling.nn.layers import Dense
+from netling.nn.recurrent import RNN, Bidirectional
+from netling.nn.windows import Spatial, Windowed
 from netling.training.model import Model
+from netling.training.pytorch_order import reorderings
 from netling.training.sequential import Sequential
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BOOL": "?", "U8": "u1", "I8": "i1"}
 _TYPES |= {"I16": "<i2", "I32": "<i4", "I64": "<i8"}
+_RECURRENT = re.compile(r"(|.*\.)((?:weight|bias)_[ih][hr])_l([0-9]+)(_reverse)?")
 _BUILD_FIRST = "Call the model on some rows first, or start it with an nl.Input, then load again."
 
 
@@ -71,9 +77,16 @@ def load(model: Model, path: str | PathLike[str], names: Mapping[str, str], stri
         wrappers = r"^(?:_orig_mod\.|module\.)+|" + wrappers
     tensors = {re.sub(wrappers, "", name): array for name, array in tensors.items()}
     names = {re.sub(wrappers, "", theirs): ours for theirs, ours in names.items()}
+    layers = model.walk().values()
+    has_maps = any(isinstance(layer, Windowed) for layer in layers)
+    if has_maps and model.input_shape is None and any(isinstance(n, Dense) for n in layers):
+        raise InputError(
+            "PyTorch flattens a convolution's output in another order, so the shape of the model's "
+            f"input has to be known. {_BUILD_FIRST}"
+        )
 
     # Matching builds the layers that have no weights yet, so it is rehearsed on a copy.
-    is_built = not any(map(_awaits_weights, model.walk().values()))
+    is_built = not any(map(_awaits_weights, layers))
     matching = _Matching(model if is_built else copy.deepcopy(model), tensors, names)
     report = matching.report
     if strict and not report.fits:
@@ -89,9 +102,15 @@ def load(model: Model, path: str | PathLike[str], names: Mapping[str, str], stri
             problem = f"{path} fits only in part, so the model cannot be built from its shapes."
             raise Misfit(f"{problem}\n{report}\n{_BUILD_FIRST}", report)
         matching = _Matching(model, tensors, names)
-    for weight, array in matching.arrays.items():
+    arrays = matching.arrays
+    if model.input_shape is not None and (has_maps or len(model.input_shape) == 3):
+        for weight, axis, order in reorderings(model, model.input_shape):
+            if weight in arrays:
+                arrays[weight] = arrays[weight].take(order, axis)
+    for weight, array in arrays.items():
         weight.assign(array)
-    if model.input_shape is None and matching.widths and not report.missing:
+    takes_flat_rows = not any(isinstance(layer, Spatial | Embedding | RNN) for layer in layers)
+    if model.input_shape is None and takes_flat_rows and matching.widths and not report.missing:
         # Saving and exporting need the shape of a row. If this is not it, the first call tells.
         with suppress(NetlingError, TypeError, ValueError, IndexError):
             model.output_shape_for((matching.widths[0],))
@@ -127,6 +146,19 @@ def _read(path: Path) -> dict[str, Array]:
     return tensors
 
 
+def _by_levels(names: Collection[str]) -> dict[str, str]:
+    """The names as if PyTorch's recurrent modules were lists of netling's layers.
+
+    `lstm.weight_ih_l1_reverse` becomes `lstm.1.backward_layer.cell.weight_ih`.
+    """
+    renamed = {name: name for name in names}
+    for match in filter(None, map(_RECURRENT.fullmatch, names)):
+        module, tensor, level, is_reverse = match.groups()
+        side = "backward_layer." if is_reverse else "layer." * (f"{match[0]}_reverse" in names)
+        renamed[match[0]] = f"{module}{level}.{side}cell.{tensor}"
+    return renamed
+
+
 def _awaits_weights(layer: Layer) -> bool:
     return not layer.built and type(layer).build is not Layer.build
 
@@ -149,6 +181,11 @@ class _Matching:
     """Finds each weight's value in the file. It builds layers where needed, but assigns nothing."""
 
     def __init__(self, model: Model, tensors: dict[str, Array], names: Mapping[str, str]) -> None:
+        renamed = _by_levels(tensors)
+        self._stacks = {match[1] for match in map(_RECURRENT.fullmatch, tensors) if match}
+        self._levels: list[str] = []  # of the latest such module, which await their layers
+        tensors = {renamed[name]: array for name, array in tensors.items()}
+        names = {renamed.get(theirs, theirs): ours for theirs, ours in names.items()}
         self.tensors, self.report = tensors, Report()
         self.arrays: dict[Variable, Array] = {}
         self.widths: list[int] = []  # of the inputs of the layers that were built from the file
@@ -163,13 +200,15 @@ class _Matching:
         for prefix, layer in model.walk().items():  # outer layers come first
             if isinstance(layer, Sequential):
                 self._place_in_order(prefix, layer)
+            elif isinstance(layer, RNN | Bidirectional):
+                self._place_level(prefix)
             for path, _ in layer.parts(Layer):
                 self._modules.setdefault(f"{prefix}{path}.", f"{self._modules[prefix]}{path}.")
             if _awaits_weights(layer):
                 self._build(prefix, layer)
             for path, weight in layer.parts(Variable):
                 self._match(prefix, layer, path, weight)
-        self.report.unexpected = [name for name in tensors if name not in self._used]
+        self.report.unexpected = [name for name in renamed if renamed[name] not in self._used]
         self._check_choices(model, names)
 
     def _within(self, module: str) -> list[str]:
@@ -193,6 +232,15 @@ class _Matching:
             # A name that no module has: netling's positions must not be mistaken for PyTorch's.
             self._modules.setdefault(own, f"{module}(none).")
 
+    def _place_level(self, prefix: str) -> None:
+        """One recurrent module of PyTorch can be a stack. Its further levels go to later layers."""
+        module = self._modules[prefix]
+        if module in self._stacks:
+            levels = sorted({int(name.partition(".")[0]) for name in self._within(module)})
+            self._modules[prefix], *self._levels = (f"{module}{level}." for level in levels)
+        elif self._levels and not self._within(module):
+            self._modules[prefix] = self._levels.pop(0)
+
     def _find(self, prefix: str, layer: Layer, path: str) -> tuple[list[str], Array | None]:
         """The names of a weight's tensors in the file, and if they exist, its value."""
         source, chosen = layer.pytorch_layout.source(path), self._chosen_tensors.get(prefix + path)
@@ -214,7 +262,8 @@ class _Matching:
             return
         self.widths.append(array.shape[axis])
         with seeded(0):  # building draws first weights, which must not shift a seeded program
-            layer.build_once((1, array.shape[axis]))
+            positions = (1,) * (layer.rank if isinstance(layer, Spatial) else 0)
+            layer.build_once((1, *positions, array.shape[axis]))
 
     def _match(self, prefix: str, layer: Layer, path: str, weight: Variable) -> None:
         names, array = self._find(prefix, layer, path)
