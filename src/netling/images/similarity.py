@@ -1,4 +1,4 @@
-"""Finding pictures that are copies, also if they were resized or saved in another format."""
+"""Comparing pictures by their thumbnails: to find copies, and to tell how hard a task is."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from netling.core.dtypes import FLOAT32, Array
 
 _SIDE = 16  # of the thumbnails that are compared
 _NEIGHBOURS = 256
+_SAMPLE = 2000
 _ALIKE = 0.04  # a copy's distance, as a share of the usual one within a class
 
 
@@ -14,10 +15,10 @@ def copy_groups(x: Array, labels: Array | None) -> Array:
 
     Copies are equally bright, so after sorting by brightness only neighbours need comparing.
     """
-    small = np.concatenate([_thumbnails(x[n : n + 256]) for n in range(0, len(x), 256)])
+    small = _thumbnails(x)
     order = np.argsort(small.mean(1), kind="stable")
     small -= small.mean(0)
-    shuffled = np.random.default_rng(0).permutation(len(x))[:2000]
+    shuffled = np.random.default_rng(0).permutation(len(x))[:_SAMPLE]
     by_class = shuffled if labels is None else shuffled[np.argsort(labels[shuffled], kind="stable")]
     usual = np.square(np.diff(small[by_class], axis=0)).sum(1)
     limit = _ALIKE**2 * np.median(usual[usual > 0]) if usual.any() else 1
@@ -36,7 +37,25 @@ def copy_groups(x: Array, labels: Array | None) -> Array:
     return np.asarray(firsts[np.argsort(order)])
 
 
+def difficulty(x: Array, labels: Array) -> float:
+    """How often the most similar picture is of another class, as a share of how often any is.
+
+    It is low if like things lie at like places, as MNIST's digits do, and near 1 for photos.
+    """
+    rows = np.random.default_rng(0).permutation(len(x))[:_SAMPLE]
+    small, labels = _thumbnails(x[rows]), labels[rows]
+    small -= small.mean(0)
+    distances = np.square(small).sum(1) - 2 * small @ small.T
+    np.fill_diagonal(distances, np.inf)
+    by_chance = 1 - np.square(np.bincount(labels) / len(labels)).sum()
+    return float(np.mean(labels[distances.argmin(1)] != labels) / by_chance) if by_chance else 1.0
+
+
 def _thumbnails(x: Array) -> Array:
+    if len(x) > _NEIGHBOURS:  # a part at a time, since summing makes floats of all pixels
+        return np.concatenate(
+            [_thumbnails(x[n : n + _NEIGHBOURS]) for n in range(0, len(x), _NEIGHBOURS)]
+        )
     for axis in 1, 2:
         starts = np.unique(np.linspace(0, x.shape[axis], _SIDE, endpoint=False).astype(int))
         x = np.add.reduceat(x, starts, axis, FLOAT32)

@@ -1,51 +1,73 @@
-"""A small CNN that learns from scratch, sized by the images and by how hard they are."""
+"""A small CNN that learns from scratch. The images choose its form and epochs, never the clock."""
 
 import math
 
-import numpy as np
-
 from netling.core.dtypes import FLOAT64, Shape
+from netling.images import similarity
 from netling.images.augmentation import RandomTranslation
 from netling.images.layers import ChannelsLast, channels_last
 from netling.nn.convolution import Conv2D
 from netling.nn.layer import Layer
 from netling.nn.layers import Activation, Flatten, Rescaling
 from netling.nn.normalization import BatchNormalization
-from netling.nn.pooling import MaxPool2D
+from netling.nn.pooling import GlobalMaxPool2D, MaxPool2D
 from netling.tasks.networks.lesson import Lesson, Recipe
 from netling.training.run import Run
 from netling.training.sequential import Sequential
 
-_BUDGET = 450e9  # multiply-adds of all forward passes. A clock would not be repeatable.
-_MOST_EPOCHS = 40
+_ALIGNED = 0.5  # below this difficulty, where a feature lies says much about the class
+_EASY = 0.15  # and below this one, a third of the epochs will do
+_MOST_EPOCHS, _FEWEST_STEPS = 40, 300
+_LONG = 12  # epochs; in a shorter run, augmentation only slows learning down
+_SHIFT = 0.08
 
 
 def recipe(lesson: Lesson) -> Recipe:
-    pictures = channels_last(lesson.x)
-    sample = pictures[:: -(-len(pictures) // 1000)]
+    pictures, count = channels_last(lesson.x), len(lesson.x)
+    sample = pictures[:: -(-count // 1000)]
     mean, spread = sample.mean(dtype=FLOAT64), sample.std(dtype=FLOAT64) or 1
-    body, features, work = _body(pictures.shape[1:])
-    epochs = lesson.settings.epochs or int(np.clip(_BUDGET // (work * len(pictures)), 2, 40))
-    layers: list[Layer] = [ChannelsLast(), *[RandomTranslation(0.1, 0.1)] * (epochs >= 12)]
-    layers += [Rescaling(1 / spread, -mean / spread), *body, *lesson.head(features, (128,), 0.1)]
+    # A quantity may well be a place or an amount, which the largest value of a channel would lose.
+    difficulty = similarity.difficulty(pictures, lesson.y) if lesson.classifies else _ALIGNED
+    is_aligned = difficulty <= _ALIGNED
+    batches = -(-count // (16 if count < 1000 else 32 if count < 10_000 else 64))
+    wanted = (500 if difficulty < _EASY else 1500) / math.sqrt(count)
+    usual = max(min(round(wanted), _MOST_EPOCHS), -(-_FEWEST_STEPS // batches), 2)
+    epochs = lesson.settings.epochs or usual
+    # No flips and no turns, since they change the class of letters, arrows and much else.
+    shifts = [RandomTranslation(_SHIFT, _SHIFT)] * (epochs >= _LONG and lesson.classifies)
+    body, features = _body(pictures.shape[1:], is_aligned)
+    head = lesson.head(features, (128,) if is_aligned else (), 0.1, normalizes=True)
+    layers = [ChannelsLast(), *shifts, Rescaling(1 / spread, -mean / spread), *body, *head]
 
     def train() -> Run:
-        batch_size = 32 if len(pictures) < 10_000 else 64
         return lesson.teach(
-            Sequential(layers), epochs=epochs, batch_size=batch_size, rate=3e-3, warm_up=0.12
+            Sequential(layers),
+            epochs=epochs,
+            batch_size=-(-count // batches),  # a tiny last batch would upset the normalization
+            rate=3e-3 if count < 10_000 else 6e-3,
+            warm_up=0.12,
+            decay=0.05,
         )
 
     return Recipe(layers, train)
 
 
-def _body(shape: Shape) -> tuple[list[Layer], int, int]:
-    height, width, channels = shape
+def _body(shape: Shape, is_aligned: bool) -> tuple[list[Layer], int]:
+    """Convolutions that halve the image down to 8 pixels or fewer, and the features that result.
+
+    Of aligned images, each place keeps its own features, and the edges matter little. Of others,
+    a feature counts wherever it is strongest.
+    """
+    padding = "valid" if is_aligned and min(shape[:2]) >= 20 else "same"
     layers: list[Layer] = []
-    work = 0
-    while not layers or min(height, width) >= 8:
-        filters = min(32 if len(layers) == 4 else 2 * channels if layers else 16, 128)
-        work += height * width * 9 * channels * filters
-        layers += [Conv2D(filters, 3, padding="same", use_bias=False), MaxPool2D(padding="same")]
-        layers += [BatchNormalization(), Activation("relu")]
-        height, width, channels = math.ceil(height / 2), math.ceil(width / 2), filters
-    return [*layers, Flatten()], height * width * channels, work
+    filters, size = 16, 5 if padding == "valid" else 3
+    while not layers or min(shape[:2]) > 8:
+        # Pooling comes first, which leaves a quarter of the values to normalize.
+        stage = [Conv2D(filters, size, 1, padding, use_bias=False), MaxPool2D(padding=padding)]
+        layers += [*stage, BatchNormalization(), Activation("relu")]
+        shape = Sequential(stage).output_shape_for(shape) or ()
+        filters, size = min(2 * filters, 128), 3
+    last = Conv2D(filters if is_aligned else 128, size, 1, padding, use_bias=False)
+    ending = [last, BatchNormalization(), Activation("relu")]
+    ending.append(Flatten() if is_aligned else GlobalMaxPool2D())
+    return layers + ending, math.prod(Sequential(ending).output_shape_for(shape) or ())

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from netling.core.dtypes import Array
 from netling.nn.layer import Layer
-from netling.nn.layers import Dense, Dropout
+from netling.nn.layers import Activation, Dense, Dropout
+from netling.nn.normalization import BatchNormalization
 from netling.optim.optimizers import get as get_optimizer
 from netling.optim.schedules import CosineDecay
 from netling.tasks.settings import Settings, check_size
@@ -23,14 +24,24 @@ class Lesson(NamedTuple):
     watched: tuple[Array, Array] | None
     settings: Settings
 
-    def head(self, inputs: int, hidden: tuple[int, ...], dropout: float) -> list[Layer]:
+    def head(
+        self, inputs: int, hidden: tuple[int, ...], dropout: float, normalizes: bool = False
+    ) -> list[Layer]:
         """Dense layers up to the outputs. The user's options replace these defaults."""
         settings = self.settings
         widths = hidden if settings.hidden is None else settings.hidden
         check_size(inputs, widths, self.outputs)
+        activation = settings.activation or "relu"
         layers: list[Layer] = []
         for width in widths:
-            layers.append(Dense(width, settings.activation or "relu"))
+            if normalizes:
+                layers += [
+                    Dense(width, use_bias=False),
+                    BatchNormalization(),
+                    Activation(activation),
+                ]
+            else:
+                layers.append(Dense(width, activation))
             layers.append(Dropout(dropout if settings.dropout is None else settings.dropout))
         return [*layers, Dense(self.outputs)]
 
