@@ -2,23 +2,30 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, Array
+from netling.core.dtypes import FLOAT32, Array, Shape
+from netling.core.shapes import concatenate
+from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.images.layers import ChannelsLast, Resizing, picture_shape, pixel_range
 from netling.images.reading import Size
 from netling.images.resnet import resnet18
 from netling.nn.layer import Layer
-from netling.nn.layers import Rescaling
+from netling.nn.layers import Dense, Rescaling, in_turn
 from netling.nn.normalization import BatchNormalization, Normalization
 from netling.tasks.networks.lesson import Lesson, Recipe
 from netling.tasks.settings import Settings
+from netling.training.configuration import built_in
 from netling.training.prediction import suitable_batch
 from netling.training.run import Run
 from netling.training.sequential import Sequential
 
+_HALFWAY = 9  # ResNet-18's layers up to the end of its second stage, which has 128 channels
+_GRID = 4
+_GRID_FEATURES = _GRID**2 * 128
 _SHOWN_TOGETHER = 64  # images between two updates of the progress bar
 
 
@@ -38,8 +45,32 @@ def weights_of(settings: Settings) -> Path | None:
 
 def side_for(size: Size, count: int) -> int:
     """ImageNet's 224 pixels; fewer if the images are tiny, or so many that it would take long."""
-    wanted = min(4 * np.sqrt(size[0] * size[1]), 224 * (2000 / count) ** 0.25, 224)
-    return max(round(wanted / 32), 3) * 32
+    wanted = min(4 * np.sqrt(size[0] * size[1]), 224 * (1000 / count) ** 0.25, 224)
+    return max(round(wanted / 32), 2) * 32
+
+
+@built_in
+class Branches(Layer):
+    """Passes its input along each list of layers, and joins the results into one flat row."""
+
+    def __init__(self, paths: list[list[Layer]], **options: Any) -> None:
+        super().__init__(**options)
+        self.paths = paths
+
+    def forward(self, x: Tensor) -> Tensor:
+        return concatenate([in_turn(path, x).reshape(len(x), -1) for path in self.paths], 1)
+
+
+class _Rest(Layer):
+    """From the grid's features and the last block's input, in one flat row, to all features."""
+
+    def __init__(self, last: list[Layer], shape: Shape) -> None:
+        super().__init__()
+        self.last, self.shape = last, shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = x[:, _GRID_FEATURES:].reshape(len(x), *self.shape)
+        return concatenate([x[:, :_GRID_FEATURES], in_turn(self.last, maps)], 1)
 
 
 def recipe(lesson: Lesson) -> Recipe:
@@ -52,43 +83,58 @@ def recipe(lesson: Lesson) -> Recipe:
         )
     zoom = side_for((height, width), len(x)) / np.sqrt(height * width)
     size = (round(height * zoom), round(width * zoom)) if abs(zoom - 1) > 0.2 else (height, width)
-    *early, last, pooling = resnet18(weights_of(settings), include_top=False).layers
-    front: list[Layer] = [ChannelsLast(), Rescaling(255 / top), Resizing(*size), *early]
-    standardize = Normalization()
-    head: list[Layer] = [standardize, *lesson.head(512, (), 0.1)]
-
-    def through(layers: list[Layer], lesson: Lesson, verbose: int = 0) -> Lesson:
-        """The same lesson, on what these frozen layers make of its rows."""
-        model = Sequential(layers)
-        model.device = settings.device
-        watched = lesson.watched and (_outputs(model, lesson.watched[0], 0), lesson.watched[1])
-        return lesson._replace(x=_outputs(model, lesson.x, verbose), watched=watched)
-
+    resnet = resnet18(weights_of(settings), include_top=False)
+    resnet.trainable = False
+    early = [ChannelsLast(), Rescaling(255 / top), Resizing(*size), *resnet.layers[:_HALFWAY]]
+    late, last = resnet.layers[_HALFWAY:-2], resnet.layers[-2:]
+    # The end of the network knows ImageNet's objects. Its middle knows strokes and textures, and
+    # where they are, which is what drawings, scans and other images unlike ImageNet's need.
+    grid: list[Layer] = [Resizing(_GRID, _GRID)]
+    body = [*early, Branches([grid, late + last])]
+    scaling = Normalization()
+    head = [scaling, *lesson.head(_GRID_FEATURES + 512, (), 0.1)]
+    head[-1] = Dense(lesson.outputs, kernel_initializer="zeros")  # few steps would leave the noise
     answers: list[Array] = []
 
     def train() -> Run:
         if settings.fine_tune:
-            seen = through(front, lesson, settings.verbose)
-            features = through([last, pooling], seen)
+            seen = _through([*early, Branches([grid, late])], lesson, settings.verbose)
+            rest = _Rest(last, late[-1].output_shape or ())
+            features = _through([rest], seen)
         else:
-            seen = features = through([*front, last, pooling], lesson, settings.verbose)
+            seen = features = _through(body, lesson, settings.verbose)
+        _balance(scaling, features.x)
         model = Sequential(head)
-        epochs = int(np.clip(30_000 // len(x), 10, 100))
-        run = features.teach(model, epochs=epochs, batch_size=32, rate=1e-3, decay=1.0)
+        epochs = int(np.clip(10_000 // len(x), 10, 100))
+        run = features.teach(model, epochs=epochs, batch_size=32, rate=1e-3, decay=3.0)
         if settings.fine_tune:
-            model = Sequential([last, pooling, *head])
-            model.trainable = True
-            for layer in last.walk().values():  # a few images would spoil ImageNet's statistics
-                layer.trainable = layer.trainable and not isinstance(layer, BatchNormalization)
+            model = Sequential([rest, *head])
+            for layer in last[0].walk().values():  # a few images would spoil ImageNet's statistics
+                layer.trainable = not isinstance(layer, BatchNormalization)
             run = seen.teach(model, epochs=4, batch_size=16, rate=1e-4, warm_up=0.2)
         answers.extend(model.predict(rows) for rows in (seen.watched or ())[:1])
         return run
 
-    for layer in *front, last:
-        layer.trainable = False
     how = "its last block and a new head learn" if settings.fine_tune else "a new head learns"
     note = f"ResNet-18 from ImageNet sees the images at {size[1]} x {size[0]} pixels; {how}."
-    return Recipe([*front, last, pooling, *head], train, [note], answers)
+    return Recipe([*body, *head], train, [note], answers)
+
+
+def _balance(scaling: Normalization, features: Array) -> None:
+    """Centre the features, and give the grid's the same total weight as the others have."""
+    sample = features[:: -(-len(features) // 2000)]
+    variances = np.split(sample.var(0), [_GRID_FEATURES])
+    scaling.mean.assign(sample.mean(0))
+    scaling.variance.assign(np.concatenate([np.full_like(v, v.sum() / 512) for v in variances]))
+
+
+def _through(layers: list[Layer], lesson: Lesson, verbose: int = 0) -> Lesson:
+    """The same lesson, on what these frozen layers make of its rows."""
+    model = Sequential(layers)
+    model.device = lesson.settings.device
+    x = _outputs(model, lesson.x, verbose)
+    watched = lesson.watched and (_outputs(model, lesson.watched[0], verbose), lesson.watched[1])
+    return lesson._replace(x=x, watched=watched)
 
 
 def _outputs(model: Sequential, x: Array, verbose: int) -> Array:
