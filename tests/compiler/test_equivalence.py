@@ -1,6 +1,9 @@
 """Compiled code against NumPy."""
 
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +41,13 @@ def test_thread_counts_change_no_bit(seed):
         nl.set_threads(count)
         results.append([array.tobytes() for array in run(Program(seed), nl.jit)])
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it protects pages the POSIX way")
+def test_no_kernel_strays_from_its_buffers():
+    script = Path(__file__).parents[1] / "support" / "guard_pages.py"
+    done = subprocess.run([sys.executable, script, "200", "250"], capture_output=True, text=True)
+    assert done.returncode == 0, f"seed {done.stdout.split()[-1:]}: {done.stderr}"
 
 
 LENGTHS = st.sampled_from([0, 1, 2, 5, 16, 17, 63, 64, 65, 130])

@@ -36,12 +36,14 @@ class Attention(nl.Layer):
         return nl.concatenate([mixed, x[:, ::-1], nl.ones((len(x), 1, x.shape[2]))], 1)
 
 
-def test_every_layer_and_ones_own(exported, random):
+def test_every_plain_layer_and_ones_own(exported, random):
     layers = [nl.Input((3, 4)), nl.Rescaling(0.5, 1), nl.Normalization(), Attention()]
     layers += [nl.Dense(6, use_bias=False), nl.BatchNormalization(), nl.Activation("gelu")]
     layers += [nl.Dropout(0.5), nl.Flatten(), nl.LayerNormalization(), nl.Dense(2)]
-    built_in = {each for each in vars(nl).values() if each in nl.Layer.__subclasses__()}
-    assert built_in - {nl.Model} <= set(map(type, layers))
+    layers += [nl.Residual(nl.Dense(2)), nl.Reshape([2])]
+    homes = "netling.nn.layers", "netling.nn.normalization"  # tests/nn exports the others
+    built_in = {each for each in vars(nl).values() if getattr(each, "__module__", "") in homes}
+    assert built_in <= set(map(type, layers))
     model, x = nl.Sequential(layers), random.standard_normal((70, 3, 4), np.float32)
     model.set_weights([random.uniform(0.2, 1, each.shape) - 0.1 for each in model.weights])
     run = exported(model)

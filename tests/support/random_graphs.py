@@ -3,6 +3,8 @@
 import numpy as np
 
 import netling as nl
+from netling.core.convolution import convolve
+from netling.core.indexing import put
 from netling.core.loop import loop
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 65, 100]
@@ -34,13 +36,12 @@ class Program:
                 values.append(result)
         loss = sum(nl.tanh(value).mean() for value in values[-3:]) + (weights[0] ** 2).mean()
         loss.backward()
-        gradients = [
-            weight.grad * weight.size**0.5 for weight in weights if weight.grad is not None
-        ]
-        for weight in weights:
-            if weight.grad is not None:
-                weight.assign(0.9 * weight - weight.grad)
-                weight.grad = None
+        gradients = []
+        for weight in weights:  # a compiled scan gives zeros where a loop in Python may give none
+            gradient = nl.zeros_like(weight) if weight.grad is None else weight.grad
+            gradients.append(gradient * weight.size**0.5)
+            weight.assign(0.9 * weight - gradient)
+            weight.grad = None
         turned = weights[random.integers(3)]
         loop(
             int(random.integers(3)),
@@ -142,8 +143,53 @@ def noise(random, a, b, lengths):
     return a * nl.random.bernoulli(a.shape, 0.7) + nl.random.uniform(a.shape[-1:])
 
 
+def convolution(random, a, b, lengths):
+    """On channels first at times, so that layouts vary."""
+    if a.ndim < 2:
+        return a
+    if a.ndim == 2:
+        a = nl.tanh(a[..., None] * random.standard_normal(_choose(random, lengths)).astype("f"))
+    x = _choose(random, [a, a, a[None], a[..., None]]) if a.ndim == 3 else a
+    if x.ndim > 4 or x.size > MOST_ELEMENTS:
+        return b
+    rank = x.ndim - 2
+    size, strides, gaps, before = (
+        tuple(random.integers(1, n, rank).tolist()) for n in (4, 3, 3, 4)
+    )
+    padding = tuple((n - 1, k * gap) for n, k, gap in zip(before, size, gaps, strict=True))
+    shape = (*size, x.shape[-1], _choose(random, lengths))
+    kernel = nl.tanh(b.mean() + random.standard_normal(shape).astype(np.float32))
+    result = convolve(x, kernel / (kernel.size / shape[-1]) ** 0.5, strides, gaps, padding)
+    pooling = nl.AveragePooling1D if rank == 1 else nl.AveragePooling2D
+    pool = pooling(int(random.integers(1, 4)), 2, "same")
+    return pool(nl.tanh(result)) if random.random() < 0.6 else result
+
+
+def recurrence(random, a, b, lengths):
+    if a.ndim < 2:
+        return a
+    fixed, first = _fitted(a[0], b), _choose(random, [a[0], nl.zeros_like(a[0])])
+    seed, reverse = random.integers(2**32), random.random() < 0.5
+
+    def step(state, rows):
+        inner = np.random.default_rng(seed)
+        made = _choose(inner, [product, binary, join, cut, softmax])(inner, state[0], b, lengths)
+        terms = (each if each.size else first for each in (fixed, made))
+        scale, shift = (each if each.shape == first.shape else each.mean() for each in terms)
+        following = nl.tanh(rows[0] + 0.3 * (scale * state[0] + shift))
+        return [following], [_choose(inner, [following, made, state[0]])]
+
+    state, outputs = nl.scan(step, [first], [a[:9]], reverse)
+    return _choose(random, [state[0], outputs[0]])
+
+
+def replace(random, a, b, lengths):
+    return put(a, int(random.integers(-1, 3)), a[-1] * 2) if a.ndim else a
+
+
 OPERATIONS = [unary, unary, binary, binary, binary, reduction, reduction, extreme, softmax]
 OPERATIONS += [product, product, product, transpose, transpose, reshape, cut, take, join, noise]
+OPERATIONS += [convolution, convolution, recurrence, recurrence, replace]
 
 
 def run(program, wrap):

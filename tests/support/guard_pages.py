@@ -1,0 +1,113 @@
+"""Random graphs with an unreadable page on both sides of every buffer: guard_pages.py FIRST STOP
+
+A stray access ends the process. Buffers lie against the page before them for odd seeds, and against
+the one after for even seeds. Temporaries start as NaN, so reading what was never written shows too.
+"""
+
+import ctypes
+import mmap
+import sys
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from random_graphs import assert_compiled_equals_eager
+
+import netling as nl
+from netling.backends.cpu import program, threads
+from netling.backends.cpu.planning import costs, density, lowering, memory, products, simplify
+from netling.core.dtypes import ALIGNMENT
+
+PAGE = mmap.PAGESIZE
+
+
+def spaced(lengths, at_end):
+    """Where each stretch of bytes starts, and the pages between them."""
+    starts, guards = [], [0]
+    for length in lengths:
+        guards.append(guards[-1] + PAGE * (2 + length // PAGE))
+        starts.append(guards[-1] - length if at_end else guards[-2] + PAGE)
+    return starts, guards
+
+
+def guarded(guards):
+    memory = np.frombuffer(mmap.mmap(-1, guards[-1] + PAGE), np.uint8)
+    memory[:] = 255
+    for guard in guards:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), PAGE, 0)
+    return memory
+
+
+def guard_every_buffer(patch, at_end):
+    class Offsets(dict):
+        pass
+
+    def place(steps):
+        # A temporary may be read, but not written, one vector past its end.
+        buffers = list(memory.lifetimes(steps))
+        lengths = [each.size * each.dtype.itemsize + ALIGNMENT for each in buffers]
+        starts, guards = spaced(lengths, at_end)
+        offsets = Offsets(zip(buffers, starts, strict=True))
+        offsets.guards = guards
+        return offsets, guards[-1] + PAGE
+
+    run = program.Executable.run
+
+    def run_guarded(self):
+        offsets, arena = self.program.offsets, guarded(self.program.offsets.guards)
+        for buffer, start in offsets.items():
+            if buffer.content is not None:
+                arena[start : start + len(buffer.content)] = list(buffer.content)
+        self.arena, self.table[self.program.arena_slot] = arena, arena.ctypes.data
+        arrays = {slot: each.reshape(-1).view(np.uint8) for slot, each in self.arrays.items()}
+        starts, guards = spaced(map(len, arrays.values()), at_end)
+        outside = guarded(guards)
+        for (slot, array), start in zip(arrays.items(), starts, strict=True):
+            outside[start : start + len(array)] = array
+            self.table[slot] = outside.ctypes.data + start
+        run(self)
+        for array, start in zip(arrays.values(), starts, strict=True):
+            with suppress(ValueError):  # some are read-only
+                array[:] = outside[start : start + len(array)]
+        for buffer, start in offsets.items():
+            end = start + max(buffer.size * buffer.dtype.itemsize, len(buffer.content or b""))
+            assert (arena[end:][: ALIGNMENT - 4] == 255).all()
+
+    def bind(self, slot, array):
+        vars(self).setdefault("arrays", {})[slot] = array
+
+    patch.setattr(memory, "place", place)
+    patch.setattr(program.Executable, "bind", bind)
+    patch.setattr(program.Executable, "run", run_guarded)
+
+
+def treat_as_large(patch):
+    """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
+    for module in costs, products, simplify:
+        for name, size in ("FIRST_CACHE", 32), ("SECOND_CACHE", 128):
+            patch.setattr(module, name, size, raising=False)
+    patch.setattr(simplify, "_SEGMENT", 8)
+    patch.setattr(simplify, "_TURN", 16)
+    patch.setattr(products, "_SHORTEST_SEGMENT", 2)
+    patch.setattr(products, "_FEWEST_REUSES", 1)
+    patch.setattr(lowering, "_PART", 16)
+    patch.setattr(lowering, "_FEWEST_TERMS", 2)
+    for module in program, threads:
+        patch.setattr(module, "GRAINS", (0,))
+    nl.set_threads(3)
+
+
+if __name__ == "__main__":
+    for seed in range(*map(int, sys.argv[1:])):
+        print(seed, flush=True)
+        with pytest.MonkeyPatch.context() as patch:
+            guard_every_buffer(patch, at_end=seed % 2 == 0)
+            patch.setenv(
+                "NETLING_VECTORS",
+                "avx2" if seed % 5 == 0 and "+avx2" in program.host().features else "",
+            )
+            if seed % 3:
+                treat_as_large(patch)
+            if seed % 7 == 0:
+                patch.setattr(density, "measure", lambda array: 0.05)
+            assert_compiled_equals_eager(seed)
