@@ -1,7 +1,7 @@
 """Runs with one planted fault each, and healthy ones, on bundled and generated data."""
 
 import csv
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -142,6 +142,14 @@ class Setup:
         }
         return model, (x[kept], y[kept]), options, (x[test], y[test])
 
+    def train(self, seed):
+        """The model, its run and the test rows, also if it diverges."""
+        model, data, options, test = self.prepare(seed)
+        try:
+            return model, model.fit(*data, **options), test
+        except nl.Diverged as error:
+            return model, error.run, test
+
     def _model(self, random, outputs):
         first = {}
         if self.weights is not None:
@@ -265,11 +273,12 @@ HEALTHY = [
     *_each([digits, friedman, rings], **SGD),
     *_each([rings, friedman], activation="tanh", rate=0.01),
     *_each([digits, line], rate=1e-3, epochs=20, hidden=(64,)),
-    *_each([digits, friedman, imbalanced], validates=False),
+    *_each([digits, friedman], validates=False),
+    Setup(imbalanced, hidden=(16,), rate=1e-3, validates=False),
     Setup(blobs, hidden=(16,), activation="sigmoid", rate=0.01),
     Setup(digits, hidden=(32,) * 6),
     Setup(rings, hidden=(8,), rate=0.01, epochs=300),
-    replace(Setup(waves, rate=0.01), subclassed=True),
+    Setup(waves, rate=0.01, subclassed=True),
 ]
 
 RUNS = [(code, setup) for code, setups in FAULTS.items() for setup in setups]

@@ -1,6 +1,9 @@
 import csv
+import html
 import io
 import json
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -143,3 +146,60 @@ def test_real_files(netling, name, target, rows):
     result = json.loads(netling("train", SHARED / name, *options).out)
     assert result["score"] < 0.6 * result["baseline"]
     assert len(predictions(netling, result["model"], SHARED / name)) == rows
+
+
+def test_the_report_stands_beside_the_model_and_its_command_repeats_the_run(netling, houses):
+    houses.rename(columns={"구": "<b>구</b>"}).to_csv("my houses.csv", index=False)
+    arguments = "my houses.csv", "--target", "price", "--ignore", "sold", "--hidden", "32,32"
+    result = json.loads(netling("train", *arguments, "--json").out)
+    assert result["findings"] == []
+    assert Path(result["report"]) == Path(result["model"]).with_name("report.html")
+    page = Path(result["report"]).read_text("utf-8")
+    assert "&lt;b&gt;구&lt;/b&gt;" in page
+    assert "<b>구" not in page
+    line = int(re.search(r">line (\d+)<", page)[1])
+    assert f"{houses.price[line - 2]:,.0f}" in page
+    command = shlex.split(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))
+    assert json.loads(netling(*command[1:], "--json").out)["score"] == result["score"]
+
+
+def test_a_report_that_fails_costs_no_model_and_none_is_overwritten(netling):
+    Path("out/report.html").mkdir(parents=True)
+    arguments = "train", "penguins", "--hidden", 8, "--out", "out"
+    assert "report.html exists" in netling(*arguments, status=2).err
+    result = netling(*arguments, "--overwrite")
+    assert "its report is not" in result.err
+    assert "accuracy" in result.out
+    assert len(predictions(netling, "out", "penguins")) == 344
+
+
+def test_findings_are_printed(netling, houses, random):
+    assert "(undertrained)" in netling("train", "penguins", "--hidden", 8, "--epochs", 2).out
+    houses.assign(price=random.permutation(houses.price)).to_csv("noise.csv", index=False)
+    result = json.loads(netling("train", "noise.csv", "--target", "price", "--json").out)
+    assert [each["code"] for each in result["findings"]] == ["no_better_than_baseline"]
+
+
+def test_a_divergence_is_explained_and_repaired(netling, houses):
+    houses.to_csv("houses.csv", index=False)
+    arguments = "train", "houses.csv", "--target", "price", "--optimizer", "sgd", "--json"
+    arguments += "--learning-rate", 50, "--epochs", 20
+    failed = json.loads(netling(*arguments, status=2).out)
+    assert [each["code"] for each in failed["findings"]] == ["diverged"]
+    result = json.loads(netling(*arguments, "--repair").out)
+    assert result["score"] < result["baseline"] / 3
+    command = shlex.split(result["repair"]["best"]["code"])
+    assert json.loads(netling(*command[1:], "--json").out)["score"] == result["score"]
+
+
+def test_a_fix_is_chosen_without_the_held_out_rows(houses):
+    options = {"hidden": [8], "epochs": 1, "ignore": ["sold"]}
+    result = nl.train(houses, "price", **options)
+    held = [int(name.split()[1]) - 1 for name in result.held_out.names]
+    houses.loc[held, "price"] *= -1
+    spoilt = nl.train(houses, "price", **options).repair()
+    houses.loc[held, "price"] *= -1
+    repaired = result.repair()
+    assert repaired.trials.trials == spoilt.trials.trials
+    assert repaired.scores.score < result.scores.score / 3
+    assert result.trials is None

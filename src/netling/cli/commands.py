@@ -2,6 +2,8 @@
 
 import json
 import sys
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,12 +27,12 @@ from netling.cli.options import (
     widths,
     without,
 )
-from netling.errors import InputError, Interrupted
+from netling.errors import Diverged, InputError, Interrupted
 from netling.tables.reading import ReadOptions
 from netling.tables.writing import write_csv
 from netling.tasks import entry
 from netling.tasks.predictor import Result
-from netling.tasks.wording import printable
+from netling.tasks.wording import describe_findings, printable
 
 
 @app.command()
@@ -68,22 +70,70 @@ def train(
     day_first: DayFirst = None,
     out: Annotated[Path | None, Option(help="Folder to write to; else a new one in runs.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a model in --out.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Try fixes, and keep the best.")] = False,
+    repair_seconds: Annotated[float, Option(min=0, help="The time for trying them.")] = 30,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model, score it on rows that it never saw, and save it."""
-    options = without(locals(), "out", "overwrite", "as_json")
+    """Train a model, score it on rows that it never saw, and save it with a report."""
+    options = without(locals(), "data", "out", "overwrite", "repair", "repair_seconds", "as_json")
     options |= {"hidden": None if hidden is None else widths(hidden), "verbose": 1}
     outputs.check_folder(out, overwrite)
     try:
-        result = entry.train(**options)
+        result = _trained(data, options, repair_seconds if repair else None, as_json)
     except Interrupted as interruption:
         path = outputs.model_path(out, False, data)  # half a run never replaces a whole one
         interruption.model.save(path)
         print(f"Interrupted. The model so far is in {path}", file=sys.stderr)
         raise typer.Exit(130) from None
     path = outputs.model_path(out, overwrite, data)
-    result.model.save(path)
-    _show(result, as_json, model=str(path))
+    result.model.save(path)  # first, so that nothing below can lose it
+    if repair and result.trials is None:
+        try:
+            result = result.repair(repair_seconds)
+        except KeyboardInterrupt:
+            print(f"Interrupted. The model without a repair is in {path}", file=sys.stderr)
+            raise typer.Exit(130) from None
+        result.model.save(path)
+    _show(
+        result, as_json, model=str(path), **_reported(result, path.with_name(outputs.REPORT_NAME))
+    )
+
+
+def _trained(
+    data: str, options: dict[str, Any], repair_seconds: float | None, as_json: bool
+) -> Result:
+    """A run that diverges ends with its findings, unless it may be repaired and a fix helps."""
+    try:
+        return entry.train(data, **options)
+    except Diverged as error:
+        from netling.tasks.explaining import findings_of
+        from netling.tasks.repairing import repaired
+
+        findings, trials = findings_of(error.run, None, options), None
+        if repair_seconds is not None:
+            retrain = partial(entry.train, data, **options)
+            result, trials = repaired(
+                retrain, data, options, error.run, findings, None, repair_seconds
+            )
+            if result is not None:
+                result.trials = trials
+                return result
+        if as_json:
+            tried = {"repair": trials.to_json()} if trials else {}
+            print(json.dumps({"findings": list(map(asdict, findings))} | tried))
+        else:
+            print(describe_findings(findings, trials is None), *filter(None, [trials]), sep="\n\n")
+        message = f"Training diverged in epoch {error.run.epochs}, so no model was saved."
+        raise Diverged(f"{message} Lower the --learning-rate.", error.run) from None
+
+
+def _reported(result: Result, path: Path) -> dict[str, str]:
+    try:
+        result.report(path)
+    except Exception as error:  # the model and its score matter more
+        print(f"The model is saved, but its report is not: {error}", file=sys.stderr)
+        return {}
+    return {"report": str(path)}
 
 
 @app.command()

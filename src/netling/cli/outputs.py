@@ -1,4 +1,4 @@
-"""Where a run's files go. No earlier run's model is overwritten unasked."""
+"""Where a run's files go. No earlier run's model or report is overwritten unasked."""
 
 import os
 import re
@@ -7,16 +7,17 @@ from pathlib import Path
 
 from netling.errors import InputError
 
-MODEL_NAME = "model.netling"
+MODEL_NAME, REPORT_NAME = "model.netling", "report.html"
 
 
 def check_folder(out: Path | None, overwrite: bool) -> None:
     """Fail before training instead of after it."""
     folder = out or Path("runs")
-    if out is not None and (out / MODEL_NAME).exists() and not overwrite:
-        raise InputError(
-            f"{out / MODEL_NAME} exists. Choose another --out, or add --overwrite to replace it."
-        )
+    for path in [] if out is None or overwrite else [out / MODEL_NAME, out / REPORT_NAME]:
+        if path.exists():
+            raise InputError(
+                f"{path} exists. Choose another --out, or add --overwrite to replace it."
+            )
     nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(

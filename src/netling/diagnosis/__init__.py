@@ -2,6 +2,17 @@
 
 from netling.diagnosis.findings import Finding, Findings
 from netling.diagnosis.layers import LayerStatistics, layer_statistics
+from netling.diagnosis.repairing import repair
 from netling.diagnosis.rules import diagnose
+from netling.diagnosis.trials import Repair, Trial
 
-__all__ = ["Finding", "Findings", "LayerStatistics", "diagnose", "layer_statistics"]
+__all__ = [
+    "Finding",
+    "Findings",
+    "LayerStatistics",
+    "Repair",
+    "Trial",
+    "diagnose",
+    "layer_statistics",
+    "repair",
+]

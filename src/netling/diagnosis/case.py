@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_ROWS, _FEWEST_ROWS = 2500, 64
 _MOST_ELEMENTS = 2**21
 _WORK_OF_A_LOOK = 3e8
-_FEWEST_TO_PROBE = 20  # rows
+FEWEST_TO_SPLIT = 20  # rows
 _FEWEST_STEPS = 150
 
 
@@ -42,6 +42,7 @@ class Case:
         self.first = rehearse(self.notes, True) if self.notes else Step()
         self.last = rehearse(self.notes, False) if self.notes else Step()
         self.layers: list[LayerStatistics] = compared(self.first, self.last)
+        self.parameters = sum(each.parameters for each in self.layers)
         self.model = twin(self.notes) if self.notes else None
         self.optimizer = self.model.optimizer if self.model else None
         self.rows = self.notes.training.count if self.notes else 0
@@ -107,7 +108,7 @@ class Case:
         if self.optimizer.schedule is None:
             return self.optimizer.learning_rate
         last = float(self.optimizer.iterations.numpy())
-        steps = np.linspace(max(last - self.steps, 0), max(last, self.planned_steps), 21)
+        steps = np.linspace(max(last - self.steps, 0), max(last, self.steps), 21)
         schedule = self.optimizer.schedule
         return max(
             float(as_tensor(schedule(as_tensor(n, FLOAT32))).numpy()) for n in steps.tolist()
@@ -115,25 +116,35 @@ class Case:
 
     @property
     def batch_size(self) -> int:
-        assert self.notes is not None
+        if self.notes is None:
+            return 1
         return int(self.notes.training.largest_batch or self.notes.options["batch_size"])
 
     @property
-    def steps(self) -> int:
-        return self.run.epochs * math.ceil(self.rows / self.batch_size) if self.notes else 0
+    def steps_per_epoch(self) -> int:
+        return max(math.ceil(self.rows / self.batch_size), 1)
 
     @property
-    def planned_steps(self) -> float:
-        return (
-            self.steps / max(self.run.epochs, 1) * self.notes.options["epochs"] if self.notes else 0
-        )
+    def steps(self) -> int:
+        return self.run.epochs * self.steps_per_epoch
+
+    @cached_property
+    def is_pretrained(self) -> bool:
+        """Whether the run began with weights that had learnt something elsewhere."""
+        if self.notes is None or self.optimizer is None:
+            return False
+        own = self.notes.attributes[0][1]["optimizer"]
+        is_new = not np.asarray(self.notes.start.get(own.iterations, 0))
+        return is_new and self.judge is not None and self.first.loss < 0.7 * self.baseline
 
     @cached_property
     def sets(self) -> tuple[Rows, Rows] | None:
         """The rows that experiments train on and are scored on, if there can be any."""
-        if not (self.may_probe and self.judge and self.training) or self.rows < _FEWEST_TO_PROBE:
+        if not (self.may_probe and self.judge and self.training):
             return None
-        if self.validation and len(self.validation.x) >= _FEWEST_TO_PROBE:
+        if self.rows < FEWEST_TO_SPLIT:  # such as XOR: all that can be asked is whether they fit
+            return (self.training, self.training) if self.loss > self.baseline / 2 else None
+        if self.validation and len(self.validation.x) >= FEWEST_TO_SPLIT:
             return self.training, self.validation
         return halves(self.training)
 
@@ -158,7 +169,9 @@ class Case:
         """None if the model is too large, or cannot be trained by its optimizer alone."""
         if not (self.notes and self.judge and self.sets and self.model and self.optimizer):
             return None
-        if self.model.run_eagerly or self.affordable_steps(probes.BATCH) < _FEWEST_STEPS:
+        if self.model.run_eagerly or not self.last.is_faithful:
+            return None
+        if self.affordable_steps(probes.BATCH) < _FEWEST_STEPS:
             return None
         return probes.Retraining(self.notes, self.judge, *self.sets)
 

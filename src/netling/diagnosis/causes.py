@@ -111,6 +111,8 @@ def missing_activation(case: Case, struggles: Struggles) -> Finding | None:
         for each in case.first.layers
     ):
         return None
+    if np.array_equal(case.training.x, case.training.y):  # a linear autoencoder is meant to be so
+        return None
     x = case.training.x.astype(FLOAT64)
     ends = x.mean(0) + 3 * x.std(0) * np.random.default_rng(0).normal(size=(2, 16, *x.shape[1:]))
     model = twin(case.notes, at_start=True)
@@ -130,30 +132,17 @@ def _names(layers: list[Seen]) -> str:
     return ", ".join(names) if len(names) < 4 else f"{names[0]} to {names[-1]}"
 
 
-def gain(layer: Seen) -> float:
-    """By how much a layer's weights multiply the size of a signal. Usual ones give about 1."""
-    kernel = layer.kernel
-    assert kernel is not None
-    return float(np.sqrt(np.square(kernel, dtype=FLOAT64).sum() / kernel.shape[-1]))
-
-
-def has_large_weights(case: Case) -> bool:
-    layers = [each for each in case.first.mixing if hasattr(each.layer, "kernel_initializer")]
-    gains = [gain(each) for each in layers]
-    return bool(gains) and min(gains) > 0 and float(np.mean(np.log(gains))) > np.log(2)
-
-
 def exploding_gradients(case: Case, struggles: Struggles) -> Finding | None:
     layers = case.first.mixing
-    if not has_large_weights(case):
+    factor = float(np.exp(np.mean(np.log([each.gain for each in layers] or [1]))))
+    if not factor > 2:
         return None
     excess = case.first.loss / case.baseline if case.judge else 1.0
     saturated = max(each.saturated for each in layers[:-1] or layers)
     steepest = max(layers, key=lambda each: np.nan_to_num(each.gradient, nan=np.inf))
-    is_wild = not excess < 300 or not steepest.gradient < 3e3 * max(case.baseline, 1)
+    is_wild = not excess < 10 or not steepest.gradient < 3e3 * max(case.baseline, 1)
     if not (is_wild or ((excess > 3 or saturated > 0.4) and excess > 1 and struggles())):
         return None
-    factor = float(np.exp(np.mean(np.log([gain(each) or 1 for each in layers]))))
     return Finding(
         "exploding_gradients",
         f"The first weights are so large that a layer multiplies its signal by {figure(factor)}. "

@@ -20,6 +20,13 @@ TITLES = {
 }
 
 
+NO_SIGNAL_ADVICE = (
+    "Check that each target belongs to its row, and that the inputs can tell anything about it. "
+    "If both hold, bring more rows or better inputs."
+)
+FOLLOWS = "Fix the above first; this probably follows from it."
+
+
 @dataclass(frozen=True)
 class Finding:
     """`code` is one of `TITLES`, `evidence` has the numbers, and `advice` says what to change."""

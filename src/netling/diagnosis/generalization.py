@@ -7,18 +7,13 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.diagnosis import probes
-from netling.diagnosis.case import Case, smoothed
-from netling.diagnosis.findings import Finding, counted, figure
+from netling.diagnosis.case import FEWEST_TO_SPLIT, Case, smoothed
+from netling.diagnosis.findings import NO_SIGNAL_ADVICE, Finding, counted, figure
 from netling.diagnosis.judging import outputs_of
 from netling.errors import Diverged
 
 _NO_BETTER = 0.96  # of a constant guess's loss
-_FEW_ROWS = 150
-
-NO_SIGNAL_ADVICE = (
-    "Check that each target belongs to its row, and that the inputs can tell anything about it. "
-    "If both hold, bring more rows or better inputs."
-)
+_FEW_ROWS = 200
 
 
 class _Validation(NamedTuple):
@@ -49,8 +44,9 @@ def _repeated(case: Case) -> _Validation | None:
     """Only a training loss that looks too good to be true is worth the experiment."""
     if not (case.judge and case.sets and case.notes and case.run.kept_epoch is None):
         return None
-    parameters = sum(each.parameters for each in case.layers)
-    if parameters < case.rows / 5 or case.rows > 2 * len(case.sets[0].x) or not case.retraining:
+    if not FEWEST_TO_SPLIT <= case.rows <= 2 * len(case.sets[0].x):
+        return None
+    if case.parameters < case.rows / 5 or not case.retraining:
         return None
     if not case.reference or case.steps > 5 * case.affordable_steps(case.batch_size):
         return None
@@ -73,8 +69,13 @@ def generalization(case: Case) -> list[Finding]:
     overfits = held and _overfitting(case, held)
     guesses = _no_better(case, held)
     # A few rows cannot show a pattern even if there is one, so then their number is the cause.
-    found = [overfits, guesses] if 0 < case.rows <= _FEW_ROWS else [guesses, overfits]
+    is_data_short = case.rows <= _FEW_ROWS and _is_oversized(case)
+    found = [overfits, guesses] if is_data_short else [guesses, overfits]
     return [each for each in found if each]
+
+
+def _is_oversized(case: Case) -> bool:
+    return case.parameters > 40 * case.rows
 
 
 def _no_better(case: Case, held: _Validation | None) -> Finding | None:
@@ -108,8 +109,11 @@ def _overfitting(case: Case, held: _Validation) -> Finding | None:
     end = min(held.loss, float(curve[min(case.kept, len(curve) - 1)]))
     rise, gap = end - curve[best], end - held.training_loss * held.baseline / case.baseline
     kept_falling = held.training_curve[-1] < 0.95 * held.training_curve[best]
-    has_turned = kept_falling and rise > max(0.12 * held.baseline, 0.2 * curve[best]) and gap > rise
-    is_apart = gap > 0.25 * held.baseline and gap > 0.8 * end and case.run.kept_epoch is None
+    # Most runs overfit a little. That is worth a finding if the model is far too large.
+    least = (0.13 if _is_oversized(case) else 0.22) * held.baseline
+    has_turned = kept_falling and rise > max(least, 0.25 * curve[best]) and gap > rise
+    least = (0.14 if _is_oversized(case) else 0.4) * held.baseline
+    is_apart = gap > max(least, 0.85 * end) and case.run.kept_epoch is None
     if not (has_turned or is_apart) or min(held.training_loss, curve[best]) < 0:
         return None
     evidence = (
@@ -119,7 +123,7 @@ def _overfitting(case: Case, held: _Validation) -> Finding | None:
     if has_turned:
         lowest = int(held.curve.argmin())
         evidence += f", up from {figure(held.curve[lowest])} in epoch {lowest + 1}"
-    if parameters := sum(each.parameters for each in case.layers):
+    if parameters := case.parameters:
         evidence += (
             f". The model has {counted(parameters, 'weight')} for {counted(case.rows, 'row')}"
         )

@@ -13,12 +13,13 @@ import numpy as np
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.mode import mode, switched
+from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.diagnosis.twins import twin
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
-from netling.optim.optimizer import rehearsing
+from netling.optim.optimizer import Optimizer, rehearsing
 from netling.training.notes import Notes
 
 if TYPE_CHECKING:
@@ -71,18 +72,25 @@ class Seen:
     call: Call | None = None
     activation: str | None = None
     units: Array | None = None  # after the activation
+    is_bent_in_forward: bool = False  # by a function, and not by a layer
 
     @property
     def name(self) -> str:
-        return self.layer.name or self.path.replace("layers.", "layer ") or "model"
+        """That of a layer made of others stands for its own weights alone, and names the first."""
+        own = [name for name, _ in self.layer.parts(Variable)[:1] if self.layer.parts(Layer)]
+        place = self.path.replace("layers.", "layer ").removesuffix(".layer").split(".")
+        return " ".join([self.layer.name or " ".join(place), *own]).strip() or "model"
 
     @property
-    def kernel(self) -> Array | None:
-        """The matrix that mixes its inputs. Embeddings and normalizations have none."""
-        return next((each for each in self.weights if each.ndim > 1), None) if self.mixes else None
+    def gain(self) -> float:
+        """By how much its weights multiply the size of a signal. Usual ones give about 1."""
+        return max(
+            norm([each]) / math.sqrt(each.shape[-1]) for each in self.weights if each.ndim > 1
+        )
 
     @property
     def mixes(self) -> bool:
+        """Whether it has a matrix over its inputs, as embeddings and normalizations do not."""
         return not hasattr(self.layer, "embeddings") and any(w.ndim > 1 for w in self.weights)
 
     @property
@@ -106,6 +114,7 @@ class Step:
     layers: list[Seen] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     loss: float = math.nan
+    is_faithful: bool = True  # False if it reaches past the twin, to the user's own variables
 
     @property
     def mixing(self) -> list[Seen]:
@@ -117,12 +126,20 @@ class Step:
         rows = len(self.calls[0].inputs) if self.calls else 1
 
         def cost(layer: Layer, inputs: Array, outputs: Array) -> float:
-            sizes = [each.size for _, each in layer.parts(Variable) if each.ndim > 1]
+            sizes = [each.size for each in _own_weights(layer) if each.ndim > 1]
             places = max(math.prod(each.shape[:-1]) for each in (inputs, outputs)) / rows
             return outputs.size / rows + sum(sizes) * places * (not hasattr(layer, "embeddings"))
 
         weights = sum(each.size for seen in self.mixing for each in seen.weights)
         return max(sum(cost(*call) for call in self.calls), weights, 1)
+
+
+def _own_weights(layer: Layer) -> list[Any]:
+    """A cell runs inside a traced loop, so its recurrent layer stands for it."""
+    cell = getattr(layer, "cell", None)
+    return [each for _, each in layer.parts(Variable)] + (
+        cell.weights if isinstance(cell, Layer) else []
+    )
 
 
 def norm(arrays: list[Array]) -> float:
@@ -136,15 +153,18 @@ def rehearse(notes: Notes, at_start: bool) -> Step:
         return Step()
     model, step = twin(notes, at_start, _Watched), Step()
     paths = model.walk()
+    cells = tuple(path for path in paths if f".{path}".endswith(".cell."))
+    paths = {path: layer for path, layer in paths.items() if not path.startswith(cells)}
     weights = {
-        path: [(each, each.numpy()) for _, each in layer.parts(_Watched) if each.trainable]
+        path: [(each, each.numpy()) for each in _own_weights(layer) if each.trainable]
         for path, layer in paths.items()
     }
     for layer in paths.values():
-        if not layer.parts(Layer) or layer.parts(Variable):
+        if not layer.parts(Layer) or _own_weights(layer):
             _listen(layer, step.calls)
     x, y, *more = (as_tensor(each[:_ROWS]) for each in sample[:3] if each is not None)
-    with _rehearsal(), switched("generator", model.random), np.errstate(all="ignore"):
+    clear = [weight for weight in notes.end if not weight.has_gradient]
+    with _rehearsal(model.random) as stepped:
         try:
             result = model.train_step(x.astype(FLOAT32), y, *more)
             step.loss = float(
@@ -152,6 +172,11 @@ def rehearse(notes: Notes, at_start: bool) -> Step:
             )
         except Exception:  # a step of the user's own may take only batches of the run's size
             return Step()
+    if reached := [weight for weight in clear if weight.has_gradient]:  # as through a closure
+        for weight in reached:
+            weight.grad = None
+        return Step(is_faithful=False)
+    step.is_faithful = set(stepped) <= set(model.optimizers().values())
     seen = {
         id(paths[path]): Seen(
             path.removesuffix("."),
@@ -168,11 +193,18 @@ def rehearse(notes: Notes, at_start: bool) -> Step:
 
 
 @contextmanager
-def _rehearsal() -> Iterator[None]:
-    token = rehearsing.set(True)
+def _rehearsal(generator: Generator) -> Iterator[list[Optimizer]]:
+    """Gives the optimizers that were asked to step."""
+    stepped: list[Optimizer] = []
+    token = rehearsing.set(stepped)
     try:
-        with switched("recording", True), switched("training", None):
-            yield
+        with (
+            switched("recording", True),
+            switched("training", None),
+            switched("generator", generator),
+            np.errstate(all="ignore"),
+        ):
+            yield stepped
     finally:
         rehearsing.reset(token)
 
@@ -205,6 +237,8 @@ def _in_order(seen: dict[int, Seen], calls: list[Call]) -> list[Seen]:
             latest = None
         if latest is not None and latest.activation is None:
             latest.activation, latest.units = _activation(call, following)
+            latest.is_bent_in_forward = bool(following and latest.units is following.inputs)
+            latest.is_bent_in_forward &= latest.units is not call.outputs
     return [*seen.values(), *called]
 
 

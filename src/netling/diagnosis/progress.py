@@ -1,5 +1,6 @@
 """Why a sound network did not reach a loss that is within reach: its steps, its time, its size."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,11 @@ from netling.diagnosis.case import Case
 from netling.diagnosis.findings import Finding, counted, figure
 from netling.diagnosis.probes import Outcome
 
-ROOM = 0.13  # of a constant guess's loss: less than this is not worth a finding
+# Shares of a constant guess's loss. Most runs could do a little better, so that is worth a finding
+# only if their settings are suspect.
+ROOM, _CLEAR_ROOM = 0.1, 0.25
 _NOT_LEARNT = 0.93
+_FEW_STEPS = 50
 
 
 class Progress:
@@ -31,13 +35,30 @@ class Progress:
     def _is_stuck(self) -> bool:
         return bool(self.case.judge) and self.left > _NOT_LEARNT
 
+    @property
+    def _usual_rate(self) -> float:
+        return probes.usual_rate(self.case.optimizer) if self.case.optimizer else math.nan
+
+    @property
+    def _is_fast(self) -> bool:
+        return self.case.rate > 3 * self._usual_rate
+
+    @property
+    def _room_that_counts(self) -> float:
+        case = self.case
+        widths = [each.weights[0].shape[-1] for each in case.last.mixing[:-1]]
+        is_brief = case.run.epochs <= 5 or case.rate < self._usual_rate / 20
+        if is_brief or self._is_fast or min(widths, default=4) < 4:
+            return ROOM
+        return _CLEAR_ROOM if widths else (ROOM + _CLEAR_ROOM) / 2
+
     @cached_property
     def jumps(self) -> str | None:
         """Evidence that the training loss jumps up, by amounts that matter."""
-        case, curve = self.case, self.case.curve
+        case, curve = self.case, self.case.curve[: self.case.kept + 1]
         if not len(curve):
             return None
-        floor = 0.03 * case.baseline
+        floor = (0.03 if self._is_fast else 0.1) * case.baseline
         rises = (curve[1:] > 1.25 * curve[:-1]) & (np.diff(curve) > floor)
         if rises.sum() >= max(3, 0.1 * len(curve)):
             worst = int(np.diff(curve).argmax())
@@ -45,8 +66,8 @@ class Progress:
                 f"The training loss jumped up in {rises.sum()} of {len(curve)} epochs, as from "
                 f"{figure(curve[worst])} to {figure(curve[worst + 1])} in epoch {worst + 2}."
             )
-        last, best = curve[case.kept], int(curve.argmin())
-        if best < case.kept and last > 1.5 * curve[best] and last - curve[best] > 5 * floor:
+        last, best = curve[-1], int(curve.argmin())
+        if last > 1.5 * curve[best] and last - curve[best] > 5 * floor:
             return (
                 f"The training loss rose from {figure(curve[best])} in epoch {best + 1} to "
                 f"{figure(last)}."
@@ -65,7 +86,10 @@ class Progress:
         if not len(case.curve) or case.kept < 0.8 * (len(case.curve) - 1):
             return 0.0
         if len(case.curve) == 1:  # its mean is about the loss halfway through
-            return float(np.nan_to_num(2 * (case.curve[0] - case.loss) / case.baseline))
+            drop = (
+                2 * (case.curve[0] - case.loss) if case.judge else case.first.loss - case.last.loss
+            )
+            return float(np.nan_to_num(drop / case.baseline))
         span = max(len(case.curve) // 4, 1)
         curves = [each for each in (case.curve, case.held_curve) if len(each)]
         with np.errstate(invalid="ignore"):
@@ -83,16 +107,18 @@ class Progress:
         case = self.case
         if case.retraining is not None:
             return False
-        return self.left > 0.3 and min(self.fall, self.left) > 0.3
+        return self.left > 0.3 and self.fall > (
+            ROOM if case.rows and case.steps < _FEW_STEPS else 0.3
+        )
 
     @cached_property
     def longer(self) -> Outcome | None:
         """The same network, trained for long at a usual rate."""
         case = self.case
-        if case.retraining is None or case.optimizer is None:
+        if case.retraining is None:
             return None
         steps = min(probes.MOST_STEPS, case.affordable_steps(probes.BATCH))
-        return case.retraining.best_at(probes.usual_rate(case.optimizer), steps, probes.BATCH)
+        return case.retraining.best_at(self._usual_rate, steps, probes.BATCH)
 
     @cached_property
     def better(self) -> Outcome | None:
@@ -118,11 +144,15 @@ class Progress:
             is_slow = self._is_stuck and self.has_hardly_moved and case.retraining is None
             return self._undertrained("") if self._falls_steeply_unprobed or is_slow else None
         room, own = case.gain(self.better), figure(case.own.held)
-        if case.retraining and case.optimizer and case.rate > 2 * probes.usual_rate(case.optimizer):
-            rate = min(case.rate / 10, 2 * probes.usual_rate(case.optimizer))
+        if room < self._room_that_counts and not self._is_stuck:
+            return None
+        if case.retraining and self._is_fast:
+            rate = min(case.rate / 10, 2 * self._usual_rate)
             size = min(case.batch_size, 4 * probes.BATCH)
             steps = min(case.steps, probes.MOST_STEPS, case.affordable_steps(size))
             calmer = case.retraining.best_at(rate, steps, size)
+            if case.rate > 20 * self._usual_rate and self.longer and self.longer.held < calmer.held:
+                rate, calmer = self._usual_rate, self.longer  # more time would not help at its own
             if case.gain(calmer) > room / 2:
                 return self._unstable(
                     f"The steps overshoot: the loss stays at {own}, while the same network at a "
@@ -134,15 +164,15 @@ class Progress:
                 f"{figure(self.longer.held)}."
             )
         beaten = f"A plain network of 2 hidden layers reached {figure(self.better.held)} in a test"
-        is_far_from_done = self.has_hardly_moved or (self.fall > room and self.longer is None)
-        if is_far_from_done and (self.longer is None or case.gain(self.longer) > room / 3):
+        is_far_from_done = self.has_hardly_moved and case.gain(self.longer) > room / 3
+        if self.longer is None:
+            is_far_from_done = self.has_hardly_moved or self.fall > room or case.run.epochs <= 5
+        if is_far_from_done:
             return self._undertrained(f" {beaten}.")
-        parameters = sum(each.parameters for each in case.layers)
         return Finding(
             "underfitting",
-            f"With {counted(parameters, 'weight')}, the loss stays at {figure(case.loss)} even on "
-            f"the training rows, where a constant guess has {figure(case.baseline)}. {beaten}, "
-            f"against this model's {own}.",
+            f"Even on the training rows the loss stays at {figure(case.loss)}, where a constant "
+            f"guess has {figure(case.baseline)}. {beaten}, against this model's {own}.",
             "Use wider or more hidden layers with an activation such as relu, and less dropout or "
             "weight decay if there is any.",
         )
@@ -154,17 +184,16 @@ class Progress:
 
     def _undertrained(self, test: str) -> Finding:
         case = self.case
-        is_slow = case.optimizer and case.rate < probes.usual_rate(case.optimizer) / 8
         moved = max((each.update for each in case.layers), default=0)
-        how = f"the weights have moved by only {moved:.2%}" if self.has_hardly_moved else None
-        how = how or ("still falling" if self.fall > ROOM / 2 else "far from what it can reach")
+        how = "still falling" if self.fall > ROOM / 2 else "far from what it can reach"
+        if self.has_hardly_moved:
+            how = f"the weights have moved by only {moved:.2%}"
         advice = "Train for more epochs."
-        if is_slow and case.optimizer:
-            usual = figure(probes.usual_rate(case.optimizer))
+        if case.rate < self._usual_rate / 8:
             advice = (
-                f"Raise the learning rate from {figure(case.rate)} to about {usual}, and train "
+                f"Raise the learning rate from {figure(case.rate)} to about "
+                f"{figure(self._usual_rate)}, and train for more epochs if the loss still falls."
             )
-            advice += "for more epochs if the loss still falls."
         return Finding(
             "undertrained",
             f"After {counted(case.run.epochs, 'epoch')} the training loss is {figure(case.loss)} "

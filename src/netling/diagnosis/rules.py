@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netling.diagnosis.case import Case
 from netling.diagnosis.causes import CAUSES, dead_units
-from netling.diagnosis.findings import Finding, Findings, figure
+from netling.diagnosis.findings import FOLLOWS, Finding, Findings, figure
 from netling.diagnosis.generalization import generalization
+from netling.diagnosis.layers import LayerStatistics
 from netling.diagnosis.progress import Progress
 
 if TYPE_CHECKING:
     from netling.training.run import Run
 
 
-def diagnose(run: Run, probes: bool = True) -> Findings:
+def diagnose(run: Run, probes: bool = True) -> tuple[Findings, list[LayerStatistics]]:
     with np.errstate(all="ignore"):  # a failed run is full of infinities
-        return examine(Case(run, probes))
+        case = Case(run, probes)
+        return _examine(case), case.layers
 
 
-def examine(case: Case) -> Findings:
+def _examine(case: Case) -> Findings:
     if not case.run.epochs:
         return Findings()
     progress = Progress(case)
     causes = [finding for rule in CAUSES if (finding := rule(case, progress.struggles))]
     if case.run.has_diverged:
-        return Findings([*causes, _diverged(case)])
+        return _with_consequences([*causes, _diverged(case)])
     results = generalization(case)
     # A cause explains slow progress by itself, and so does learning the rows by heart.
     training = None if causes and not progress.jumps else progress.explain()
     found = [*causes, *filter(None, [training])]
-    if not any(each.code == "dead_units" for each in found) and progress.struggles():
+    if found and not any(each.code == "dead_units" for each in found):
         found += filter(None, [dead_units(case, progress.struggles, at_start=False)])
-    if found:
-        results = [_following(each) for each in results]
-    return Findings(found + results)
+    return _with_consequences(found + results) if found else Findings(results)
 
 
-def _following(finding: Finding) -> Finding:
-    """Beside another fault, a useless model is no reason to doubt the data."""
-    if finding.code != "no_better_than_baseline":
-        return finding
-    return Finding(finding.code, finding.evidence, "Fix the above first; this probably follows.")
+def _with_consequences(findings: list[Finding]) -> Findings:
+    """Symptoms of the root cause get no advice of their own, which would only mislead."""
+    root, *others = findings
+    symptoms = {"no_better_than_baseline", "dead_units"}
+    if root.code in ("unscaled_inputs", "unscaled_targets", "exploding_gradients"):
+        symptoms |= {"vanishing_gradients", "unstable", "diverged"}
+    others = [replace(each, advice=FOLLOWS) if each.code in symptoms else each for each in others]
+    return Findings([root, *others])
 
 
 def _diverged(case: Case) -> Finding:

@@ -19,7 +19,8 @@ from netling.nn.layer import Layer
 
 Schedule = Callable[[Tensor], Operand]
 
-rehearsing = ContextVar("rehearsing", default=False)  # a step is only watched, and moves nothing
+# While this holds a list, a step moves nothing: the optimizer only enters itself there.
+rehearsing: ContextVar[list[Optimizer] | None] = ContextVar("rehearsing", default=None)
 
 
 class State(SimpleNamespace):
@@ -100,7 +101,9 @@ class Optimizer(Watched):
                 "step() found no gradient to apply. Call loss.backward() first, and check that "
                 "the loss depends on these weights and that not all of them are frozen."
             )
-        if not rehearsing.get():
+        if (rehearsed := rehearsing.get()) is not None:
+            rehearsed.append(self)
+        else:
             with no_grad():
                 self._apply(present)
         for weight in every:

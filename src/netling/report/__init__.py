@@ -1,12 +1,24 @@
 """Self-contained pages, for files and notebooks. Charts are SVG, so browsers draw any script."""
 
-from netling.report.blocks import Bars, Code, Matrix, Pictures, Table, Text, Tile, Tiles
+from netling.report.blocks import (
+    Bars,
+    Code,
+    Illustration,
+    Matrix,
+    Pictures,
+    Table,
+    Text,
+    Tile,
+    Tiles,
+)
 from netling.report.charts import Series, line_chart, scatter_chart
 from netling.report.page import Page
+from netling.report.runs import report_of
 
 __all__ = [
     "Bars",
     "Code",
+    "Illustration",
     "Matrix",
     "Page",
     "Pictures",
@@ -16,5 +28,6 @@ __all__ = [
     "Tile",
     "Tiles",
     "line_chart",
+    "report_of",
     "scatter_chart",
 ]

@@ -99,8 +99,24 @@ class Pictures(Block):
             picture = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
             picture.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
             picture.save(file := io.BytesIO(), "PNG")
-            sources.append("data:image/png;base64," + base64.b64encode(file.getvalue()).decode())
+            sources.append(_embedded(file.getvalue(), "png"))
         return sources
+
+
+@dataclass
+class Illustration(Block):
+    """A finished picture at its own size. `format` is "png" or "gif"."""
+
+    content: bytes
+    format: str
+    caption: str
+
+    def source(self) -> str:
+        return _embedded(self.content, self.format)
+
+
+def _embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def are_pictures(x: Array) -> bool:

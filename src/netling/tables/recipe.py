@@ -164,11 +164,13 @@ def fit_plain(
 
 @contextmanager
 def _keeping(encoder: Encoder, network: Sequential) -> Iterator[None]:
-    """Let Ctrl-C carry out what has been learnt."""
+    """Let Ctrl-C carry out what has been learnt. The run does not keep the encoded rows alive."""
     try:
         yield
     except KeyboardInterrupt:
         raise Interrupted(Fitted(encoder, network)) from None
+    if network.history is not None and network.history.notes is not None:
+        network.history.notes.let_go()
 
 
 def _ensemble_for(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,10 @@ from netling.tasks.scoring import Scores, score
 from netling.tasks.target import Target
 from netling.training.model import Model
 from netling.training.run import Run
+
+if TYPE_CHECKING:
+    from netling.diagnosis import Findings, Repair
+    from netling.report import Page
 
 
 class Predictor:
@@ -95,6 +101,7 @@ class HeldOut(NamedTuple):
     outputs: Array
     pictures: Array | None = None  # the inputs, if they are images
     names: Sequence[str] | None = None  # by which the user finds each row, such as its file
+    cells: dict[str, Sequence[Any]] | None = None  # of a table's most important columns
 
 
 @dataclass(repr=False)
@@ -113,6 +120,35 @@ class Result:
     source: str | None = None  # the data's path or built-in name
     options: dict[str, Any] = field(default_factory=dict)  # those that `train` was given
     retrain: Callable[..., Result] | None = None  # on the same data, with some options changed
+    trials: Repair | None = None  # the fixes that `repair` tried on the way to this result
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What went wrong in training, with the root cause first."""
+        from netling.diagnosis import Findings
+        from netling.tasks.explaining import findings_of
+
+        return findings_of(self.run, self.scores, self.options) if self.run else Findings()
+
+    def repair(self, seconds: float = 30) -> Result:
+        """Try other options for so many seconds, and train again with the best if one helps."""
+        from netling.tasks.repairing import repaired
+
+        if self.run is None or self.retrain is None:
+            raise InputError("Only the result of nl.train can be repaired.")
+        best, trials = repaired(
+            self.retrain, self.source, self.options, self.run, self.findings, self, seconds
+        )
+        result = copy(best or self)
+        result.trials = trials
+        return result
+
+    def report(self, path: str | PathLike[str] | None = None) -> Page:
+        """The result explained on one page. It is saved to `path` if that is given."""
+        from netling.tasks.reporting import report_of
+
+        page = report_of(self)
+        return page if path is None else page.save(path)
 
     def to_json(self) -> dict[str, Any]:
         target = self.model.target
@@ -123,6 +159,9 @@ class Result:
         }
         if self.run is not None:
             facts |= {"training_rows": self.training_rows, "epochs": self.run.epochs}
+            facts["findings"] = list(map(asdict, self.findings))
+        if self.trials is not None:
+            facts["repair"] = self.trials.to_json()
         if self.columns:
             facts["columns"] = {column.name: column.role for column in self.columns}
             facts |= {"importance": self.importance, "giveaways": self.giveaways}

@@ -1,6 +1,9 @@
 """Training on a table: decide, hold out, fit, score, explain."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from netling.core.dtypes import Array
 from netling.errors import InputError, Interrupted
@@ -10,7 +13,7 @@ from netling.tables.encoding import Features
 from netling.tables.features import FeatureMap, rows_of
 from netling.tables.reading import ReadOptions, read_table
 from netling.tasks import influence, roles
-from netling.tasks.predictor import Result
+from netling.tasks.predictor import HeldOut, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import Settings
 from netling.tasks.table_predictor import (
@@ -24,6 +27,7 @@ from netling.tasks.table_predictor import (
 _FEWEST_ROWS = 5
 _SMALL = 10_000  # rows; up to here each one counts, and training twice is cheap
 _ENOUGH_TO_SCORE = 2000
+_COLUMNS_SHOWN = 4  # beside the worst mistakes
 
 
 class Problem:
@@ -54,6 +58,7 @@ class Problem:
         )
         self.layout = Layout(table.names, FeatureMap.of(table, self.columns), targets)
         self.features, self.truth, self.settings = self.layout.inputs.apply(table), truth, settings
+        self.table = table
         self.times = None if self.time is None else roles.times_of(table, self.time)
         if self.group is not None:
             self.groups: Array | None = roles.groups_of(table, self.group)
@@ -73,6 +78,14 @@ class Problem:
             chosen if self.group is None else chosen._replace(how=f"whole groups by {self.group}")
         )
 
+    def keep(self, rows: Array) -> None:
+        """Forget all other rows, and score on a fifth of these."""
+        self.features, self.truth = rows_of(self.features, rows), self.truth[rows]
+        self.times, self.groups = (
+            None if each is None else each[rows] for each in (self.times, self.groups)
+        )
+        self.table, self.settings = self.table.take(rows), replace(self.settings, test_share=0.2)
+
     def fit(self, rows: Array | None = None) -> TablePredictor:
         """A model of the given rows, or of all."""
         features, truth, groups = self.features, self.truth, self.groups
@@ -91,16 +104,28 @@ def find_copies(features: Features, truth: Array) -> tuple[Array | None, str | N
 
 def train_table(data: Any, settings: Settings, options: ReadOptions) -> Result:
     problem = Problem(data, settings, options)
+    if settings.rehearsal:
+        everything = np.arange(len(problem.truth))
+        problem.keep(everything if settings.test_share == 0 else problem.hold_out().training)
     rows, inputs, notes = len(problem.truth), problem.layout.inputs, problem.notes
-    if settings.test_share == 0:
+    if problem.settings.test_share == 0:
         model = problem.fit()
         return Result(model, None, notes, model.network.history, rows, problem.columns)
     kept, held, how = problem.hold_out()
     model = problem.fit(kept)
     test, truth = rows_of(problem.features, held), problem.truth[held]
-    scores = score(model.target, truth, model.from_features(test))
+    outputs = model.from_features(test)
+    scores = score(model.target, truth, outputs)
     result = Result(model, scores, notes, model.network.history, len(kept), problem.columns)
+    result.held_out = HeldOut(truth, outputs)
+    if settings.rehearsal:
+        return result
     result.importance = influence.importance(model.from_features, inputs, model.target, test, truth)
+    shown = problem.table.take(held)
+    result.held_out = result.held_out._replace(
+        names=[shown.where(row) for row in range(len(shown))],
+        cells={name: shown[name].to_list() for name in list(result.importance)[:_COLUMNS_SHOWN]},
+    )
     notes.append(f"{len(held):,} of {rows:,} rows were held out for the score: {how}.")
     if undated := rows - len(kept) - len(held):
         notes.append(f"{undated:,} rows have no {problem.time} and played no part in the score.")

@@ -1,8 +1,11 @@
 """A result as text for a terminal."""
 
+from __future__ import annotations
+
 import shlex
 import unicodedata
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,18 +14,43 @@ from netling.tasks.predictor import Result
 from netling.tasks.scoring import Scores
 from netling.tasks.target import Target
 
+if TYPE_CHECKING:
+    from netling.diagnosis import Findings
+
 _MOST_CLASSES_SHOWN, _MOST_COLUMNS_SHOWN = 12, 25
 _NAMES = {"f1": "F1", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
 
 
 def describe(result: Result) -> str:
-    """Details first, so that the score is the last thing on the screen."""
+    """Details first, so that the score and what is wrong with it are last on the screen."""
     scores, target = result.scores, result.model.target
     parts = [_columns(result), "\n".join(map(printable, result.notes))]
+    parts += [repr(result.trials)] if result.trials else []
     if scores is not None:
-        rows = f"{scores.rows:,} {'held-out ' * (result.run is not None)}{scores.unit}"
-        parts += [_details(scores), _giveaways(result.giveaways), _headline(scores, target, rows)]
+        parts += [_details(scores), "\n".join(giveaways(result.giveaways))]
+        rows = scored_rows(result, scores)
+        parts.append(f"On {rows}: {headline(scores, target)}\n{_other_metrics(scores, target)}")
+    if result.run is not None:
+        parts.append(describe_findings(result.findings, can_repair=result.trials is None))
     return "\n\n".join(filter(None, parts))
+
+
+def describe_findings(findings: Findings, can_repair: bool) -> str:
+    is_fixable = any(each.code != "no_better_than_baseline" for each in findings)
+    return repr(findings) + "\nAdd --repair to try the fixes." * (can_repair and is_fixable)
+
+
+def scored_rows(result: Result, scores: Scores) -> str:
+    return f"{scores.rows:,} {'held-out ' * (result.run is not None)}{scores.unit}"
+
+
+def metric_name(name: str) -> str:
+    return _NAMES.get(name, name)
+
+
+def rise(value: float, target: Target) -> str:
+    """A column's importance."""
+    return f"{value:+.1%}" if target.classes else "+" * (value >= 0) + figure(value)
 
 
 def _columns(result: Result) -> str:
@@ -37,12 +65,12 @@ def _columns(result: Result) -> str:
     used = [each for each in result.columns if each.role in USED_ROLES]
     used.sort(key=lambda column: -importance.get(column.name, 0))
     unused = [each for each in result.columns if each.role not in USED_ROLES]
-    rise = "RMSE" if target.classes is None else "errors"
-    rows = [["column", f"{rise} if shuffled" * bool(importance), "role"]]
+    measure = "RMSE" if target.classes is None else "errors"
+    rows = [["column", f"{measure} if shuffled" * bool(importance), "role"]]
     for column in used[:_MOST_COLUMNS_SHOWN] + unused[:_MOST_COLUMNS_SHOWN]:
         value, effect = importance.get(column.name), "" if column in used else "not used"
         if value is not None:
-            effect = f"{value:+.1%}" if target.classes else "+" * (value >= 0) + figure(value)
+            effect = rise(value, target)
         rows.append([column.name, effect, f"{column.role}: {column.reason}"])
     hidden = len(result.columns) + 1 - len(rows)
     return "\n".join(
@@ -55,38 +83,57 @@ def _columns(result: Result) -> str:
     )
 
 
-def _giveaways(names: list[str]) -> str:
-    return "\n".join(
+def giveaways(names: list[str]) -> list[str]:
+    return [
         f"Warning: {printable(name)} alone gives the target away. If it is not known when you "
         f"predict, the score is too good: add --ignore {shlex.quote(printable(name))}"
         for name in names[:5]
-    )
+    ]
 
 
-def _headline(scores: Scores, target: Target, rows: str) -> str:
+def commonest(target: Target) -> str:
+    """What the trivial baseline always answers."""
+    if target.classes is None:
+        return "the mean"
+    return printable(target.classes[int(np.argmax(target.usual or 0))])
+
+
+def headline(scores: Scores, target: Target) -> str:
+    if target.classes is None:
+        score, baseline = f"RMSE {figure(scores.score)}", figure(scores.baseline)
+    else:
+        score, baseline = f"accuracy {scores.score:.1%}", f"{scores.baseline or 0:.1%}"
+    if scores.baseline is None:
+        return score
+    guess = scores.baseline_name or f"always {commonest(target)}"
+    return f"{score} (baseline {baseline}: {guess})"
+
+
+def _other_metrics(scores: Scores, target: Target) -> str:
     others = ", ".join(
-        f"{_NAMES.get(name, name)} {figure(value)}"
+        f"{metric_name(name)} {figure(value)}"
         for name, value in scores.metrics.items()
         if name != scores.metric and value is not None
     )
     if target.classes is None:
-        score, baseline, guess = f"RMSE {figure(scores.score)}", figure(scores.baseline), "the mean"
-    else:
-        score, baseline = f"accuracy {scores.score:.1%}", f"{scores.baseline or 0:.1%}"
-        guess = printable(target.classes[int(np.argmax(target.usual or 0))])
-        is_binary = len(target.classes) == 2
-        others += f" (for {printable(target.classes[1])})" if is_binary else " (means over classes)"
-    guess = scores.baseline_name or f"always {guess}"
-    beside = "" if scores.baseline is None else f" (baseline {baseline}: {guess})"
-    return f"On {rows}: {score}{beside}\n{others}"
+        return others
+    is_binary = len(target.classes) == 2
+    return others + (
+        f" (for {printable(target.classes[1])})" if is_binary else " (means over classes)"
+    )
+
+
+def detail_rows(scores: Scores) -> list[list[str]]:
+    """A header, and the scores of each class or target."""
+    names = list(next(iter(scores.details.values())))
+    rows = [["target" if scores.confusion is None else "class", *map(metric_name, names)]]
+    return rows + [[name, *map(figure, each.values())] for name, each in scores.details.items()]
 
 
 def _details(scores: Scores) -> str:
     if len(scores.details) < 2:
         return ""
-    names = list(next(iter(scores.details.values())))
-    rows = [["target" if scores.confusion is None else "class", *(_NAMES.get(n, n) for n in names)]]
-    rows += [[name, *map(figure, each.values())] for name, each in scores.details.items()]
+    rows = detail_rows(scores)
     if scores.confusion is None:
         return table(rows)
     if len(scores.confusion) > _MOST_CLASSES_SHOWN:

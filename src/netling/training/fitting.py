@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +21,23 @@ from netling.training.tally import Logs
 
 if TYPE_CHECKING:
     from netling.training.model import Model
+
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+class OutOfTime(Exception):
+    """A `fit` went past its `time_limit`."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Make every `fit` in the block give up once so many seconds have passed since its start."""
+    token = _deadline.set(min(time.perf_counter() + seconds, _deadline.get()))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 class Snapshot:
@@ -97,6 +117,8 @@ class Fitting:
         self.notes.start = self.notes.start or before.without_moments
         logs: list[Logs] = []
         while not logs and not self.model.stop_training:
+            if time.perf_counter() > _deadline.get():
+                raise OutOfTime
             batches = training.batches
             logs = training.advance(
                 1 if self.one_at_a_time else self.epochs - done, bool(self.by_batch)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from netling.training.model import Model
 
 _SAMPLE = 256, 2**16  # the most rows and elements that are copied of arrays
-_STREAM_SAMPLE = 4096, 2**20  # and of batches, which may never come again
+_LARGE_SAMPLE = 4096, 2**20  # and of what may never come again, such as batches
 _FEWEST_ROWS = 4
 
 
@@ -56,9 +56,12 @@ class Examples:
         self._sampled = 0
         if isinstance(source, Rows):
             self.count, self._weights, self._chosen = len(source.chosen), *source[2:]
-            stride = -(-self.count // _room(source, *_SAMPLE))
-            self._positions = source.chosen[::stride]
-            self._parts.append(copied(source, self._positions))
+            self._take_sample(source, *_SAMPLE)
+
+    def _take_sample(self, rows: Rows, most_rows: int, most_elements: int) -> None:
+        stride = -(-self.count // _room(rows, most_rows, most_elements))
+        self._positions = rows.chosen[::stride].copy()
+        self._parts = [copied(rows, self._positions)]
 
     def see(self, batch: Rows, place: int) -> None:
         """Note a batch of a stream, which starts at row `place` of its epoch."""
@@ -66,7 +69,7 @@ class Examples:
             return
         self.count = place + len(batch.x)
         self.largest_batch = max(self.largest_batch, len(batch.x))
-        if (room := _room(batch, *_STREAM_SAMPLE) - self._sampled) > 0:
+        if (room := _room(batch, *_LARGE_SAMPLE) - self._sampled) > 0:
             self._parts.append(copied(batch, batch.chosen[:room]))
             self._sampled += len(self._parts[-1].x)
 
@@ -87,9 +90,11 @@ class Examples:
             return None
         return rows if is_same and len(x) > self._chosen[-1] else None
 
-    def release(self) -> None:
-        """Keep only the sample."""
-        self.given, self._weights, self._chosen = (None, None), None, self._chosen[:0].copy()
+    def let_go(self) -> None:
+        """Keep a larger sample in place of the arrays, which nobody else needs any more."""
+        if (rows := self.whole(None)) is not None:
+            self._take_sample(rows, *_LARGE_SAMPLE)
+            self.given, self._weights, self._chosen = (None, None), None, self._positions
 
 
 def _room(rows: Rows, most_rows: int, most_elements: int) -> int:
@@ -110,6 +115,14 @@ class Notes:
     end: dict[Variable, Any] = field(default_factory=dict)
     frozen: set[Variable] = field(default_factory=set)
     attributes: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
+
+    @property
+    def device(self) -> str:
+        return str(self.attributes[0][1]["_device"])
+
+    def let_go(self) -> None:
+        for examples in filter(None, (self.training, self.validation)):
+            examples.let_go()
 
     def see_batch(self, batch: Rows, place: int) -> None:
         if not self.training.count:  # a model without an Input has only now got its weights

@@ -13,7 +13,8 @@ from netling.training.tally import Logs
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from netling.diagnosis import Findings, LayerStatistics
+    from netling.diagnosis import Findings, LayerStatistics, Repair
+    from netling.report import Page
 
 
 class Run:
@@ -44,8 +45,7 @@ class Run:
         """This run and a later `fit` of the same model on the same data, as one run."""
         both = Run()
         both.history = {
-            name: self.history.get(name, [math.nan] * self.epochs) + values
-            for name, values in later.history.items()
+            name: self._values(name) + later._values(name) for name in self.history | later.history
         }
         both.seconds, both.has_diverged = self.seconds + later.seconds, later.has_diverged
         both.is_finished = later.is_finished
@@ -55,6 +55,9 @@ class Run:
             options = later.notes.options | {"epochs": self.epochs + later.notes.options["epochs"]}
             both.notes = replace(later.notes, start=self.notes.start, options=options)
         return both
+
+    def _values(self, name: str) -> list[float]:
+        return self.history[name] if name in self.history else [math.nan] * self.epochs
 
     @property
     def layers(self) -> list[LayerStatistics]:
@@ -74,11 +77,28 @@ class Run:
         """
         from netling.diagnosis import diagnose
 
-        if not probes or not self.is_finished:
-            return diagnose(self, probes)
-        if self._findings is None:
-            self._findings = diagnose(self, probes)
-        return self._findings.copy()
+        if self._findings is not None:
+            return self._findings.copy()
+        findings, layers = diagnose(self, probes)
+        if self.is_finished and self.notes is not None:
+            self._layers, self._findings = layers, findings.copy() if probes else None
+        return findings
+
+    def repair(self, seconds: float = 30) -> Repair:
+        """Train copies of the model with a fix for each finding, for at most about `seconds`.
+
+        The result has the best `model`, the `code` that gives it, and all `trials`.
+        """
+        from netling.diagnosis import repair
+
+        return repair(self, seconds)
+
+    def report(self, path: str | PathLike[str] | None = None) -> Page:
+        """The run explained on one page. It is saved to `path` if that is given."""
+        from netling.report import report_of
+
+        page = report_of(self)
+        return page if path is None else page.save(path)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the learning curves. They are saved to `path` if it is given, and else shown."""

@@ -1,0 +1,136 @@
+"""A run's model as parts that a fix can exchange, and the code that puts them together."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from netling.core.random import Generator
+from netling.diagnosis.source import (
+    Description,
+    Own,
+    attribute,
+    described,
+    made,
+    statement,
+    written,
+)
+from netling.diagnosis.twins import twin
+from netling.nn.layer import Layer
+from netling.training.model import Model
+from netling.training.notes import Notes
+from netling.training.sequential import Sequential
+
+
+@dataclass
+class Slot:
+    """A place in the model that holds a layer. `parts` are what shall be there, in turn."""
+
+    path: str  # as in the names of weights
+    code: str
+    holder: Any  # a list or a dictionary, such as a layer's attributes
+    key: Any
+    parts: list[Description | Own]
+
+    @property
+    def is_kept(self) -> bool:
+        return len(self.parts) == 1 and isinstance(self.parts[0], Own)
+
+
+class Blueprint:
+    """Layers that can be described are built anew, unless their weights are to be kept."""
+
+    def __init__(self, notes: Notes, keeps_weights: bool) -> None:
+        self.model = model = twin(notes, at_start=True)
+        self._keeps_weights = keeps_weights
+        places = list(_places(vars(model), "", "model", are_attributes=True))
+        uses = Counter(id(holder[key]) for _, _, holder, key in places)
+        self.slots = [
+            Slot(path, code, holder, key, [self._part(holder[key], code)])
+            for path, code, holder, key in places
+            if uses[id(holder[key])] == 1
+        ]
+        self.is_chain = (
+            type(model) is Sequential
+            and len(self.slots) == len(places)
+            and not any(slot.is_kept or slot.path.count(".") > 1 for slot in self.slots)
+        )
+        self.before: list[Description] = []  # around the whole model
+        self.after: list[Description] = []
+
+    def _part(self, layer: Layer, code: str) -> Description | Own:
+        is_precious = layer.weights and (self._keeps_weights or not layer.trainable)
+        description = None if is_precious else described(layer)
+        return description or Own(layer, code)
+
+    @property
+    def keeps_weights(self) -> bool:
+        """Whether the code needs the user's model as it was before the run."""
+        renewed = [each for slot in self.slots for each in self._renewed(slot)]
+        return len(renewed) < len(self.model.weights)
+
+    def _renewed(self, slot: Slot) -> list[Any]:
+        is_own = any(isinstance(part, Own) for part in slot.parts)
+        return [] if is_own else slot.holder[slot.key].weights
+
+    def slot_of(self, path: str) -> Slot | None:
+        return next((each for each in self.slots if f"{path}.".startswith(f"{each.path}.")), None)
+
+    def _chain(self) -> list[Description | Own]:
+        parts = [part for slot in self.slots for part in slot.parts]
+        entry = int(bool(self.slots) and self.slots[0].path == "input")
+        return [*parts[:entry], *self.before, *parts[entry:], *self.after]
+
+    def _changed(self) -> list[Slot]:
+        def is_as_it_was(slot: Slot) -> bool:
+            layer = slot.holder[slot.key]
+            return slot.is_kept or (not layer.weights and slot.parts == [described(layer)])
+
+        return [slot for slot in self.slots if not is_as_it_was(slot)]
+
+    def code(self) -> list[str]:
+        if self.is_chain:
+            layers = list(map(written, self._chain()))
+            return [statement("model = nl.Sequential([", layers, "])", one_a_line=True)]
+        lines = [
+            f"{slot.code} = {written(slot.parts[0])}"
+            if len(slot.parts) == 1
+            else statement(f"{slot.code} = nl.Sequential([", list(map(written, slot.parts)), "])")
+            for slot in self._changed()
+        ]
+        if self.before or self.after:
+            layers = [*map(written, self.before), "model", *map(written, self.after)]
+            return [*lines, statement("model = nl.Sequential([", layers, "])")]
+        return [*lines, "model.random = nl.random.Generator()"]
+
+    def build(self) -> Model:
+        """Do what `code` says. It uses up the blueprint."""
+        if self.is_chain:
+            return Sequential(made(self._chain()))
+        for slot in self._changed():
+            layers = made(slot.parts)
+            slot.holder[slot.key] = layers[0] if len(layers) == 1 else Sequential(layers)
+        if self.before or self.after:
+            return Sequential([*made(self.before), self.model, *made(self.after)])
+        self.model.random = Generator()  # so that it does not matter how far the user's has come
+        return self.model
+
+
+def _places(
+    holder: Any, path: str, code: str, are_attributes: bool = False
+) -> Iterator[tuple[str, str, Any, Any]]:
+    """Where layers are. Those of the user's own making are opened, and so are Sequentials."""
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        if not isinstance(key, str | int):
+            continue
+        inner = attribute(code, str(key)) if are_attributes else f"{code}[{written(key)}]"
+        if inner is None:
+            continue
+        if isinstance(value, list | dict):
+            yield from _places(value, f"{path}{key}.", inner)
+        elif isinstance(value, Layer):
+            is_open = isinstance(value, Sequential) or not value.trainable or not described(value)
+            if is_open and value.parts(Layer) and value.trainable_weights:
+                yield from _places(vars(value), f"{path}{key}.", inner, are_attributes=True)
+            else:
+                yield f"{path}{key}", inner, holder, key

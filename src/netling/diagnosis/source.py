@@ -1,0 +1,135 @@
+"""Layers, losses and optimizers as Python code, for users to paste."""
+
+import inspect
+import json
+import keyword
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from netling.nn import initializers, losses
+from netling.training import configuration
+from netling.training.data import class_table
+from netling.training.model import Model
+
+Description = dict[str, Any]  # as `configuration.encode` makes them
+_LINE = 92
+
+
+class Own(NamedTuple):
+    """Something of the user's that cannot be rebuilt, and the code that refers to it."""
+
+    value: Any
+    code: str
+
+
+def call(kind: str, **settings: Any) -> Description:
+    return {"class": kind, "settings": settings}
+
+
+def described(value: Any) -> Description | None:
+    """How to build a layer, loss or optimizer anew, if public names of netling are enough."""
+    description: Description = configuration.encode(value)
+    if not _is_public(description):
+        return None
+    for name, each in vars(value).items():
+        if name.endswith("_initializer") and each in initializers.INITIALIZERS.values():
+            description["settings"][name] = each.__name__
+    return description
+
+
+def _is_public(description: Any) -> bool:
+    if isinstance(description, list):
+        return all(map(_is_public, description))
+    if not isinstance(description, dict) or "function" in description:
+        return True
+    is_named = "class" in description and _public(description["class"]) is not None
+    return is_named and all(map(_is_public, description["settings"].values()))
+
+
+def _public(name: str) -> Any:
+    return vars(import_module("netling")).get(name)
+
+
+def made(part: Description | Own | list[Any] | str) -> Any:
+    if isinstance(part, list):
+        return [made(each) for each in part]
+    return part.value if isinstance(part, Own) else configuration.decode(part)
+
+
+def written(part: Any) -> str:
+    """The code that gives the same as `made`. Text stays text, as it is only ever quoted."""
+    if isinstance(part, Own):
+        return part.code
+    if isinstance(part, list):
+        return f"[{', '.join(map(written, part))}]"
+    if isinstance(part, str):
+        return json.dumps(part, ensure_ascii=False) if part.isprintable() else repr(part)
+    if not isinstance(part, dict):
+        return repr(part)
+    if "function" in part:
+        return written(part["function"])
+    defaults: dict[str, Any] = {}
+    for kind in _public(part["class"]).__mro__[:-1]:
+        for parameter in list(inspect.signature(kind.__init__).parameters.values())[1:]:
+            defaults.setdefault(parameter.name, parameter.default)
+    arguments, is_positional = [], True
+    for name in filter(part["settings"].__contains__, defaults):
+        value = part["settings"][name]
+        is_required = defaults[name] is inspect.Parameter.empty
+        is_positional &= is_required or name == "layers"
+        if is_required or not _is_default(value, defaults[name]):
+            arguments.append(written(value) if is_positional else f"{name}={written(value)}")
+    return f"nl.{part['class']}({', '.join(arguments)})"
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(value, dict) and "function" in value:
+        return bool(value["function"] == (default or "linear"))
+    return bool(value == default or (isinstance(value, list) and all(v == default for v in value)))
+
+
+def statement(start: str, items: list[str], end: str, one_a_line: bool = False) -> str:
+    """A call or list on one line if it fits, and else with a line for each item."""
+    line = start + ", ".join(items) + end
+    if len(line) <= _LINE and not one_a_line:
+        return line
+    return "\n".join([start, *(f"    {item}," for item in items), end])
+
+
+def objective_of(model: Model, owner: str) -> tuple[Any, list[Any]]:
+    """The loss and metrics for `compile`. `owner` is the name by which code finds the model."""
+    objective, path = model.objective, f"{owner}.objective"
+    name = next((name for name, each in losses.LOSSES.items() if each is objective.loss), None)
+    loss = name or described(objective.loss) or Own(objective.loss, f"{path}.loss")
+    metrics = [
+        each if isinstance(each, str) else Own(each, f"{path}.given_metrics[{place}]")
+        for place, each in enumerate(objective.given_metrics)
+    ]
+    return loss if objective.has_loss else None, metrics
+
+
+def compile_statement(optimizer: Any, loss: Any, metrics: list[Any], device: str) -> str:
+    arguments = [written(optimizer), written(loss)]
+    arguments += [f"metrics={written(metrics)}"] * bool(metrics)
+    arguments += [f"device={written(device)}"] * (device != "cpu")
+    return statement("model.compile(", arguments, ")")
+
+
+def fit_statement(options: dict[str, Any], callbacks: list[Any], has_validation: bool) -> str:
+    """It calls the user's data `x`, `y`, `x_val`, `y_val` and `sample_weight`."""
+    arguments = ["x", "y", *(f"{name}={options[name]}" for name in ("epochs", "batch_size"))]
+    if options["validation_split"]:
+        arguments.append(f"validation_split={options['validation_split']}")
+    elif has_validation:
+        arguments.append("validation_data=(x_val, y_val)")
+    arguments += ["shuffle=False"] * (not options["shuffle"])
+    arguments += ["sample_weight=sample_weight"] * (options["sample_weight"] is not None)
+    if (weights := options["class_weight"]) is not None:
+        table = weights if isinstance(weights, str) else class_table(weights)
+        arguments.append(f"class_weight={table!r}")
+    arguments += [f"callbacks={written(callbacks)}"] * bool(callbacks)
+    return statement("run = model.fit(", arguments, ")")
+
+
+def attribute(owner: str, name: str) -> str | None:
+    return f"{owner}.{name}" if name.isidentifier() and not keyword.iskeyword(name) else None

@@ -1,0 +1,112 @@
+"""What came of the fixes that were tried."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from netling.diagnosis.findings import Findings, figure
+from netling.errors import Diverged
+from netling.training.fitting import OutOfTime
+
+_LEAST_GAIN = 0.03  # of the loss
+
+
+@dataclass
+class Trial:
+    """`scores` has "loss" and the metrics on the validation rows, unless there is a `failure`."""
+
+    change: str
+    code: str = ""  # Python, or the command's options
+    scores: dict[str, float] = field(default_factory=dict)
+    failure: str | None = None
+    helped: bool = False
+
+    @property
+    def loss(self) -> float:
+        loss = self.scores.get("loss", math.inf)
+        return loss if math.isfinite(loss) else math.inf
+
+    def carry_out(self, train: Callable[[], tuple[Any, dict[str, float]]]) -> Any:
+        """Take the scores that `train` returns after its result. A failure is noted instead."""
+        try:
+            result, self.scores = train()
+        except Diverged:
+            self.failure = "diverged"
+        except OutOfTime:
+            self.failure = "out of time"
+        except Exception as error:  # the user's own `forward` may not bear a changed layer
+            self.failure = f"failed: {error!s:.80}"
+        else:
+            return result
+        return None
+
+    def compare_with(self, before: Trial, rows: int) -> None:
+        """The loss must fall clearly, and the accuracy by no more than chance would explain."""
+        self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss) or (
+            before.failure == "diverged" and self.loss < before.loss
+        )
+        for name in filter(lambda name: "acc" in name.lower(), before.scores):
+            share = before.scores[name]
+            chance = math.sqrt(max(share * (1 - share), 0) / rows)
+            self.helped &= self.scores.get(name, 0) >= share - chance
+
+
+@dataclass(repr=False)
+class Repair:
+    """`best` is the trial to follow, or None if none helped. Then `model` is like the user's."""
+
+    findings: Findings
+    model: Any
+    before: Trial | None = None
+    trials: list[Trial] = field(default_factory=list)
+    remaining: Findings = field(default_factory=Findings)  # the findings of the best trial
+    seconds: float = 0.0
+    scored_on: str = "validation rows"
+
+    @property
+    def best(self) -> Trial | None:
+        """Of two that are about as good, the earlier one, which changes less."""
+        best = None
+        for trial in self.trials:
+            if trial.helped and (not best or trial.loss < best.loss - _LEAST_GAIN * abs(best.loss)):
+                best = trial
+        return best
+
+    @property
+    def code(self) -> str | None:
+        return self.best.code if self.best else None
+
+    def table(self) -> list[list[str]]:
+        """A header, and a row for the run and for each trial."""
+        trials = [*filter(None, [self.before]), *self.trials]
+        names = list(dict.fromkeys(name for each in trials for name in each.scores))
+        rows = [[*names, "outcome", "change"]]
+        for each in trials:
+            scores = [figure(each.scores[name]) if each.scores else "" for name in names]
+            outcome = "best" if each is self.best else "helped" if each.helped else "no gain"
+            rows.append([*scores, each.failure or outcome * (each is not self.before), each.change])
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        def facts(trial: Trial) -> dict[str, Any]:
+            scores = {name: each for name, each in trial.scores.items() if math.isfinite(each)}
+            return asdict(trial) | {"scores": scores}
+
+        before, best = (each and facts(each) for each in (self.before, self.best))
+        return {"before": before, "trials": list(map(facts, self.trials)), "best": best}
+
+    def __repr__(self) -> str:
+        if self.before is None:
+            return "No option is left to try." if self.findings else "There is nothing to repair."
+        rows = self.table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"Tried in {self.seconds:.1f} s, and scored on {self.scored_on}:"]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if self.best is None:
+            is_late = any(each.failure == "out of time" for each in (self.before, *self.trials))
+            return "\n".join([*lines, "No fix helped." + " Allow more time." * is_late])
+        lines += [f"Still: {each.title.lower()}." for each in self.remaining[:1]]
+        return "\n".join([*lines, "To get the best one:", self.best.code])

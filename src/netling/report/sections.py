@@ -1,0 +1,108 @@
+"""The sections that reports of runs share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netling.diagnosis import Findings, LayerStatistics, Repair
+from netling.diagnosis.findings import counted, figure
+from netling.report.blocks import Advice, Bars, Block, Code, Table
+from netling.report.charts import Chart, Series, line_chart
+from netling.report.page import Page
+
+if TYPE_CHECKING:
+    from netling.training.run import Run
+
+_MOST_CHARTS, _MOST_BARS, _MOST_LAYERS = 4, 15, 40
+_MILD = "overfitting", "undertrained", "underfitting", "unstable"
+
+
+def page_for(title: str, subtitle: str, findings: Findings, detail: str) -> Page:
+    if not findings:
+        return Page(title, "Training went well.", detail, "good", subtitle)
+    is_mild = all(each.code in _MILD for each in findings)
+    return Page(title, f"{findings[0].title}.", detail, "warning" if is_mild else "bad", subtitle)
+
+
+def add_findings(page: Page, findings: Findings) -> None:
+    page.section("What went wrong", Advice(findings) if findings else None)
+
+
+def add_repair(page: Page, repair: Repair) -> None:
+    header, *rows = repair.table()
+    best = [place + 1 for place, each in enumerate(repair.trials) if each is repair.best]
+    left = len(header) - 2, len(header) - 1
+    page.section("The fixes that were tried", Table(header, rows, left, best) if rows else None)
+
+
+def best_epoch(run: Run) -> int | None:
+    """Counted from 1: the one that a callback kept, or that of the lowest loss."""
+    if run.kept_epoch is not None:
+        return run.kept_epoch + 1
+    losses = np.array(run.history.get("val_loss", run.history["loss"]))
+    return int(np.nanargmin(losses)) + 1 if np.isfinite(losses).any() else None
+
+
+def add_learning(page: Page, run: Run) -> None:
+    """The learning curves, and what went on in each layer."""
+    blocks: list[Block | str] = []
+    if (best := best_epoch(run)) is not None:
+        if run.kept_epoch is not None and best < run.epochs:
+            blocks.append(
+                f"The model did best on the validation rows at epoch {best}, and went back to "
+                "that point. What came after it does no harm."
+            )
+        names = [name for name in run.history if not name.startswith("val_")][:_MOST_CHARTS]
+        blocks += [_curve(run, name, best) for name in names]
+    if layers := run.layers[:_MOST_LAYERS]:
+        sizes = np.nan_to_num([each.gradient for each in layers], nan=0, posinf=0).tolist()
+        bars = [(a.name, b, figure(a.gradient)) for a, b in zip(layers, sizes, strict=True)]
+        blocks += [Bars(bars, "Gradients by layer, when training ended"), _layer_table(layers)]
+    page.section("How it learnt", *blocks)
+
+
+def _curve(run: Run, name: str, best: int) -> Chart:
+    sets = ("training", name), ("validation", f"val_{name}")
+    series = [Series(label, run.history[key]) for label, key in sets if key in run.history]
+    values = np.concatenate([np.asarray(each.y) for each in series])
+    values = values[np.isfinite(values)]
+    is_wide = name == "loss" and values.max() > 100 * values.min() > 0
+    title = {"brier": "Brier score", "r2": "R²"}.get(name, name[:1].upper() + name[1:])
+    return line_chart(title, series, log=bool(is_wide), mark=(best, f"best epoch: {best}"))
+
+
+def _layer_table(layers: list[LayerStatistics]) -> Table:
+    # A last layer that starts at zero passes no gradient back at first, which means nothing.
+    starts_at_zero = any(each.gradient and not each.first_gradient for each in layers)
+    header = ["layer", "kind", "weights", "gradient at the start", "weights moved by"]
+    header += ["dead units", "saturated"]
+    rows = [
+        [
+            each.name,
+            ", ".join(filter(None, [each.kind, each.activation])),
+            f"{each.parameters:,}",
+            figure(each.first_gradient) * (not starts_at_zero),
+            f"{figure(100 * each.update)}%",
+            f"{each.dead:.0%}" * (each.activation == "relu"),
+            f"{each.saturated:.0%}" * (each.activation in ("tanh", "sigmoid")),
+        ]
+        for each in layers
+    ]
+    used = [place for place in range(len(header)) if any(row[place] for row in rows)]
+    header, *rows = [[row[place] for place in used] for row in (header, *rows)]
+    return Table(header, rows, left=(0, 1))
+
+
+def add_importance(page: Page, bars: Sequence[tuple[str, float, str]], measure: str) -> None:
+    if bars:
+        hidden = max(len(bars) - _MOST_BARS, 0)
+        text = f"The rise in {measure} when a column's values are shuffled among the rows."
+        text += f" Left out: {counted(hidden, 'column')} with less." * bool(hidden)
+        page.section("Which columns matter", text, Bars(bars[:_MOST_BARS]))
+
+
+def add_settings(page: Page, code: str, text: str) -> None:
+    page.section("To reproduce it", text, Code(code))

@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import netling as nl
+from netling.diagnosis import Trial
+
+QUIET = {"validation_split": 0.2, "verbose": 0}
+
+
+@pytest.mark.parametrize(
+    ("code", "changes"),
+    [
+        ("diverged", {}),
+        ("unscaled_inputs", {"subclassed": True}),
+        ("unscaled_targets", {"validates": False}),
+        ("vanishing_gradients", {"subclassed": True, "hidden": (16,) * 5}),
+        ("underfitting", {}),
+    ],
+)
+def test_the_code_gives_the_repaired_model_which_is_better_on_new_rows(planted, code, changes):
+    setup = replace(planted.FAULTS[code][0], rows=400, **changes)
+    model, run, test = setup.train(seed=500)
+    weights, history = model.get_weights(), repr(run.history)
+    repair = run.repair()
+    assert repair.model.evaluate(*test)["loss"] < 0.5 * model.evaluate(*test)["loss"]
+    assert all(map(np.array_equal, model.get_weights(), weights))
+    assert (model.history, repr(run.history)) == (run, history)
+    names = dict(zip("xy", setup.prepare(seed=500)[1], strict=True), nl=nl, model=model)
+    exec(repair.code, names)
+    np.testing.assert_array_equal(names["model"].predict(test[0]), repair.model.predict(test[0]))
+
+
+def test_a_loss_of_ones_own_and_names_reach_the_code(waves, tmp_path):
+    x, y = waves
+    name = '숨은 "층"\n'
+    model = nl.Sequential([nl.Dense(16, "tanh", name=name), nl.Dense(1)])
+    model.compile(nl.Adam(1e-6), lambda predictions, targets: abs(predictions - targets))
+    saving = nl.ModelCheckpoint(tmp_path / "mine.netling")
+    run = model.fit(x[99:], y[99:], validation_data=(x[:99], y[:99]), callbacks=[saving], verbose=0)
+    saved = (tmp_path / "mine.netling").read_bytes()
+    repair = run.repair()
+    names = {"nl": nl, "model": model, "x": x[99:], "y": y[99:], "x_val": x[:99], "y_val": y[:99]}
+    exec(repair.code, names)
+    assert names["model"].layers[0].name == name
+    assert names["model"].evaluate(x[:99], y[:99])["loss"] == repair.best.loss
+    assert (tmp_path / "mine.netling").read_bytes() == saved
+
+
+def test_frozen_layers_keep_their_weights(network, waves):
+    model = network()
+    model.fit(*waves, epochs=20, **QUIET)
+    model.layers[0].trainable = False
+    model.compile(nl.Adam(3.0), "mse")
+    repaired = model.fit(*waves, epochs=10, **QUIET).repair().model
+    assert repaired.evaluate(*waves)["loss"] < 0.5 * model.evaluate(*waves)["loss"]
+    np.testing.assert_array_equal(repaired.get_weights()[0], model.get_weights()[0])
+
+
+def test_a_fix_that_does_not_help_is_not_recommended(random):
+    x = random.normal(size=(600, 3))
+    y = x @ [0.5, -0.5, 0.5] + random.normal(0, 0.3, 600)
+    model = nl.Sequential([nl.Dense(4), nl.Dense(1)])  # no activation, and the data needs none
+    model.compile(nl.Adam(0.003), "mse")
+    repair = model.fit(x, y, epochs=60, **QUIET).repair()
+    assert [each.code for each in repair.findings] == ["missing_activation"]
+    assert len(repair.trials) == 2
+    assert (repair.best, repair.code) == (None, None)
+    assert "No fix helped." in repr(repair)
+    assert repair.model is not model
+    np.testing.assert_array_equal(repair.model.predict(x), model.predict(x))
+
+
+def test_a_lower_loss_does_not_make_up_for_a_worse_accuracy():
+    before = Trial("none", scores={"loss": 2.0, "accuracy": 0.8})
+    for accuracy, helped in (0.79, True), (0.6, False):
+        trial = Trial("fix", scores={"loss": 0.7, "accuracy": accuracy})
+        trial.compare_with(before, rows=200)
+        assert trial.helped == helped
+
+
+def test_nothing_is_trained_once_the_time_is_up(network, waves):
+    run = network().fit(1e3 * waves[0], waves[1], **QUIET)
+    repair = run.repair(seconds=0)
+    assert [each.failure for each in repair.trials] == ["out of time"]
+    assert "Allow more time" in repr(repair)
