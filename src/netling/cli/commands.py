@@ -95,7 +95,7 @@ def train(
             raise typer.Exit(130) from None
         result.model.save(path)
     _show(
-        result, as_json, model=str(path), **_reported(result, path.with_name(outputs.REPORT_NAME))
+        result, as_json, **_reported(result, path.with_name(outputs.REPORT_NAME)), model=str(path)
     )
 
 
@@ -121,10 +121,10 @@ def _trained(
         if as_json:
             tried = {"repair": trials.to_json()} if trials else {}
             print(json.dumps({"findings": list(map(asdict, findings))} | tried))
-        else:
-            print(describe_findings(findings, trials is None), *filter(None, [trials]), sep="\n\n")
-        message = f"Training diverged in epoch {error.run.epochs}, so no model was saved."
-        raise Diverged(f"{message} Lower the --learning-rate.", error.run) from None
+        elif trials:
+            print(trials)
+        message = " ".join(describe_findings(findings, can_repair=trials is None).split())
+        raise Diverged(f"{message} No model was saved.", error.run) from None
 
 
 def _reported(result: Result, path: Path) -> dict[str, str]:
