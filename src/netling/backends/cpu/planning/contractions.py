@@ -119,10 +119,10 @@ class Contraction(NamedTuple):
                 share *= float(np.mean((indices >= 0) & (indices < length)))
         return share
 
-    def loops(
+    def in_loops(
         self, stack: Sequence[int], innermost: int | None
-    ) -> tuple[list[list[int]], tuple[Limit, ...]]:
-        """The depth's axes as nested loops, outermost first, and what keeps each inside the arrays.
+    ) -> tuple[Contraction, tuple[Limit, ...]]:
+        """With the depth's axes as nested loops, and the limits that keep those inside the arrays.
 
         Neighbours that lie one after the other in both operands share a loop.
         """
@@ -130,24 +130,19 @@ class Contraction(NamedTuple):
         limited = {axis for factors, _, _ in overhanging for axis in factors}
         long = [n for n in self.depth if self.lengths[n] > 1 or n in limited or n == innermost]
         long.sort(key=lambda n: (n == innermost, self.lengths[n] > 1, -abs(self.right.stride(n))))
-        loops: list[list[int]] = []
+        lengths, loops = list(self.lengths), list[int]()
         for axis in long or self.depth[-1:]:
-            pair = loops[-1][-1] if loops else axis, axis
-            if (
-                loops
-                and limited.isdisjoint(pair)
-                and all(
-                    each.stride(pair[0]) == each.stride(axis) * self.lengths[axis]
-                    for each in (self.left, self.right)
-                )
-            ):
-                loops[-1].append(axis)
-            else:
-                loops.append([axis])
+            if loops and limited.isdisjoint((loops[-1], axis)) and self._follow(loops[-1], axis):
+                lengths[axis] *= lengths[loops.pop()]
+            loops.append(axis)
         limits = tuple(
             Limit(number, factors[axis], tuple(factors.get(n, 0) for n in stack), offset, length)
             for factors, offset, length in overhanging
-            for number, (axis, *_) in enumerate(loops)
+            for number, axis in enumerate(loops)
             if axis in factors
         )
-        return loops, limits
+        return self._replace(lengths=lengths, depth=loops), limits
+
+    def _follow(self, outer: int, inner: int) -> bool:
+        operands = self.left, self.right
+        return all(x.stride(outer) == x.stride(inner) * self.lengths[inner] for x in operands)

@@ -141,15 +141,20 @@ class Scheduler:
         for unit in units:  # the list grows meanwhile
             candidates = self.readers[unit] if shape else self.readers[unit] | ready
             for candidate in sorted(candidates - inside, key=_position):
+                # It may bring along what else it waits for, as an LSTM's memory does its gates.
                 waiting_for = self.needs[candidate] - self.done
+                newcomers = [*sorted(waiting_for - inside, key=_position), candidate]
                 if (
-                    kind_of(candidate) == "elementwise"
-                    and squeezed(candidate.shape) == shape
-                    and waiting_for <= inside
+                    candidate not in inside
+                    and waiting_for - inside <= ready
                     and not waiting_for & self.needs_stored[candidate]
+                    and all(
+                        kind_of(each) == "elementwise" and squeezed(each.shape) == shape
+                        for each in newcomers
+                    )
                 ):
-                    units.append(candidate)
-                    inside.add(candidate)
+                    units += newcomers
+                    inside.update(newcomers)
         return units
 
 

@@ -17,7 +17,7 @@ from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
 _SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
-_FEWEST_REUSES = 6  # of a panel, for a copy of it in one piece to pay
+_FEWEST_REUSES = 6  # of a panel, for a copy to pay; more unless its rows collide in a cache
 
 
 class _Option(NamedTuple):
@@ -141,6 +141,21 @@ def _segmented(work: Contraction, option: _Option, lanes: int) -> Contraction:
     return work.in_segments(axis, count) if count > 1 else work
 
 
+def _panel_place(steps: Steps, work: Contraction, order: list[int]) -> int:
+    """Where panels come among the stack and the rows. Threads split what comes first."""
+    *stack, row, column = order
+    reused = work.size(work.depth) * work.lengths[column]
+    # A large result is best written row after row. And where all turns of a loop use the same
+    # weights, each thread keeps to its own rows from kernel to kernel.
+    by_rows = work.size([row, column]) > SECOND_CACHE or steps.is_fixed(work.right.view)
+    if reused <= (SECOND_CACHE if by_rows else FIRST_CACHE):
+        return len(stack) + 1
+    if reused <= SECOND_CACHE:
+        return len(stack)
+    # The stack's last axes, along which the right operand stays the same, act as more rows.
+    return max((n + 1 for n, axis in enumerate(stack) if work.right.stride(axis)), default=0)
+
+
 def _head(
     steps: Steps,
     arguments: Arguments,
@@ -149,35 +164,26 @@ def _head(
     order: list[int],
     unrolled: bool,
 ) -> Product:
-    (*stack, row, column), tile = order, option.tile
+    *stack, row, column = order
+    tile, panel_place, right = option.tile, _panel_place(steps, work, order), work.right
     width = tile.vectors * steps.target.lanes_for(work.lengths[column])
-    loops, limits = work.loops(stack, option.dot)
-    lengths, depth = list(work.lengths), [axes[-1] for axes in loops]
-    for axes in loops:
-        lengths[axes[-1]] = work.size(axes)
-    # The stack's last axes, along which the right operand stays the same, act as more rows.
-    shared = max((n + 1 for n, axis in enumerate(stack) if work.right.stride(axis)), default=0)
-    reused = work.size(work.depth) * lengths[column]
-    reuses = work.size(stack[shared:]) * -(-lengths[row] // tile.rows)
-    is_large = lengths[row] * lengths[column] > SECOND_CACHE  # best written row after row
-    panel_place, panel_stride = len(stack), width * work.right.stride(column)
-    if reused <= (SECOND_CACHE if is_large else FIRST_CACHE):
-        panel_place += 1
-    elif reused > SECOND_CACHE and option.dot is None:
-        panel_place = shared
-        is_plain = work.right.own_axis(column) == len(work.right.factors) - 1
-        if is_plain and lengths[column] > width and reuses >= _FEWEST_REUSES and not option.sparse:
-            view, panel_stride = steps.in_panels(work.right.view, width)
-            work = work._replace(right=work.right._replace(view=view))
-            loops, limits = work.loops(stack, None)
-            lengths, depth = list(work.lengths), [axes[-1] for axes in loops]
-            for axes in loops:
-                lengths[axes[-1]] = work.size(axes)
-    left = work.left.spread([*stack, row, *depth], lengths)
+    panel_stride = width * right.stride(column)
+    reuses = work.size(stack[panel_place:]) * -(-work.lengths[row] // tile.rows)
+    if (
+        work.size(work.depth) * work.lengths[column] > SECOND_CACHE
+        and not (option.sparse or option.dot is not None or panel_place > len(stack))
+        and right.own_axis(column) == len(right.factors) - 1
+        and work.lengths[column] > width
+        and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
+    ):
+        view, panel_stride = steps.in_panels(right.view, width)
+        work = work._replace(right=right._replace(view=view))
+    work, limits = work.in_loops(stack, option.dot)
+    left = work.left.spread([*stack, row, *work.depth], work.lengths)
     return Product(
-        tuple(lengths[axis] for axis in depth),
+        left.shape[len(stack) + 1 :],
         arguments.read(left),
-        arguments.read(work.right.spread([*stack, *depth, column], lengths)),
+        arguments.read(work.right.spread([*stack, *work.depth, column], work.lengths)),
         rows=tile.rows,
         vectors=tile.vectors,
         panel_place=panel_place,

@@ -134,10 +134,13 @@ class Steps(list[Step]):
     def _copying(self, source: View, copy: View) -> Iterator[None]:
         start = len(self)
         yield
-        if source.buffer in self._fixed:
+        if self.is_fixed(source):
             self._fixed.add(copy.buffer)
             self._once += self[start:]
             del self[start:]
+
+    def is_fixed(self, view: View) -> bool:
+        return view.buffer in self._fixed
 
     def write(self, arguments: Arguments, view: View) -> Access:
         for key in [key for key in self.transposed if key[0] is view.buffer]:
@@ -192,7 +195,7 @@ class Steps(list[Step]):
         cycles = min(
             costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target)
         )
-        return cycles / _USUAL_TURNS if view.buffer in self._fixed else cycles
+        return cycles / _USUAL_TURNS if self.is_fixed(view) else cycles
 
     def along(self, view: View, axis: int, always: bool = False) -> View:
         """The view, or a copy that is contiguous along `axis` if that pays or is demanded."""
