@@ -28,6 +28,7 @@ def playground(
     from netling.playground import server
 
     set_threads(1)  # the networks are tiny, and the browser needs the other cores
+    sys.setswitchinterval(0.0002)  # or each NumPy call waits 5 ms while another thread compiles
     with server.listen(port) as listener, suppress(KeyboardInterrupt):
         url = f"http://{server.ADDRESS}:{listener.getsockname()[1]}/"
         print(url, flush=True)

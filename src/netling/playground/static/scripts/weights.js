@@ -4,15 +4,18 @@ import { blank, byId, clamp, element, setText, short } from "./dom.js";
 import { NEGATIVE, POSITIVE } from "./palette.js";
 import { state } from "./state.js";
 
+const LINES_A_MILLISECOND = 15; // a crowd of lines is drawn less often than the other pictures
 const DECADES = 7; // that a gradient's bar spans, up to 1
 
 let ends = [];
 let size = [0, 0];
+let nextDrawing = 0;
+let postponed = 0;
 
 /** Find where the lines start and end. `columns` has the elements of each layer. */
 export function measure(columns) {
   const frame = byId("diagram").getBoundingClientRect();
-  size = [frame.width, frame.height];
+  [size, nextDrawing] = [[frame.width, frame.height], 0];
   ends = columns.map((nodes) =>
     nodes.map((node) => {
       const { left, right, top, height } = node.getBoundingClientRect();
@@ -46,6 +49,13 @@ function isInFocus(layer, from, to) {
 }
 
 export function drawWeights() {
+  const now = performance.now();
+  clearTimeout(postponed);
+  if (now < nextDrawing) {
+    postponed = setTimeout(drawWeights, 100); // in case no other frame follows
+    return;
+  }
+  nextDrawing = now + state.frame.weights.flat(2).length / LINES_A_MILLISECOND;
   const { pen } = blank(byId("lines"), ...size);
   pen.lineCap = "butt";
   state.frame.weights.forEach((kernel, layer) => {
