@@ -1,0 +1,188 @@
+"""What the agents with networks share. An algorithm defines `explore` and `update`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from netling.core.creation import as_tensor
+from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape
+from netling.core.mode import no_grad, switched
+from netling.core.random import Generator
+from netling.core.tensor import Tensor
+from netling.errors import InputError, number, whole_number
+from netling.nn import activations
+from netling.optim.optimizer import Optimizer
+from netling.optim.optimizers import Adam
+from netling.rl.agent import Agent, Stretch, Trial, share
+from netling.rl.compiled import Program
+from netling.rl.game import Policy
+from netling.rl.game_trainer import GameTrainer
+from netling.rl.models import DeepModel, Network
+from netling.rl.rollouts import Clock, Rollout, Trainer
+from netling.rl.spaces import Row
+from netling.rl.tensor_trainer import TensorTrainer
+from netling.training.prediction import in_batches
+
+_MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer
+_MOST_WEIGHTS = 50_000_000
+
+
+@dataclass(eq=False, repr=False)
+class DeepAgent(Agent):
+    """`n_envs` copies of the environment are played at once, by a network of widths `net_arch`.
+
+    `normalize` scales observations by their running mean and variance, which are saved with the
+    agent. `anneal_lr` lowers the learning rate evenly to zero by the end of `learn`.
+    """
+
+    _: KW_ONLY
+    n_envs: int | None = None
+    net_arch: Sequence[int] = (64, 64)
+    activation: str = "tanh"
+    normalize: bool = True
+    learning_rate: float = 1e-3
+    anneal_lr: bool = False
+    gamma: float = 0.99
+    max_grad_norm: float = 0.5
+
+    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_programs"}
+    default_envs: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model: DeepModel
+        self._trainer: Trainer
+        self._trainer_key: Hashable = None
+        self._programs: dict[tuple[int, bool], Program] = {}
+        self._acting_random = Generator(self._seed + 1)
+
+    def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
+        """The codes of the actions to take while learning."""
+        raise NotImplementedError
+
+    def exploit(self, network: Network, rows: Tensor) -> Tensor:
+        """The codes of the best actions."""
+        outputs: Tensor = network(rows)
+        return outputs if self.continuous else outputs.argmax(1)
+
+    def update(self, rollout: Rollout, clock: Clock) -> None:
+        """Learn from the latest steps."""
+        raise NotImplementedError
+
+    def rollout_length(self, n_envs: int) -> int:
+        """The steps that each environment takes between two updates."""
+        raise NotImplementedError
+
+    @property
+    def continuous(self) -> bool:
+        return self.actions.continuous
+
+    @property
+    def optimizer(self) -> Optimizer:
+        assert self.model.optimizer is not None
+        return self.model.optimizer
+
+    def set_rate(self, clock: Clock) -> None:
+        remaining = 1 - clock.progress if self.anneal_lr else 1
+        self.optimizer.rate.assign(self.learning_rate * remaining)
+
+    def step_layout(self) -> list[tuple[Shape, DType]]:
+        """The shape and type of each field of a `Rollout`, for one step of one environment."""
+        row = (self.observations.width,), FLOAT32
+        code = ((self.actions.size,), FLOAT32) if self.continuous else ((), INT32)
+        return [row, code, ((), FLOAT32), row, ((), BOOL), ((), BOOL)]
+
+    def check_room(self, steps: int, setting: str) -> None:
+        size = 4 * steps * (2 * self.observations.width + 4)
+        if size > _MOST_BYTES:
+            raise InputError(
+                f"Keeping {steps:,} steps would take {size / 2**30:,.1f} GiB, but the limit is "
+                f"{_MOST_BYTES >> 30}. Lower {setting}."
+            )
+
+    def _check(self) -> None:
+        super()._check()
+        if self.n_envs is not None:
+            whole_number("n_envs", self.n_envs)
+        if isinstance(self.net_arch, str) or not isinstance(self.net_arch, Sequence):
+            raise InputError(f"net_arch must be widths such as [64, 64], but is {self.net_arch!r}.")
+        self.net_arch = tuple(whole_number("Each width in net_arch", n) for n in self.net_arch)
+        widths = [self.observations.width, *self.net_arch, self.actions.size]
+        if sum(map(int.__mul__, widths, widths[1:])) > _MOST_WEIGHTS:
+            raise InputError(f"net_arch {self.net_arch} needs over {_MOST_WEIGHTS:,} weights.")
+        activations.get(str(self.activation))
+        number("learning_rate", self.learning_rate)
+        number("max_grad_norm", self.max_grad_norm)
+        share("gamma", self.gamma)
+
+    def _assemble(self, kind: Callable[..., DeepModel], epsilon: float) -> DeepModel:
+        model = kind(
+            width=self.observations.width,
+            categories=self.observations.categories,
+            net_arch=list(self.net_arch),
+            activation=self.activation,
+            outputs=self.actions.size,
+        )
+        model.optimizer = Adam(self.learning_rate, epsilon=epsilon)
+        return model
+
+    def _begin(self, random: np.random.Generator) -> None:
+        if (list(self.net_arch), self.activation) != (self.model.net_arch, self.model.activation):
+            raise InputError("net_arch and activation cannot change. Make a new agent instead.")
+        source = self.source_of()
+        env = source.in_tensors()
+        count = self.n_envs or self.default_envs
+        games = [] if env else source.training(self.n_envs, count)
+        count = len(games) or count
+        length = self.rollout_length(count)
+        self.check_room(length * count, "the length of a rollout, or n_envs")
+        self.rollout_size = length * count
+        self.optimizer.global_clipnorm = self.max_grad_norm
+        key = source, env is None, count, length, self.n_eval_episodes
+        if key != self._trainer_key:
+            self._trainer = (
+                TensorTrainer(self, env, count, length, int(random.integers(2**31)))
+                if env
+                else GameTrainer(self, games, length)
+            )
+            self._trainer_key = key
+        self._prepare()
+        self._trainer.begin(random)
+
+    def _prepare(self) -> None:
+        """Make what depends on `rollout_size`."""
+
+    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
+        return self._trainer.train(-(-steps // self.rollout_size), goal, random)
+
+    def _trial(self, seed: int, steps: int) -> Trial:
+        return self._trainer.trial(seed) or super()._trial(seed, steps)
+
+    def _acting(self, deterministic: bool, rows: Tensor) -> Tensor:
+        with switched("generator", self._acting_random), no_grad():
+            if deterministic:
+                return self.exploit(self.model.policy, rows)
+            return self.explore(self.model.policy, rows, Clock(as_tensor(2**30), as_tensor(1)))
+
+    def _actor(self, count: int, deterministic: bool) -> Callable[[list[Array]], list[Array]]:
+        if (count, deterministic) not in self._programs:
+            self._programs[count, deterministic] = Program(partial(self._acting, deterministic))
+        example = np.ones((count, self.observations.width), FLOAT32)
+        return self._programs[count, deterministic].prepare(example)
+
+    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
+        def forward(batch: Array) -> Tensor:
+            return Tensor(self._actor(len(batch), deterministic)([batch])[0])
+
+        return in_batches(forward, np.array(rows, FLOAT32), None)
+
+    def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
+        act = self._actor(1, deterministic)
+        if not deterministic:
+            self._acting_random.state.assign(Generator(seed).state)
+        return lambda row: act([np.array([row], FLOAT32)])[0][0]

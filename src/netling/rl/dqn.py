@@ -1,0 +1,150 @@
+"""Deep Q-learning (Mnih and others, 2015), with double estimates (van Hasselt and others, 2016).
+
+A network tells the value of each action. It learns from remembered steps that an action is worth
+its reward plus the best value that follows.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+
+from netling.backends.guards import Watched
+from netling.core import random
+from netling.core.creation import arange, zeros
+from netling.core.dtypes import FLOAT32, INT32
+from netling.core.indexing import gather, put
+from netling.core.loop import loop
+from netling.core.maths import minimum, where
+from netling.core.mode import no_grad
+from netling.core.shapes import concatenate
+from netling.core.tensor import Tensor
+from netling.core.variable import Variable
+from netling.errors import InputError, whole_number
+from netling.nn.losses import huber
+from netling.rl.agent import share
+from netling.rl.deep import DeepAgent
+from netling.rl.models import DeepModel, Network, QNetworks
+from netling.rl.rollouts import Clock, Rollout
+
+_ROLLOUT = 64  # steps of all environments together, by default
+
+
+@dataclass(eq=False, repr=False)
+class DQN(DeepAgent):
+    """For discrete actions. After `train_freq` steps of each environment, it learns from
+    `gradient_steps` batches of the last `buffer_size` steps.
+    """
+
+    _: KW_ONLY
+    activation: str = "relu"
+    learning_rate: float = 1e-3
+    max_grad_norm: float = 10.0
+    buffer_size: int = 100_000
+    learning_starts: int = 1_000
+    batch_size: int = 64
+    train_freq: int | None = None
+    gradient_steps: int = 32
+    target_update_interval: int = 256
+    tau: float = 1.0
+    double: bool = True
+    exploration_fraction: float = 0.2
+    exploration_initial_eps: float = 1.0
+    exploration_final_eps: float = 0.05
+
+    default_envs = 8
+
+    def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
+        """The best action, or with a falling probability epsilon a random one."""
+        first, last = self.exploration_initial_eps, self.exploration_final_eps
+        fallen = minimum(clock.progress / (self.exploration_fraction or 1e-9), 1)
+        epsilon = where(clock.steps < self.learning_starts, 1, first + (last - first) * fallen)
+        anything = random.uniform(len(rows), 0, self.actions.size).astype(INT32)
+        anything = minimum(anything, self.actions.size - 1)  # against rounding up
+        return where(random.uniform(len(rows)) < epsilon, anything, self.exploit(network, rows))
+
+    def update(self, rollout: Rollout, clock: Clock) -> None:
+        self.model: QNetworks
+        steps = rollout.flat()
+        self._replay.add(steps)
+        if self.normalize:
+            self.model.learner.features.moments.include(steps.observations)
+        interval = self.target_update_interval
+        loop(clock.steps % interval + self.rollout_size >= interval, self._update_target)
+        self.set_rate(clock)
+        count = self.rollout_size if self.gradient_steps == -1 else self.gradient_steps
+        ready = self._replay.rollouts > self.learning_starts // self.rollout_size
+        loop(where(ready, count, 0), self._improve)
+
+    def _update_target(self, _: Tensor) -> None:
+        """The values to learn from come from a copy that holds still, or they chase themselves."""
+        for old, new in zip(self.model.target.weights, self.model.learner.weights, strict=True):
+            old.assign(new if self.tau == 1 or not new.trainable else old + self.tau * (new - old))
+
+    def _improve(self, _: Tensor) -> None:
+        """One step of the optimizer, on one batch."""
+        model = self.model
+        observations, actions, rewards, following, terminated = self._replay.sample(self.batch_size)
+        with no_grad():
+            values = model.target(following)
+            # The largest of noisy values is too large. So one network picks, and the other values.
+            picked = model.learner(following).argmax(1) if self.double else None
+            future = values.max(1) if picked is None else _of_actions(values, picked)
+            # An episode that was only cut off goes on being worth something.
+            targets = rewards + where(terminated, 0, self.gamma * future)
+        huber(_of_actions(model.learner(observations), actions), targets).backward()
+        self.optimizer.step(model.learner)
+
+    def rollout_length(self, n_envs: int) -> int:
+        return self.train_freq or max(_ROLLOUT // n_envs, 1)
+
+    def _build(self) -> DeepModel:
+        return self._assemble(QNetworks, epsilon=1e-8)
+
+    def _prepare(self) -> None:
+        shape = -(-self.buffer_size // self.rollout_size), self.rollout_size, self.observations.width
+        if not hasattr(self, "_replay") or self._replay.shape != shape:
+            self._replay: Replay = Replay(*shape)
+
+    def _check(self) -> None:
+        if self.continuous:
+            raise InputError(
+                f"DQN chooses among discrete actions, but those of {self.env_name} are continuous. "
+                "Use PPO."
+            )
+        super()._check()
+        if self.train_freq is not None:
+            whole_number("train_freq", self.train_freq)
+        if self.gradient_steps != -1:
+            whole_number("gradient_steps", self.gradient_steps)
+        for name in "buffer_size", "batch_size", "target_update_interval":
+            whole_number(name, getattr(self, name))
+        whole_number("learning_starts", self.learning_starts, 0)
+        for name in "fraction", "initial_eps", "final_eps":
+            share(f"exploration_{name}", getattr(self, f"exploration_{name}"))
+        share("tau", self.tau)
+        self.check_room(self.buffer_size, "buffer_size")
+
+
+def _of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    return where(actions[:, None] == arange(values.shape[1]), values, 0).sum(1)
+
+
+class Replay(Watched):
+    """The latest rollouts. Each step is one row of numbers, so that it is fetched in one go."""
+
+    def __init__(self, capacity: int, size: int, width: int) -> None:
+        self.shape = capacity, size, width
+        self._rows = Variable(zeros((capacity, size, 2 * width + 3)), trainable=False)
+        self.rollouts = Variable(0, trainable=False, dtype=INT32)
+
+    def add(self, steps: Rollout) -> None:
+        columns = [each.astype(FLOAT32).reshape(len(each), -1) for each in steps[:5]]
+        place = self.rollouts % len(self._rows)
+        self._rows.assign(put(self._rows, place, concatenate(columns, axis=1)))
+        self.rollouts += 1
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        capacity, size, width = self.shape
+        filled = minimum(self.rollouts, capacity) * size
+        places = minimum((random.uniform(count) * filled).astype(INT32), filled - 1)
+        rows = gather(self._rows.reshape(capacity * size, -1), places)
+        actions, rewards, terminated = rows[:, width], rows[:, width + 1], rows[:, -1] > 0
+        return rows[:, :width], actions, rewards, rows[:, width + 2 : -1], terminated

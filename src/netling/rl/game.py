@@ -1,0 +1,101 @@
+"""One Gymnasium environment in play, with everything that it returns checked."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from netling.errors import InputError
+from netling.rl.score import Score
+from netling.rl.spaces import HUGE, Actions, Observations, Row
+
+LONGEST_EPISODE = 10_000  # steps, where the environment has no time limit
+
+Policy = Callable[[Row], Any]  # gives the code of an action
+
+
+class Game:
+    """`row` is the current observation, or None if the next step needs a `reset` first."""
+
+    def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
+        self.env, self._observations, self._decode = env, observations, actions.decode
+        self._limit = math.inf if time_limit(env) else LONGEST_EPISODE
+        self.row: Row | None = None
+        self.total, self.length = 0.0, 0  # of the current episode
+
+    def reset(self, seed: int | None = None) -> Row:
+        self.total, self.length = 0.0, 0
+        result = self.env.reset(seed=seed)
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
+            raise self._fault(f"reset() must return (observation, info), but gave {result!r:.100}.")
+        self.row = self._read(result[0])
+        return self.row
+
+    def step(self, code: Any) -> tuple[Row, float, bool, bool]:
+        """The next observation, the reward, and whether the episode terminated and has ended.
+
+        One that has ended without terminating was only cut off: it could have paid more.
+        """
+        self.row = None
+        result = self.env.step(self._decode(code))
+        self.length += 1
+        try:
+            observation, reward, terminated, truncated, _ = result
+            reward = float(reward if isinstance(reward, float | int) else reward.item())
+            terminated = bool(terminated)
+            ended = terminated or bool(truncated) or self.length >= self._limit
+        except (TypeError, ValueError, AttributeError):
+            raise self._fault(
+                "step() must return (observation, reward, terminated, truncated, info) with one "
+                f"number as the reward, but gave {result!r:.200}."
+            ) from None
+        if not -HUGE < reward < HUGE:
+            raise self._fault(f"A reward must be finite and below {HUGE:g}, but is {reward}.")
+        row = self._read(observation)
+        self.total += reward
+        self.row = None if ended else row
+        return row, reward, terminated, ended
+
+    def _read(self, observation: Any) -> Row:
+        try:
+            return self._observations.row(observation)
+        except InputError as error:
+            raise self._fault(str(error)) from None
+
+    def _fault(self, problem: str) -> InputError:
+        when = f"in step {self.length:,} of an episode" if self.length else "at a reset"
+        return InputError(f"The environment went wrong {when}. {problem} Fix it there.")
+
+    def play(self, policy: Policy, seed: int, episodes: int, steps: int | None = None) -> Score:
+        """Play whole episodes, the first from `seed`, the next from `seed + 1`, and so on.
+
+        With `steps`, this is a quick trial: short episodes go on until they add up to that many,
+        and an endless one is the last.
+        """
+        rewards: list[float] = []
+        lengths: list[int] = []
+        played = cut_off = 0
+        while len(rewards) < episodes or played < (steps or 0):
+            row, ended = self.reset(seed + len(rewards)), False
+            while not ended:
+                row, _, _, ended = self.step(policy(row))
+            rewards.append(self.total)
+            lengths.append(self.length)
+            played += self.length
+            cut_off += self.length >= self._limit
+            if cut_off and steps is not None:
+                break
+        return Score(rewards, lengths, cut_off)
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the environment itself."""
+    from gymnasium import Wrapper
+
+    return [env, *layers_of(env.env)] if isinstance(env, Wrapper) else [env]
+
+
+def time_limit(env: Any) -> int | None:
+    from gymnasium.wrappers import TimeLimit
+
+    limits = [each._max_episode_steps for each in layers_of(env) if isinstance(each, TimeLimit)]
+    return min(limits, default=None)

@@ -1,0 +1,212 @@
+"""What agents learn, as models, so that a model file can hold it.
+
+A model has its policy twice. Training changes the `learner`, and `policy` is the copy that acts
+outside of training. So the best policy can be kept without setting training back to it.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netling.core.creation import as_tensor
+from netling.core.dtypes import FLOAT32, Array, Shape
+from netling.core.indexing import gather
+from netling.core.maths import clip, sqrt, square, where
+from netling.core.random import numpy_generator
+from netling.core.tensor import Tensor
+from netling.errors import InputError
+from netling.nn.layer import Layer
+from netling.nn.layers import Dense
+from netling.rl.spaces import MOST_FEATURES
+from netling.training.configuration import built_in
+from netling.training.model import Model
+
+
+class Moments(Layer):
+    """The mean and variance of all the rows that it has been shown."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.mean = self.add_weight(shape, "zeros", trainable=False)
+        self.variance = self.add_weight(shape, "ones", trainable=False)
+        self.count = self.add_weight((), "zeros", trainable=False)
+
+    def include(self, rows: Tensor) -> None:
+        self.count += len(rows)
+        weight, shift = len(rows) / self.count, rows.mean(0) - self.mean
+        self.mean += weight * shift
+        self.variance += weight * (rows.var(0) - self.variance + (1 - weight) * square(shift))
+
+    @property
+    def spread(self) -> Tensor:
+        return sqrt(self.variance + 1e-8)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.spread
+
+
+class Features(Layer):
+    """A network's inputs: amounts scaled by their moments, and categories as one-hot rows."""
+
+    def __init__(self, width: int, categories: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.moments = Moments((width,))
+        ranges = {column: range(low, high + 1) for column, low, high in categories}
+        self.size = width + sum(len(each) - 1 for each in ranges.values())
+        if self.size > MOST_FEATURES:
+            raise InputError(
+                f"The observations need {self.size:,} inputs, one for each number and category, "
+                f"but a network takes at most {MOST_FEATURES:,}. Describe a state by a few numbers "
+                "in a Box, or use a tabular agent such as rl.QLearning."
+            )
+        pairs = [(c, value) for c in range(width) for value in ranges.get(c, [math.nan])]
+        self._columns = as_tensor([column for column, _ in pairs]) if ranges else None
+        self._values = as_tensor(np.array([value for _, value in pairs], FLOAT32))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        scaled = where(self.moments.count > 0, clip(self.moments(rows), -10, 10), rows)
+        if self._columns is None:
+            return scaled
+        rows, scaled = (gather(each.T, self._columns).T for each in (rows, scaled))
+        return where(self._values == self._values, (rows == self._values).astype(FLOAT32), scaled)
+
+
+def _orthogonal(gain: float, shape: Shape) -> Array:
+    """First weights that stretch no direction more than another."""
+    basis, triangle = np.linalg.qr(numpy_generator().standard_normal(sorted(shape, reverse=True)))
+    basis *= gain * np.sign(np.diag(triangle))
+    return basis if basis.shape == shape else basis.T
+
+
+class Stack(Layer):
+    """Dense layers. The last is linear, and its first weights have the size `gain`."""
+
+    def __init__(self, widths: Sequence[int], activation: str, gain: float) -> None:
+        super().__init__()
+        hidden = partial(_orthogonal, math.sqrt(2))
+        self.layers = [Dense(width, activation, kernel_initializer=hidden) for width in widths[1:-1]]
+        self.layers.append(Dense(widths[-1], kernel_initializer=partial(_orthogonal, gain)))
+        for layer, inputs in zip(self.layers, widths, strict=False):
+            layer.build_once((1, inputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+class Network(Layer):
+    """From rows of observations to a number for each action."""
+
+    def __init__(self, model: "DeepModel", gain: float, continuous: bool = False) -> None:
+        super().__init__()
+        self.features = Features(model.width, model.categories)
+        widths = [self.features.size, *model.net_arch, model.outputs]
+        self.stack = Stack(widths, model.activation, gain)
+        # How widely continuous actions are scattered around the outputs, as a logarithm.
+        self.log_std = self.add_weight((model.outputs,), "zeros") if continuous else None
+
+    def forward(self, rows: Tensor) -> Tensor:
+        outputs: Tensor = self.stack(self.features(rows))
+        return outputs
+
+
+class Table(Layer):
+    """The value of each action in each state, and how often it has been updated."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.q = self.add_weight(shape, "zeros", trainable=False)
+        self.visits = self.add_weight(shape, "zeros", trainable=False)
+
+
+@built_in
+class AgentModel(Model):
+    """By itself it holds nothing, which is all that a random policy needs."""
+
+    learner: Layer
+    policy: Layer
+
+    def __init__(self) -> None:
+        self.learner, self.policy = Layer(), Layer()
+
+    def publish(self) -> None:
+        """Make the learner's present state the policy."""
+        self.restore_policy([weight.snapshot() for weight in self.learner.weights])
+
+    def policy_now(self) -> list[Array]:
+        return [weight.snapshot() for weight in self.policy.weights]
+
+    def restore_policy(self, arrays: list[Array]) -> None:
+        for weight, array in zip(self.policy.weights, arrays, strict=True):
+            weight.restore(array)
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(np.asarray(weight.data)).all() for weight in self.learner.weights)
+
+
+@built_in
+class TableModel(AgentModel):
+    """`edges` divide each column of an observation into levels, whose combinations are states.
+
+    `grid` has the rows and columns of a grid world, and `arrows` an arrow for each action.
+    """
+
+    def __init__(
+        self, edges: list[list[float]], actions: int, grid: list[int] | None, arrows: str | None
+    ) -> None:
+        self.edges, self.actions, self.grid, self.arrows = edges, actions, grid, arrows
+        shape = math.prod(len(each) + 1 for each in edges), actions
+        self.learner: Table = Table(shape)
+        self.policy: Table = Table(shape)
+
+
+class DeepModel(AgentModel):
+    """`width` and `categories` describe the observations, and `outputs` counts the actions."""
+
+    learner: Network
+    policy: Network
+
+    def __init__(
+        self,
+        width: int,
+        categories: list[list[int]],
+        net_arch: list[int],
+        activation: str,
+        outputs: int,
+    ) -> None:
+        self.width, self.categories, self.outputs = width, categories, outputs
+        self.net_arch, self.activation = net_arch, activation
+
+
+@built_in
+class ActorCritic(DeepModel):
+    """The learner picks actions, and the critic tells what reward is to be expected."""
+
+    def __init__(self, continuous: bool, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.continuous = continuous
+        # Small last weights make all actions equally likely at first.
+        self.learner, self.policy = (Network(self, 0.01, continuous) for _ in range(2))
+        self.critic = Stack([self.learner.features.size, *self.net_arch, 1], self.activation, 1)
+        self.returns = Moments(())  # the critic works in units of these
+        self.publish()
+
+    def value(self, rows: Tensor) -> Tensor:
+        """The discounted reward that is expected from each observation on."""
+        scaled: Tensor = self.critic(self.learner.features(rows))[:, 0]
+        return scaled * self.returns.spread + self.returns.mean
+
+
+@built_in
+class QNetworks(DeepModel):
+    """The learner values each action, and `target` is an older copy of it to learn from."""
+
+    def __init__(self, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.learner, self.policy, self.target = (Network(self, 0.1) for _ in range(3))
+        self.target.set_weights(self.learner.get_weights())
+        self.publish()

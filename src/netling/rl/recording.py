@@ -1,0 +1,104 @@
+"""An episode as a GIF."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import os
+import warnings
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netling.errors import InputError, whole_number
+from netling.files import write_atomically
+from netling.rl.agent import Agent
+from netling.rl.game import Game
+
+_FASTEST = 30  # frames a second; browsers slow down a GIF that asks for many more
+_LAST_FRAME_MILLISECONDS = 1000
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A notebook shows it when it is a cell's last value. It also serves as the file's path."""
+
+    path: Path
+    reward: float
+    steps: int
+    content: bytes = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        data = base64.b64encode(self.content).decode()
+        return f'<img src="data:image/gif;base64,{data}" alt="An episode of {self.steps} steps">'
+
+
+def record(
+    env: Any,
+    agent: Agent,
+    path: str | PathLike[str] = "episode.gif",
+    *,
+    seed: int = 0,
+    max_steps: int = 500,
+    deterministic: bool = True,
+) -> Recording:
+    """Play one episode in `env`, or if that is None in the agent's own, and save it as a GIF."""
+    if not isinstance(agent, Agent):
+        raise InputError(f"record takes (env, agent, path), but the agent is {agent!r:.80}.")
+    target = Path(path).expanduser()
+    if target.suffix.lower() != ".gif":
+        raise InputError(f"record writes a GIF, so the path must end in .gif, but is {path}.")
+    seed, max_steps = whole_number("seed", seed, 0), whole_number("max_steps", max_steps)
+    source = agent.source_of(env)
+    game, policy = source.evaluation, agent.policy(deterministic, seed)
+    world, mode = game.env.unwrapped, game.env.render_mode
+    if mode != "rgb_array" and "rgb_array" not in game.env.metadata.get("render_modes", ()):
+        raise InputError(
+            f"{source.name} cannot be recorded, since it draws no pictures. It needs 'rgb_array' "
+            "among metadata['render_modes'], and a render() that returns one."
+        )
+    rate = game.env.metadata.get("render_fps") or _FASTEST
+    stride = math.ceil(rate / _FASTEST)
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would go to standard output
+    world.render_mode = "rgb_array"
+    try:
+        row, ended = game.reset(seed), False
+        frames = [_picture(game)]
+        while not ended:
+            row, _, _, ended = game.step(policy(row))
+            ended |= game.length >= max_steps
+            if ended or game.length % stride == 0:
+                frames.append(_picture(game))
+    finally:
+        world.render_mode, game.row = mode, None
+    durations = [round(1000 * stride / rate)] * (len(frames) - 1) + [_LAST_FRAME_MILLISECONDS]
+    file = io.BytesIO()
+    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(target, file.getvalue())
+    return Recording(target, game.total, game.length, file.getvalue())
+
+
+def _picture(game: Game) -> Any:
+    from gymnasium.error import DependencyNotInstalled
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*pkg_resources")  # on importing pygame
+            pixels = np.asarray(game.env.render())
+    except DependencyNotInstalled as error:
+        raise InputError(f"Cannot draw the environment: {error}") from None
+    if pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.dtype != np.uint8:
+        raise InputError(
+            "render() must return an array of height x width x 3 with dtype uint8, but returned "
+            f"shape {pixels.shape} of {pixels.dtype}."
+        )
+    return Image.fromarray(pixels).quantize(method=Image.Quantize.FASTOCTREE)

@@ -1,0 +1,234 @@
+"""What an agent sees and does. Inside it, an observation is a row of numbers and an action a code.
+
+Spaces are kept as plain data, so an agent that is loaded from a file needs no Gymnasium.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from netling.core.creation import as_tensor
+from netling.core.dtypes import FLOAT32, INT32, Array
+from netling.core.indexing import gather
+from netling.core.maths import clip
+from netling.core.tensor import Tensor
+from netling.errors import InputError
+
+Row = list[float]
+
+MOST_FEATURES = 10_000  # in an observation
+MOST_CHOICES = 10_000
+HUGE = 1e18  # a bound beyond this stands for "none", and a value beyond it has no float32 square
+
+
+@dataclass
+class Part:
+    """One array of a space. `path` leads to it through dictionaries and tuples."""
+
+    path: list[str | int]
+    shape: list[int]
+    dtype: str
+    low: list[float]
+    high: list[float]
+    categorical: bool  # whether its values are names rather than amounts
+
+    @property
+    def whole(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
+
+    def describe(self, role: str) -> str:
+        """What must be the same in two environments for one agent to play in both."""
+        bounds = f" from {_brief(self.low)} to {_brief(self.high)}"
+        bounded = self.categorical or role == "actions"
+        return f"shape {tuple(self.shape)}{bounds * bounded}" + _at(self.path)
+
+
+def _brief(values: list[float]) -> str:
+    return ", ".join(f"{each:g}" for each in values)
+
+
+def _at(path: list[str | int]) -> str:
+    return "".join(f" at [{key!r}]" for key in path)
+
+
+def parts_of(space: Any, role: str, path: tuple[str | int, ...] = ()) -> list[Part]:
+    """The arrays that a Gymnasium space is made of."""
+    from gymnasium import spaces
+
+    if role == "observation" and isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        items = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return [part for key, each in items for part in parts_of(each, role, (*path, key))]
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        low, high = space.start, int(space.start) + int(space.n) - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        more = ", or a Dict or Tuple of those" if role == "observation" else ""
+        raise InputError(
+            f"The {role} space {space!r:.100} is not supported. It must be Discrete, Box, "
+            f"MultiDiscrete or MultiBinary{more}. Convert it with a gymnasium.{role.title()}Wrapper."
+        )
+    if not 0 < np.size(low) <= MOST_FEATURES:
+        raise InputError(
+            f"The {role} space has shape {np.shape(low)}, but agents take from 1 to "
+            f"{MOST_FEATURES:,} values. Shrink images with gymnasium.wrappers.ResizeObservation "
+            "and GrayscaleObservation."
+        )
+    bounds = (np.ravel(each).astype(float).tolist() for each in (low, high))
+    categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return [Part(list(path), list(np.shape(low)), str(space.dtype), *bounds, categorical)]  # type: ignore[call-arg]
+
+
+class Observations:
+    """Lays observations out as rows, with a column for each number in them."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
+        self.low = [each for part in parts for each in part.low]
+        self.high = [each for part in parts for each in part.high]
+        self.whole = [part.whole for part in parts for _ in part.low]
+        self.width = len(self.low)
+        categorical = [part.categorical for part in parts for _ in part.low]
+        self.categories = [
+            [column, int(self.low[column]), int(self.high[column])]
+            for column in itertools.compress(range(self.width), categorical)
+        ]
+
+    def row(self, observation: Any) -> Row:
+        """One observation, checked. This runs in every step, so the usual case is kept short."""
+        row: Row = []
+        try:
+            for part in self.parts:
+                values = np.asarray(_follow(observation, part.path), float)
+                if values.size != len(part.low):
+                    raise ValueError(f"shape {values.shape}")
+                row += values.ravel().tolist()
+        except (TypeError, ValueError, LookupError) as error:
+            raise self._misfit(observation, error) from None
+        if not -HUGE < sum(row) < HUGE:
+            raise InputError(
+                f"An observation must be finite and below {HUGE:g}, but is {observation!r:.200}."
+            )
+        for column, low, high in self.categories:
+            if not low <= row[column] <= high or row[column] % 1:
+                raise InputError(
+                    f"The observation space has the whole numbers from {low} to {high}, but the "
+                    f"observation is {observation!r:.200}."
+                )
+        return row
+
+    def rows(self, given: Any) -> tuple[list[Row], bool]:
+        """The rows of one observation or of a batch, and whether it was one."""
+        first = self.parts[0]
+        if first.path and isinstance(given, list) and all(type(g) in (tuple, dict) for g in given):
+            return [self.row(each) for each in given], False
+        try:
+            arrays = [np.asarray(_follow(given, part.path), float) for part in self.parts]
+            batch = arrays[0].shape[: max(arrays[0].ndim - len(first.shape), 0)][:1]
+            for part, array in zip(self.parts, arrays, strict=True):
+                if array.shape != (*batch, *part.shape):
+                    raise ValueError(f"shape {array.shape}")
+        except (TypeError, ValueError, LookupError) as error:
+            raise self._misfit(given, error) from None
+        if not batch:
+            return [self.row(given)], True
+        flat = np.hstack(
+            [a.reshape(len(a), len(part.low)) for a, part in zip(arrays, self.parts, strict=True)]
+        )
+        return [self._flat.row(each) for each in flat], False
+
+    @cached_property
+    def _flat(self) -> Observations:
+        """The same checks, for observations that are rows already."""
+        flat = Observations([Part([], [self.width], "float64", self.low, self.high, False)])
+        flat.categories = self.categories
+        return flat
+
+    def _misfit(self, given: Any, error: Exception) -> InputError:
+        expected = " and ".join(f"shape {tuple(p.shape)}{_at(p.path)}" for p in self.parts)
+        is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
+        hint = " env.reset() returns (observation, info): pass the first alone." * is_pair
+        return InputError(f"An observation has {expected}, but got {given!r:.120} ({error}).{hint}")
+
+
+def _follow(value: Any, path: list[str | int]) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+class Choices:
+    """Actions that can be listed. The code of one is its place in the list."""
+
+    continuous = False
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        counts = [high - low + 1 for low, high in zip(part.low, part.high, strict=True)]
+        if math.prod(counts) > MOST_CHOICES:
+            raise InputError(
+                f"The action space has {math.prod(counts):.4g} different actions, but agents "
+                f"choose from at most {MOST_CHOICES:,}. Offer fewer, or a Box of floats."
+            )
+        places = np.indices([int(count) for count in counts]).reshape(len(counts), -1).T
+        self._actions = (places + part.low).astype(part.dtype).reshape(-1, *part.shape)
+        self.size = len(self._actions)
+
+    def decode(self, codes: Any) -> Any:
+        """The action for a code, or an array of them for an array of codes."""
+        actions = self._actions[codes]
+        return actions.copy() if self.part.shape else actions
+
+    def decode_tensor(self, codes: Tensor) -> Tensor:
+        if self.part.shape:
+            return gather(as_tensor(self._actions).astype(INT32), codes)
+        return codes + int(self.part.low[0])
+
+    def sample(self, random: np.random.Generator) -> int:
+        return int(random.integers(self.size))
+
+
+class Controls:
+    """Actions that are amounts. A code runs from -1 to 1 between a control's two bounds."""
+
+    continuous = True
+
+    def __init__(self, part: Part) -> None:
+        self.part, self.size = part, len(part.low)
+        self._low, self._high = np.array(part.low, part.dtype), np.array(part.high, part.dtype)
+        low, high = np.array(part.low), np.array(part.high)
+        # A missing bound is taken to lie 2 from the other one, but nothing is clipped to it.
+        low = np.where(low > -HUGE, low, np.where(high < HUGE, high - 2, -1))
+        high = np.where(high < HUGE, high, low + 2)
+        self._middle, self._reach = (low + high) / 2, (high - low) / 2
+
+    def decode(self, codes: Array) -> Any:
+        actions = (self._middle + self._reach * codes).astype(self.part.dtype)
+        actions = np.minimum(np.maximum(actions, self._low), self._high)
+        return actions.reshape((*codes.shape[:-1], *self.part.shape))
+
+    def decode_tensor(self, codes: Tensor) -> Tensor:
+        actions = clip(codes * self._reach + self._middle, self._low, self._high)
+        return actions.astype(FLOAT32).reshape(len(codes), *self.part.shape)
+
+    def sample(self, random: np.random.Generator) -> Array:
+        return random.uniform(-1, 1, self.size)
+
+
+Actions = Choices | Controls
+
+
+def actions_of(part: Part) -> Actions:
+    return Choices(part) if part.whole else Controls(part)

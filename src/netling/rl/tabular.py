@@ -1,0 +1,168 @@
+"""What the agents with a table of action values share. An algorithm defines `update`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from os import PathLike
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from netling.core.dtypes import Array
+from netling.errors import InputError
+from netling.rl.agent import Agent, Stretch, share
+from netling.rl.discretizer import Discretizer, find_edges
+from netling.rl.game import Policy
+from netling.rl.models import TableModel
+from netling.rl.spaces import Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ARROWS = {"FrozenLakeEnv": "←↓→↑", "CliffWalkingEnv": "↑→↓←"}
+
+
+class Step(NamedTuple):
+    """An episode that has `ended` without being `terminated` was only cut off by a time limit."""
+
+    state: int
+    action: int
+    reward: float
+    next_state: int
+    terminated: bool
+    ended: bool
+
+
+@dataclass(eq=False, repr=False)
+class TabularAgent(Agent):
+    """Takes the action of the highest value, or with a falling probability epsilon a random one.
+
+    Without a `learning_rate`, a value moves the less the more often it has been updated. Each
+    continuous number in an observation is divided into `bins` from `low` to `high`.
+    """
+
+    _: KW_ONLY
+    learning_rate: float | None = None
+    gamma: float = 0.99
+    exploration_fraction: float = 0.5
+    exploration_initial_eps: float = 1.0
+    exploration_final_eps: float = 0.05
+    bins: int | Sequence[int] | None = None
+    low: float | Sequence[float] | None = None
+    high: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model: TableModel
+        self.discretizer = Discretizer(self.model.edges)
+        self.next_action: int | None = None  # one that `update` has already chosen
+
+    def update(self, step: Step) -> None:
+        """Learn from one step."""
+        raise NotImplementedError
+
+    def start_episode(self) -> None:
+        """An episode begins. The one before may have been broken off, for an evaluation."""
+        self.next_action = None
+
+    def values(self, state: int) -> list[float]:
+        """What each action is thought to be worth."""
+        return self._q[state].tolist()  # type: ignore[no-any-return]
+
+    def move_towards(self, state: int, action: int, target: float) -> None:
+        """Bring an action's value closer to what it has just seemed to be worth."""
+        visits = self._visits[state, action] = self._visits.item(state, action) + 1
+        rate = visits**-0.5 if self.learning_rate is None else self.learning_rate
+        value = self._q.item(state, action)
+        self._q[state, action] = value + rate * (target - value)
+
+    def explore(self, state: int) -> int:
+        if self.dice.random() < self._epsilon:
+            return self.dice.randrange(self.actions.size)
+        values = self.values(state)
+        best = max(values)
+        if values.count(best) == 1:
+            return values.index(best)
+        return self.dice.choice([action for action, value in enumerate(values) if value == best])
+
+    @property
+    def q(self) -> Array:
+        """The policy's value of each action in each state, with an axis for each observed number."""
+        return self.model.policy.q.numpy().reshape(*self.discretizer.shape, -1)
+
+    @property
+    def v(self) -> Array:
+        """The value of each state, which is that of its best action."""
+        return self.q.max(-1)  # type: ignore[no-any-return]
+
+    def plot_values(self, path: str | PathLike[str] | None = None) -> Figure:
+        """Draw the V and Q tables. They are saved to `path` if that is given, and else shown."""
+        from netling.rl.pictures import plot_values
+
+        return plot_values(self, path)
+
+    def _begin(self, random: np.random.Generator) -> None:
+        self.dice = Random(int(random.integers(2**63)))  # far quicker than NumPy for one number
+
+    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
+        (game,) = self.source_of().training(1, 1)
+        self._q, self._visits = (each.lay_out(writing=True) for each in self.model.learner.weights)
+        first, last = self.exploration_initial_eps, self.exploration_final_eps
+        falling_steps = self.exploration_fraction * goal or 1e-9
+        if game.row is None:
+            self.start_episode()
+        state = self.discretizer(game.row or game.reset(int(random.integers(2**31))))
+        episodes, total = 0, 0.0
+        for count in range(self.num_timesteps, self.num_timesteps + steps):
+            self._epsilon = first + (last - first) * min(count / falling_steps, 1)
+            action = self.explore(state) if self.next_action is None else self.next_action
+            row, reward, terminated, ended = game.step(action)
+            step = Step(state, action, reward, self.discretizer(row), terminated, ended)
+            self.update(step)
+            state = step.next_state
+            if ended:
+                episodes, total = episodes + 1, total + game.total
+                self.start_episode()
+                state = self.discretizer(game.reset())
+        return Stretch(steps, episodes, total)
+
+    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
+        policy = self._choosing(deterministic, self._random)
+        return [policy(row) for row in rows]
+
+    def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
+        return self._choosing(deterministic, np.random.default_rng([self._seed, 3, seed]))
+
+    def _choosing(self, deterministic: bool, random: np.random.Generator) -> Policy:
+        table = self.model.policy.q.snapshot()
+
+        def choose(row: Row) -> Any:
+            if deterministic or random.random() >= self.exploration_final_eps:
+                return table[self.discretizer(row)].argmax()
+            return self.actions.sample(random)
+
+        return choose
+
+    def _check(self) -> None:
+        if self.actions.continuous:
+            raise InputError(
+                f"A table needs discrete actions, but those of {self.env_name} are continuous. "
+                "Use the deep agent PPO."
+            )
+        super()._check()
+        if self.learning_rate is not None:
+            share("learning_rate", self.learning_rate)
+        for name in "fraction", "initial_eps", "final_eps":
+            share(f"exploration_{name}", getattr(self, f"exploration_{name}"))
+        share("gamma", self.gamma)
+
+    def _build(self) -> TableModel:
+        game, limits = self.source_of().evaluation, (self.bins, self.low, self.high)
+        edges = find_edges(game, self.observations, self.actions, *limits, self._seed)
+        world = game.env.unwrapped
+        arrows, grid = _ARROWS.get(type(world).__name__), None
+        if arrows and game.env.observation_space == world.observation_space:
+            grid = [int(each) for each in getattr(world, "desc", world).shape]
+        return TableModel(edges, self.actions.size, grid, arrows if self.actions.size == 4 else None)
