@@ -23,9 +23,10 @@ from netling.rl.spaces import Actions, Observations, Row
 from netling.training.run import Run
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from matplotlib.figure import Figure
+
+    from netling.report import Page
+    from netling.rl.recording import Recording
 
 MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
 _EVALUATIONS = 20  # in one call of `learn`, by default
@@ -167,8 +168,8 @@ class Agent(Watched):
             self.history.training.append((self.num_timesteps, stretch.reward / stretch.episodes))
 
     def _show_progress(self, goal: int) -> None:
-        curves = {"training": self.history.training, "evaluation": self.history.evaluations}
-        rewards = "".join(f", {name} {each[-1][1]:.4g}" for name, each in curves.items() if each)
+        curves = self.history.curves().items()
+        rewards = "".join(f", {name} reward {curve[-1][1]:,.5g}" for name, curve in curves)
         print(f"step {min(self.num_timesteps, goal):,}/{goal:,}{rewards}", file=sys.stderr)
 
     def diverged(self) -> Diverged:
@@ -271,11 +272,18 @@ class Agent(Watched):
 
         return plot_rewards(self, path)
 
-    def report(self, path: str | PathLike[str] = "report.html") -> Path:
-        """Write a page with the score beside a random policy's, the reward curve and advice."""
-        from netling.rl.reporting import write_report
+    def report(
+        self, path: str | PathLike[str] | None = None, recording: Recording | None = None
+    ) -> Page:
+        """A page with the score beside a random policy's, the reward curve and advice.
 
-        return write_report(self, path)
+        It is saved to `path` if that is given, and shows a `recording` that `rl.record` made.
+        """
+        from netling.rl.reporting import page_of
+        from netling.rl.review import Review
+
+        page = page_of(Review.of(self), recording)
+        return page if path is None else page.save(path)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env_name!r}, {self.num_timesteps:,} steps)"

@@ -17,14 +17,15 @@ from netling.core.mode import no_grad
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.errors import InputError, whole_number
-from netling.nn.losses import huber
+from netling.errors import InputError, choose, whole_number
+from netling.nn.losses import huber, mse
 from netling.rl.agent import share
 from netling.rl.deep import DeepAgent
 from netling.rl.models import DeepModel, Network, QNetworks
 from netling.rl.rollouts import Clock, Rollout
 
 _ROLLOUT = 64  # steps of all environments together, by default
+_LOSSES = {"mse": mse, "huber": huber}
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +45,8 @@ class DQN(DeepAgent):
     gradient_steps: int = 32
     target_update_interval: int = 256
     tau: float = 1.0
+    n_steps: int = 3
+    loss: str = "mse"
     double: bool = True
     exploration_fraction: float = 0.2
     exploration_initial_eps: float = 1.0
@@ -62,16 +65,32 @@ class DQN(DeepAgent):
 
     def update(self, rollout: Rollout, clock: Clock) -> None:
         self.model: QNetworks
-        steps = rollout.flat()
-        self._replay.add(steps)
+        self._replay.add(rollout.observations, rollout.actions, *self._outcomes(rollout))
         if self.normalize:
-            self.model.learner.features.moments.include(steps.observations)
+            self.model.learner.features.moments.include(rollout.flat().observations)
         interval = self.target_update_interval
         loop(clock.steps % interval + self.rollout_size >= interval, self._update_target)
         self.set_rate(clock)
         count = self.rollout_size if self.gradient_steps == -1 else self.gradient_steps
         ready = self._replay.rollouts > self.learning_starts // self.rollout_size
         loop(where(ready, count, 0), self._improve)
+
+    def _outcomes(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor]:
+        """For each step: the reward of `n_steps`, where they led, and how much that place counts.
+
+        There are fewer steps at the end of an episode or rollout. An episode that was only cut
+        off goes on being worth something.
+        """
+        discounts = where(rollout.terminated, 0, self.gamma)
+        rewards, reached, weights = rollout.rewards, rollout.next_observations, discounts
+        length = len(rewards)
+        next_step = minimum(arange(length) + 1, length - 1)
+        stops = rollout.ended | (next_step == arange(length))[:, None]
+        for _ in range(min(self.n_steps, length) - 1):
+            rewards = rollout.rewards + where(stops, 0, discounts * gather(rewards, next_step))
+            reached = where(stops[..., None], rollout.next_observations, gather(reached, next_step))
+            weights = discounts * where(stops, 1, gather(weights, next_step))
+        return rewards, reached, weights
 
     def _update_target(self, _: Tensor) -> None:
         """The values to learn from come from a copy that holds still, or they chase themselves."""
@@ -81,15 +100,15 @@ class DQN(DeepAgent):
     def _improve(self, _: Tensor) -> None:
         """One step of the optimizer, on one batch."""
         model = self.model
-        observations, actions, rewards, following, terminated = self._replay.sample(self.batch_size)
+        observations, actions, rewards, following, weights = self._replay.sample(self.batch_size)
         with no_grad():
             values = model.target(following)
             # The largest of noisy values is too large. So one network picks, and the other values.
             picked = model.learner(following).argmax(1) if self.double else None
             future = values.max(1) if picked is None else _of_actions(values, picked)
-            # An episode that was only cut off goes on being worth something.
-            targets = rewards + where(terminated, 0, self.gamma * future)
-        huber(_of_actions(model.learner(observations), actions), targets).backward()
+            targets = rewards + weights * future
+        loss = choose("loss", self.loss, _LOSSES)
+        loss(_of_actions(model.learner(observations), actions), targets).backward()
         self.optimizer.step(model.learner)
 
     def rollout_length(self, n_envs: int) -> int:
@@ -114,12 +133,13 @@ class DQN(DeepAgent):
             whole_number("train_freq", self.train_freq)
         if self.gradient_steps != -1:
             whole_number("gradient_steps", self.gradient_steps)
-        for name in "buffer_size", "batch_size", "target_update_interval":
+        for name in "buffer_size", "batch_size", "n_steps", "target_update_interval":
             whole_number(name, getattr(self, name))
         whole_number("learning_starts", self.learning_starts, 0)
         for name in "fraction", "initial_eps", "final_eps":
             share(f"exploration_{name}", getattr(self, f"exploration_{name}"))
         share("tau", self.tau)
+        choose("loss", self.loss, _LOSSES)
         self.check_room(self.buffer_size, "buffer_size")
 
 
@@ -135,8 +155,8 @@ class Replay(Watched):
         self._rows = Variable(zeros((capacity, size, 2 * width + 3)), trainable=False)
         self.rollouts = Variable(0, trainable=False, dtype=INT32)
 
-    def add(self, steps: Rollout) -> None:
-        columns = [each.astype(FLOAT32).reshape(len(each), -1) for each in steps[:5]]
+    def add(self, *fields: Tensor) -> None:
+        columns = [each.astype(FLOAT32).reshape(self.shape[1], -1) for each in fields]
         place = self.rollouts % len(self._rows)
         self._rows.assign(put(self._rows, place, concatenate(columns, axis=1)))
         self.rollouts += 1
@@ -146,5 +166,5 @@ class Replay(Watched):
         filled = minimum(self.rollouts, capacity) * size
         places = minimum((random.uniform(count) * filled).astype(INT32), filled - 1)
         rows = gather(self._rows.reshape(capacity * size, -1), places)
-        actions, rewards, terminated = rows[:, width], rows[:, width + 1], rows[:, -1] > 0
-        return rows[:, :width], actions, rewards, rows[:, width + 2 : -1], terminated
+        actions, rewards = rows[:, width], rows[:, width + 1]
+        return rows[:, :width], actions, rewards, rows[:, width + 2 : -1], rows[:, -1]

@@ -17,3 +17,8 @@ class History:
     best_step: int | None = None
     episodes: int = 0
     seconds: float = 0.0
+
+    def curves(self) -> dict[str, list[tuple[int, float]]]:
+        """Those that have a point."""
+        both = {"training": self.training, "evaluation": self.evaluations}
+        return {name: curve for name, curve in both.items() if curve}
