@@ -14,6 +14,7 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.random import numpy_generator, seeded
 from netling.errors import Diverged, InputError, Interrupted, whole_number
+from netling.rl.checks import check_counts
 from netling.rl.game import Policy
 from netling.rl.history import History
 from netling.rl.models import AgentModel
@@ -32,6 +33,8 @@ MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
 _EVALUATIONS = 20  # in one call of `learn`, by default
 _STRETCHES = 100  # and so many points of the reward curve
 _LONGEST_STRETCH = 5_000  # steps; compiled code notices Ctrl-C only after one
+
+Span = tuple[int, int]  # the steps taken when a call of `learn` begins, and when it will end
 
 
 class Stretch(NamedTuple):
@@ -124,7 +127,7 @@ class Agent(Watched):
 
     def _learn(self, steps: int) -> None:
         history, model = self.history, self.model
-        start, goal = self.num_timesteps, self.num_timesteps + steps
+        start, goal = span = self.num_timesteps, self.num_timesteps + steps
         random = np.random.default_rng([self._seed, 1, start])
         # Every trial has the same first states, which are not those of `evaluate`.
         trial_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
@@ -137,7 +140,7 @@ class Agent(Watched):
             if best is not None:  # judged anew, as the environment may have changed
                 best_mean = self._trial(trial_seed, interval // 2).mean
             while self.num_timesteps < goal:
-                self._note(self._train(min(stretch, goal - self.num_timesteps), goal, random))
+                self._note(self._train(min(stretch, goal - self.num_timesteps), span, random))
                 if self.num_timesteps < min(due, goal):
                     continue
                 if not model.is_finite():
@@ -225,7 +228,7 @@ class Agent(Watched):
         """The given environment, checked against the agent's spaces, or else the agent's own."""
         if env is None and self._source is None:
             # Gymnasium would import whatever module an unregistered id names.
-            if self.env not in gymnasium_module().registry:
+            if isinstance(self.env, str | None) and self.env not in gymnasium_module().registry:
                 raise InputError(
                     f"This agent learnt in {self.env_name}, which a model file cannot make again. "
                     "Make that environment as you did for training, and call agent.set_env(env)."
@@ -254,11 +257,12 @@ class Agent(Watched):
         """Write one file that `nl.load` opens. It holds no environment and no replay buffer."""
         from netling.rl.kinds import name_of
 
+        is_unmade = self._source is None and isinstance(self.env, str | None)
         self.model.metadata["agent"] = {
             "algorithm": name_of(self),
             "settings": {name: np.asarray(v).tolist() for name, v in self.settings.items()},
             "name": self.env_name,
-            "registered_id": self._source.registered_id() if self._source else self.env,
+            "registered_id": self.env if is_unmade else self.source_of().registered_id(),
             "observations": [vars(part) for part in self.observations.parts],
             "actions": vars(self.actions.part),
             "steps": self.num_timesteps,
@@ -285,6 +289,10 @@ class Agent(Watched):
         page = page_of(Review.of(self), recording)
         return page if path is None else page.save(path)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts new episodes."""
+        return vars(self) | {"_source": None}
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env_name!r}, {self.num_timesteps:,} steps)"
 
@@ -292,10 +300,8 @@ class Agent(Watched):
 
     def _check(self) -> None:
         """Raise for a setting or a space that cannot be used."""
-        if self.eval_freq is not None:
-            whole_number("eval_freq", self.eval_freq, 0)
-        if self.n_eval_episodes is not None:
-            whole_number("n_eval_episodes", self.n_eval_episodes)
+        check_counts(self, "eval_freq", least=0, optional=True)
+        check_counts(self, "n_eval_episodes", optional=True)
 
     def _build(self) -> AgentModel:
         return AgentModel()
@@ -303,8 +309,8 @@ class Agent(Watched):
     def _begin(self, random: np.random.Generator) -> None:
         """Get ready for a call of `learn`."""
 
-    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
-        """Take at least `steps` steps, on the way to `goal` in all."""
+    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
+        """Take at least `steps` steps."""
         raise NotImplementedError
 
     def _trial(self, seed: int, steps: int) -> Trial:
@@ -317,13 +323,6 @@ class Agent(Watched):
     def _decide(self, rows: list[Row], deterministic: bool) -> Any:
         """The code of the published policy's action for each row."""
         raise NotImplementedError
-
-
-def share(name: str, value: Any) -> float:
-    """Return a setting that has to lie from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 <= value <= 1:
-        raise InputError(f"{name} must be a number from 0 to 1, but is {value!r}.")
-    return float(value)
 
 
 def _is_whole_float(value: Any) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
+from netling.backends.interface import Runner
+from netling.backends.jit import Jitted
 from netling.core.creation import as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape
 from netling.core.mode import no_grad, switched
@@ -18,8 +19,8 @@ from netling.errors import InputError, number, whole_number
 from netling.nn import activations
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import Adam
-from netling.rl.agent import Agent, Stretch, Trial, share
-from netling.rl.compiled import Program
+from netling.rl.agent import MOST_STEPS, Agent, Span, Stretch, Trial
+from netling.rl.checks import check_counts, check_flags, check_shares
 from netling.rl.game import Policy
 from netling.rl.game_trainer import GameTrainer
 from netling.rl.models import DeepModel, Network
@@ -30,6 +31,7 @@ from netling.training.prediction import in_batches
 
 _MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer
 _MOST_WEIGHTS = 50_000_000
+_AT_THE_END = Clock(*map(as_tensor, (MOST_STEPS, 0, MOST_STEPS)))
 
 
 @dataclass(eq=False, repr=False)
@@ -42,15 +44,15 @@ class DeepAgent(Agent):
 
     _: KW_ONLY
     n_envs: int | None = None
-    net_arch: Sequence[int] = (64, 64)
-    activation: str = "tanh"
+    net_arch: Sequence[int] | None = None
+    activation: str | None = None
     normalize: bool = True
-    learning_rate: float = 1e-3
-    anneal_lr: bool = False
+    learning_rate: float = 3e-3
+    anneal_lr: bool = True
     gamma: float = 0.99
     max_grad_norm: float = 0.5
 
-    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_programs"}
+    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_actor"}
     default_envs: ClassVar[int]
 
     def __post_init__(self) -> None:
@@ -58,8 +60,12 @@ class DeepAgent(Agent):
         self.model: DeepModel
         self._trainer: Trainer
         self._trainer_key: Hashable = None
-        self._programs: dict[tuple[int, bool], Program] = {}
+        self._actor: Jitted | None = None
         self._acting_random = Generator(self._seed + 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code works on this agent's variables, so a copy needs its own."""
+        return super().__getstate__() | dict.fromkeys(["_trainer", "_trainer_key", "_actor"])
 
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
         """The codes of the actions to take while learning."""
@@ -78,6 +84,9 @@ class DeepAgent(Agent):
         """The steps that each environment takes between two updates."""
         raise NotImplementedError
 
+    def default_widths(self) -> tuple[int, ...]:
+        return 64, 64
+
     @property
     def continuous(self) -> bool:
         return self.actions.continuous
@@ -88,7 +97,7 @@ class DeepAgent(Agent):
         return self.model.optimizer
 
     def set_rate(self, clock: Clock) -> None:
-        remaining = 1 - clock.progress if self.anneal_lr else 1
+        remaining = (clock.goal - clock.steps) / (clock.goal - clock.start) if self.anneal_lr else 1
         self.optimizer.rate.assign(self.learning_rate * remaining)
 
     def step_layout(self) -> list[tuple[Shape, DType]]:
@@ -107,8 +116,11 @@ class DeepAgent(Agent):
 
     def _check(self) -> None:
         super()._check()
-        if self.n_envs is not None:
-            whole_number("n_envs", self.n_envs)
+        check_counts(self, "n_envs", optional=True)
+        check_flags(self, "normalize", "anneal_lr")
+        if self.net_arch is None:
+            self.net_arch = self.default_widths()
+        self.activation = self.activation or ("relu" if self.continuous else "tanh")
         if isinstance(self.net_arch, str) or not isinstance(self.net_arch, Sequence):
             raise InputError(f"net_arch must be widths such as [64, 64], but is {self.net_arch!r}.")
         self.net_arch = tuple(whole_number("Each width in net_arch", n) for n in self.net_arch)
@@ -118,13 +130,13 @@ class DeepAgent(Agent):
         activations.get(str(self.activation))
         number("learning_rate", self.learning_rate)
         number("max_grad_norm", self.max_grad_norm)
-        share("gamma", self.gamma)
+        check_shares(self, "gamma")
 
     def _assemble(self, kind: Callable[..., DeepModel], epsilon: float) -> DeepModel:
         model = kind(
             width=self.observations.width,
             categories=self.observations.categories,
-            net_arch=list(self.net_arch),
+            net_arch=self.net_arch,
             activation=self.activation,
             outputs=self.actions.size,
         )
@@ -132,7 +144,7 @@ class DeepAgent(Agent):
         return model
 
     def _begin(self, random: np.random.Generator) -> None:
-        if (list(self.net_arch), self.activation) != (self.model.net_arch, self.model.activation):
+        if (self.net_arch, self.activation) != (self.model.net_arch, self.model.activation):
             raise InputError("net_arch and activation cannot change. Make a new agent instead.")
         source = self.source_of()
         env = source.in_tensors()
@@ -152,37 +164,36 @@ class DeepAgent(Agent):
             )
             self._trainer_key = key
         self._prepare()
-        self._trainer.begin(random)
+        self._trainer.begin()
 
     def _prepare(self) -> None:
         """Make what depends on `rollout_size`."""
 
-    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
-        return self._trainer.train(-(-steps // self.rollout_size), goal, random)
+    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
+        return self._trainer.train(-(-steps // self.rollout_size), span, random)
 
     def _trial(self, seed: int, steps: int) -> Trial:
         return self._trainer.trial(seed) or super()._trial(seed, steps)
 
-    def _acting(self, deterministic: bool, rows: Tensor) -> Tensor:
+    def _acting(self, rows: Tensor, deterministic: bool) -> Tensor:
         with switched("generator", self._acting_random), no_grad():
             if deterministic:
                 return self.exploit(self.model.policy, rows)
-            return self.explore(self.model.policy, rows, Clock(as_tensor(2**30), as_tensor(1)))
+            return self.explore(self.model.policy, rows, _AT_THE_END)
 
-    def _actor(self, count: int, deterministic: bool) -> Callable[[list[Array]], list[Array]]:
-        if (count, deterministic) not in self._programs:
-            self._programs[count, deterministic] = Program(partial(self._acting, deterministic))
+    def _runner(self, count: int, deterministic: bool) -> Runner:
+        self._actor = self._actor or Jitted(self._acting, "cpu", warn=False)
         example = np.ones((count, self.observations.width), FLOAT32)
-        return self._programs[count, deterministic].prepare(example)
+        return self._actor.prepare(example, deterministic).runner
 
     def _decide(self, rows: list[Row], deterministic: bool) -> Any:
         def forward(batch: Array) -> Tensor:
-            return Tensor(self._actor(len(batch), deterministic)([batch])[0])
+            return Tensor(self._runner(len(batch), deterministic)([batch])[0])
 
         return in_batches(forward, np.array(rows, FLOAT32), None)
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
-        act = self._actor(1, deterministic)
+        act = self._runner(1, deterministic)
         if not deterministic:
             self._acting_random.state.assign(Generator(seed).state)
         return lambda row: act([np.array([row], FLOAT32)])[0][0]

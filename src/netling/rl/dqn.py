@@ -17,9 +17,9 @@ from netling.core.mode import no_grad
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.errors import InputError, choose, whole_number
+from netling.errors import InputError, choose
 from netling.nn.losses import huber, mse
-from netling.rl.agent import share
+from netling.rl.checks import EXPLORATION, check_counts, check_flags, check_shares
 from netling.rl.deep import DeepAgent
 from netling.rl.models import DeepModel, Network, QNetworks
 from netling.rl.rollouts import Clock, Rollout
@@ -30,22 +30,22 @@ _LOSSES = {"mse": mse, "huber": huber}
 
 @dataclass(eq=False, repr=False)
 class DQN(DeepAgent):
-    """For discrete actions. After `train_freq` steps of each environment, it learns from
-    `gradient_steps` batches of the last `buffer_size` steps.
+    """For discrete actions.
+
+    After `train_freq` steps of each environment, it learns from `gradient_steps` batches of the
+    last `buffer_size` steps. Each target sums `n_steps` rewards before the network takes over.
     """
 
     _: KW_ONLY
-    activation: str = "relu"
-    learning_rate: float = 1e-3
     max_grad_norm: float = 10.0
     buffer_size: int = 100_000
     learning_starts: int = 1_000
     batch_size: int = 64
     train_freq: int | None = None
-    gradient_steps: int = 32
-    target_update_interval: int = 256
+    gradient_steps: int = 16
+    target_update_interval: int = 128
     tau: float = 1.0
-    n_steps: int = 3
+    n_steps: int = 5
     loss: str = "mse"
     double: bool = True
     exploration_fraction: float = 0.2
@@ -57,7 +57,7 @@ class DQN(DeepAgent):
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
         """The best action, or with a falling probability epsilon a random one."""
         first, last = self.exploration_initial_eps, self.exploration_final_eps
-        fallen = minimum(clock.progress / (self.exploration_fraction or 1e-9), 1)
+        fallen = minimum(clock.steps / clock.goal / (self.exploration_fraction or 1e-9), 1)
         epsilon = where(clock.steps < self.learning_starts, 1, first + (last - first) * fallen)
         anything = random.uniform(len(rows), 0, self.actions.size).astype(INT32)
         anything = minimum(anything, self.actions.size - 1)  # against rounding up
@@ -129,16 +129,13 @@ class DQN(DeepAgent):
                 "Use PPO."
             )
         super()._check()
-        if self.train_freq is not None:
-            whole_number("train_freq", self.train_freq)
+        check_counts(self, "train_freq", optional=True)
         if self.gradient_steps != -1:
-            whole_number("gradient_steps", self.gradient_steps)
-        for name in "buffer_size", "batch_size", "n_steps", "target_update_interval":
-            whole_number(name, getattr(self, name))
-        whole_number("learning_starts", self.learning_starts, 0)
-        for name in "fraction", "initial_eps", "final_eps":
-            share(f"exploration_{name}", getattr(self, f"exploration_{name}"))
-        share("tau", self.tau)
+            check_counts(self, "gradient_steps")
+        check_counts(self, "buffer_size", "batch_size", "n_steps", "target_update_interval")
+        check_counts(self, "learning_starts", least=0)
+        check_shares(self, "tau", *EXPLORATION)
+        check_flags(self, "double")
         choose("loss", self.loss, _LOSSES)
         self.check_room(self.buffer_size, "buffer_size")
 

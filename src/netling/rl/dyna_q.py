@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
-from netling.errors import whole_number
+from netling.rl.checks import check_counts
 from netling.rl.q_learning import QLearning
 from netling.rl.tabular import Step
 
@@ -40,4 +40,4 @@ class DynaQ(QLearning):
 
     def _check(self) -> None:
         super()._check()
-        whole_number("planning_steps", self.planning_steps, 0)
+        check_counts(self, "planning_steps", least=0)

@@ -174,12 +174,12 @@ class DeepModel(AgentModel):
         self,
         width: int,
         categories: list[list[int]],
-        net_arch: list[int],
+        net_arch: Sequence[int],
         activation: str,
         outputs: int,
     ) -> None:
         self.width, self.categories, self.outputs = width, categories, outputs
-        self.net_arch, self.activation = net_arch, activation
+        self.net_arch, self.activation = tuple(net_arch), activation
 
 
 @built_in

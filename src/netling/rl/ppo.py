@@ -8,21 +8,21 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 from netling.core import random
-from netling.core.creation import arange, zeros_like
+from netling.core.creation import arange
 from netling.core.indexing import gather, put
 from netling.core.loop import loop
 from netling.core.maths import clip, exp, log, minimum, square, where
 from netling.core.mode import no_grad
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.errors import number, whole_number
+from netling.errors import number
 from netling.nn.activations import log_softmax
-from netling.rl.agent import share
+from netling.rl.checks import check_counts, check_shares
 from netling.rl.deep import DeepAgent
 from netling.rl.models import ActorCritic, DeepModel, Network
 from netling.rl.rollouts import Clock, Rollout, rows_of
 
-_ROLLOUT = 512  # steps of all environments together, by default
+_ROLLOUT = 1024  # steps of all environments together, by default
 
 
 @dataclass(eq=False, repr=False)
@@ -36,12 +36,9 @@ class PPO(DeepAgent):
     n_steps: int | None = None
     batch_size: int = 128
     n_epochs: int = 4
-    learning_rate: float = 2e-3
-    anneal_lr: bool = True
-    gamma: float = 0.98
     gae_lambda: float = 0.9
     clip_range: float = 0.2
-    ent_coef: float = 0.0
+    ent_coef: float = 0.01
     vf_coef: float = 0.5
 
     default_envs = 16
@@ -127,15 +124,17 @@ class PPO(DeepAgent):
     def rollout_length(self, n_envs: int) -> int:
         return self.n_steps or max(_ROLLOUT // n_envs, 8)
 
+    def default_widths(self) -> tuple[int, ...]:
+        is_small = self.observations.width < 8 and not self.observations.categories
+        return (32, 32) if is_small else (64, 64)
+
     def _build(self) -> DeepModel:
         return self._assemble(partial(ActorCritic, self.continuous), epsilon=1e-5)
 
     def _check(self) -> None:
         super()._check()
-        if self.n_steps is not None:
-            whole_number("n_steps", self.n_steps)
-        for name in "batch_size", "n_epochs":
-            whole_number(name, getattr(self, name))
+        check_counts(self, "n_steps", optional=True)
+        check_counts(self, "batch_size", "n_epochs")
         for name in "clip_range", "ent_coef", "vf_coef":
             number(name, getattr(self, name))
-        share("gae_lambda", self.gae_lambda)
+        check_shares(self, "gae_lambda")

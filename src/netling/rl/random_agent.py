@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.rl.agent import Agent, Stretch
+from netling.rl.agent import Agent, Span, Stretch
 from netling.rl.game import Policy
 from netling.rl.spaces import Row
 
@@ -14,7 +14,7 @@ class Random(Agent):
 
     default_steps = 10_000
 
-    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
+    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
         (game,) = self.source_of().training(1, 1)
         episodes, total = 0, 0.0
         for _ in range(steps):

@@ -5,10 +5,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32
 from netling.core.indexing import gather
 from netling.core.tensor import Tensor
-from netling.rl.agent import Stretch, Trial
+from netling.rl.agent import Span, Stretch, Trial
 
 
 class Rollout(NamedTuple):
@@ -31,23 +30,20 @@ class Rollout(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The steps taken before this rollout, and those at which `learn` will end."""
+    """The steps taken before this rollout, and when this call of `learn` began and will end."""
 
     steps: Tensor
+    start: Tensor
     goal: Tensor
-
-    @property
-    def progress(self) -> Tensor:
-        return self.steps.astype(FLOAT32) / self.goal.astype(FLOAT32)
 
 
 class Trainer(Protocol):
     """Takes turns at gathering a rollout by `agent.explore`, and passing it to `agent.update`."""
 
-    def begin(self, random: np.random.Generator) -> None:
+    def begin(self) -> None:
         """Compile whatever has changed since the last call of `learn`."""
 
-    def train(self, rollouts: int, goal: int, random: np.random.Generator) -> Stretch: ...
+    def train(self, rollouts: int, span: Span, random: np.random.Generator) -> Stretch: ...
 
     def trial(self, seed: int) -> Trial | None:
         """Judge the published policy, if there is a quicker way than Gymnasium's."""

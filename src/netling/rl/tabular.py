@@ -12,7 +12,8 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.errors import InputError
-from netling.rl.agent import Agent, Stretch, share
+from netling.rl.agent import Agent, Span, Stretch
+from netling.rl.checks import EXPLORATION, check_shares
 from netling.rl.discretizer import Discretizer, find_edges
 from netling.rl.game import Policy
 from netling.rl.models import TableModel
@@ -106,11 +107,11 @@ class TabularAgent(Agent):
     def _begin(self, random: np.random.Generator) -> None:
         self.dice = Random(int(random.integers(2**63)))  # far quicker than NumPy for one number
 
-    def _train(self, steps: int, goal: int, random: np.random.Generator) -> Stretch:
+    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
         (game,) = self.source_of().training(1, 1)
         self._q, self._visits = (each.lay_out(writing=True) for each in self.model.learner.weights)
         first, last = self.exploration_initial_eps, self.exploration_final_eps
-        falling_steps = self.exploration_fraction * goal or 1e-9
+        falling_steps = self.exploration_fraction * span[1] or 1e-9
         if game.row is None:
             self.start_episode()
         state = self.discretizer(game.row or game.reset(int(random.integers(2**31))))
@@ -153,10 +154,8 @@ class TabularAgent(Agent):
             )
         super()._check()
         if self.learning_rate is not None:
-            share("learning_rate", self.learning_rate)
-        for name in "fraction", "initial_eps", "final_eps":
-            share(f"exploration_{name}", getattr(self, f"exploration_{name}"))
-        share("gamma", self.gamma)
+            check_shares(self, "learning_rate")
+        check_shares(self, "gamma", *EXPLORATION)
 
     def _build(self) -> TableModel:
         game, limits = self.source_of().evaluation, (self.bins, self.low, self.high)

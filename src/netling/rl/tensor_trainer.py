@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.backends.guards import Watched
+from netling.backends.jit import Jitted
 from netling.core.creation import as_tensor, zeros
 from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32
 from netling.core.indexing import put
@@ -18,8 +19,7 @@ from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError
-from netling.rl.agent import Stretch, Trial
-from netling.rl.compiled import Program
+from netling.rl.agent import Span, Stretch, Trial
 from netling.rl.rollouts import Clock, Rollout
 from netling.rl.spaces import HUGE
 from netling.rl.tensor_env import Copies, State, TensorEnv
@@ -77,10 +77,12 @@ class TensorTrainer(Watched):
         self._episodes = Episodes(env, count, Generator(seed))
         self._rollout = [_variable(zeros((length, count, *s), k)) for s, k in agent.step_layout()]
         self._totals = _variable(zeros((length, count)))
+        self._tally = [_variable(zeros((), kind)) for kind in (INT32, FLOAT32, BOOL)]
         self._trial_random = Generator(seed)
-        self._trial_count = agent.n_eval_episodes or _TRIAL_EPISODES
-        self._trial_episodes = Episodes(env, self._trial_count, self._trial_random)
-        self._programs = Program(self._training), Program(self._trying)
+        tries = agent.n_eval_episodes or _TRIAL_EPISODES
+        self._trial_episodes = Episodes(env, tries, self._trial_random)
+        self._trial_tally = [_variable(zeros(tries, kind)) for kind in (BOOL, FLOAT32)]
+        self._programs = [Jitted(f, "cpu", warn=False) for f in (self._training, self._trying)]
 
     def _take_step(self, index: Tensor, clock: Clock) -> None:
         agent, rows = self._agent, self._episodes.rows.read()
@@ -92,12 +94,13 @@ class TensorTrainer(Watched):
 
     def _training(self, plan: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the episodes that ended, their total reward, and whether all numbers were fine."""
-        rollouts, start, goal = plan
-        episodes, total = _variable(0 * start), _variable(0.0 * start.astype(FLOAT32))
-        sound = _variable(start == start)
+        rollouts, taken, start, goal = plan
+        episodes, total, sound = self._tally
+        for variable, first in zip(self._tally, (0, 0, True), strict=True):
+            variable.assign(first)
 
         def take_turn(number: Tensor) -> None:
-            clock = Clock(start + number * self._length * self._count, goal)
+            clock = Clock(taken + number * self._length * self._count, start, goal)
             # After a fault nothing more runs, so the rollout stays as evidence.
             loop(where(sound, self._length, 0), lambda index: self._take_step(index, clock))
             rollout = Rollout._make(each.read() for each in self._rollout)
@@ -115,8 +118,8 @@ class TensorTrainer(Watched):
         """The mean reward of each copy's first episode."""
         agent, episodes = self._agent, self._trial_episodes
         self._trial_random.state.assign(seed)
-        playing = _variable(zeros(self._trial_count, BOOL) | (seed == seed))
-        totals = _variable(playing.astype(FLOAT32))
+        playing, totals = self._trial_tally
+        playing.assign(True)
 
         def take_step(_: Tensor) -> None:
             codes = agent.exploit(agent.model.policy, episodes.rows.read())
@@ -130,13 +133,13 @@ class TensorTrainer(Watched):
             loop(pieces, lambda _: loop(where(playing.any(), _TRIAL_PIECE, 0), take_step))
         return totals.mean()
 
-    def begin(self, random: np.random.Generator) -> None:
-        self._train = self._programs[0].prepare(np.ones(3, INT32))
+    def begin(self) -> None:
+        self._train = self._programs[0].prepare(np.ones(4, INT32)).runner
         if self._agent.eval_freq != 0:
-            self._try = self._programs[1].prepare(np.ones((), UINT32))
+            self._try = self._programs[1].prepare(np.ones((), UINT32)).runner
 
-    def train(self, rollouts: int, goal: int, random: np.random.Generator) -> Stretch:
-        plan = np.array([rollouts, self._agent.num_timesteps, goal], INT32)
+    def train(self, rollouts: int, span: Span, random: np.random.Generator) -> Stretch:
+        plan = np.array([rollouts, self._agent.num_timesteps, *span], INT32)
         episodes, total, sound = self._train([plan])
         if not sound:
             raise self._fault()

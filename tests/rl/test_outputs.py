@@ -1,0 +1,131 @@
+import json
+import signal
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from PIL import Image
+
+import netling as nl
+from netling import rl
+from netling.cli import main
+from netling.rl.review import Review
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["netling", "rl", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def frames_of(path):
+    with Image.open(path) as gif:
+        return [(gif.seek(n), np.array(gif.convert("RGB"), int))[1] for n in range(gif.n_frames)]
+
+
+def test_a_recording_shows_what_gymnasium_draws(tmp_path):
+    agent, env = rl.Random("CartPole-v1", seed=0), gymnasium.make("CartPole-v1")
+    recording = rl.record(env, agent, tmp_path / "new" / "pole.gif", seed=3)
+    assert env.render_mode is None
+    assert recording.reward == agent.evaluate(episodes=1, seed=3).mean
+    frames = frames_of(recording)
+    assert len(frames) == 1 + (recording.steps + 1) // 2
+    env.unwrapped.render_mode = "rgb_array"
+    assert np.abs(frames[-1] - env.render()).max() < 40
+    assert np.abs(frames[0] - env.render()).max() > 100
+    assert recording._repr_html_().startswith('<img src="data:image/gif;base64,R0lGOD')
+
+
+def test_an_environment_without_pictures_is_explained(scripted, tmp_path):
+    env = scripted(spaces.Discrete(2), spaces.Discrete(2))
+    with pytest.raises(nl.InputError, match="draws no pictures"):
+        rl.record(env, rl.Random(env), tmp_path / "none.gif")
+    with pytest.raises(nl.InputError, match=r"needs `render\(self, state\)`"):
+        rl.record(rl.CartPole(), rl.Random("CartPole-v1"), tmp_path / "none.gif")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_value_picture_has_the_lake_and_its_arrows(tmp_path):
+    agent = rl.QLearning(gymnasium.make("FrozenLake-v1", is_slippery=False), seed=0).learn(8000)
+    panels = agent.plot_values(tmp_path / "values.png").axes
+    shown = panels[0].images[0].get_array()
+    assert np.flatnonzero(shown.mask).tolist() == [5, 7, 11, 12, 15]  # the holes and the goal
+    np.testing.assert_allclose(shown.filled(0).ravel(), agent.v)
+    np.testing.assert_allclose(panels[2].images[0].get_array().filled(0).ravel(), agent.q[:, 1])
+    assert panels[0].texts[-1].get_text() == "→\n1"
+    curve = agent.plot(tmp_path / "curve.png").axes[0].lines[0]
+    assert list(map(tuple, curve.get_xydata())) == agent.history.training
+
+
+def test_the_advice_names_a_reward_that_never_varies():
+    review = Review.of(rl.PPO("MountainCar-v0", seed=0, eval_freq=0).learn(8000), episodes=2)
+    assert review.tone == "bad"
+    assert "Every episode in training paid -200" in review.advice()[0]
+
+
+def test_a_report_keeps_a_name_as_text(scripted):
+    kind = type("<b>미로</b>", (scripted,), {})
+    page = rl.SARSA(kind(spaces.Box(0, 1, (3,)), spaces.Discrete(2))).learn(200).report()
+    assert "SARSA on &lt;b&gt;미로" in page.html()
+    assert "data:image/png" in page.html()
+
+
+def test_the_command_writes_the_agent_its_report_and_a_gif(command, tmp_path):
+    line = "CliffWalking-v1 --algorithm q_learning --steps 8000 --set gamma=0.9 --out run --json"
+    status, out, progress = command(line)
+    assert (status, json.loads(out)["mean_reward"]) == (0, -13)
+    assert "step 8,000/8,000" in progress
+    agent = nl.load(tmp_path / "run" / "model.netling")
+    assert (agent.gamma, agent.evaluate(episodes=1).mean) == (0.9, -13)
+    assert len(frames_of(tmp_path / "run" / "episode.gif")) == 14
+    report = (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "QLearning scores -13 on CliffWalking-v1" in report
+    assert "data:image/gif" in report
+    assert command(line)[0] == 2  # nothing is overwritten unasked
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("CartPol-v1", "Try CartPole-v1"),
+        ("CartPole-v1 --algorithm sac", "Unknown algorithm 'sac'"),
+        ("Pendulum-v1 --algorithm dqn", "Use PPO"),
+        ("CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
+        ("CartPole-v1 --set gamma", "NAME=VALUE"),
+        ("CartPole-v1 --set gamma=high", "gamma must be a number"),
+        ("CartPole-v1 --set normalize=no", "normalize must be True or False"),
+        ("CartPole-v1 --episodes 0", "--episodes must be"),
+    ],
+)
+def test_the_command_refuses_bad_input(line, message, command, tmp_path):
+    status, out, error = command(line)
+    assert (status, out) == (2, "")
+    assert message in error
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_saves_the_best_agent_of_a_compiled_run(tmp_path):
+    line = "-m netling rl CartPole-v1 --steps 1000000000 --set eval_freq=20000 --out run"
+    with subprocess.Popen(
+        [sys.executable, *line.split()],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert all("evaluation" in process.stderr.readline() for _ in range(3))
+        process.send_signal(signal.SIGINT)
+        assert "Interrupted" in process.stderr.read()
+    assert process.returncode == 130
+    assert nl.load(tmp_path / "run" / "model.netling").evaluate(episodes=3).mean > 100
