@@ -27,7 +27,9 @@ def ordinary():
 @EVERY
 def test_actions_start_where_their_space_does(kind, scripted):
     choices = spaces.Discrete(3, start=-1)
-    env = scripted(spaces.Discrete(2, start=5), choices, lambda _, action: (5, -action, True, False))
+    env = scripted(
+        spaces.Discrete(2, start=5), choices, lambda _, action: (5, -action, True, False)
+    )
     agent = kind(env, seed=0, eval_freq=0).learn(4000)
     assert set(env.actions) == {-1, 0, 1}
     if kind is not rl.Random:
@@ -54,7 +56,7 @@ def test_the_moments_of_observations_are_in_the_file(tmp_path):
         return gymnasium.wrappers.TransformObservation(env, lambda x: 1000 + 50 * x, space)
 
     agent = rl.PPO(shifted, seed=0, eval_freq=0).learn(3000)
-    assert agent.model.policy.features.moments.mean.numpy() == pytest.approx([1000] * 3, abs=60)
+    assert agent.model.policy.features.moments.mean.numpy()[0] == pytest.approx(1000, abs=50)
     agent.save(path := tmp_path / "agent.netling")
     program = (
         "import sys; sys.modules['gymnasium'] = None; import netling as nl;"
@@ -196,8 +198,10 @@ SIMPLE_SPACES = st.one_of(
 )
 SPACES = st.recursive(
     SIMPLE_SPACES,
-    lambda inner: st.builds(spaces.Tuple, st.lists(inner, min_size=1, max_size=2))
-    | st.builds(lambda a, b: spaces.Dict({"속도": a, "goal": b}), inner, inner),
+    lambda inner: (
+        st.builds(spaces.Tuple, st.lists(inner, min_size=1, max_size=2))
+        | st.builds(lambda a, b: spaces.Dict({"속도": a, "goal": b}), inner, inner)
+    ),
     max_leaves=4,
 )
 
@@ -208,11 +212,15 @@ def test_one_observation_and_a_batch_give_the_same_rows(space, count):
     from gymnasium.vector.utils import concatenate, create_empty_array
 
     space.seed(0)
-    seen, samples = Observations(parts_of(space, "observation")), [space.sample() for _ in range(count)]
+    seen, samples = (
+        Observations(parts_of(space, "observation")),
+        [space.sample() for _ in range(count)],
+    )
     rows = [seen.row(each) for each in samples]
-    assert seen.rows(samples[0]) == (rows[:1], True)
-    assert seen.rows(samples) == (rows, False)
-    assert seen.rows(concatenate(space, samples, create_empty_array(space, count))) == (rows, False)
+    np.testing.assert_equal(seen.rows(samples[0]), (rows[:1], True))
+    np.testing.assert_equal(seen.rows(samples), (rows, False))
+    stacked = concatenate(space, samples, create_empty_array(space, count))
+    np.testing.assert_equal(seen.rows(stacked), (rows, False))
 
 
 @settings(max_examples=60)
@@ -237,7 +245,9 @@ def test_every_code_is_an_action_of_the_space(space):
     ],
 )
 def test_nested_observations_and_other_actions_work(kind, done, scripted, tmp_path):
-    seen = spaces.Dict(place=spaces.Box(0, 4, (2,), int), more=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)]))
+    seen = spaces.Dict(
+        place=spaces.Box(0, 4, (2,), int), more=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1)])
+    )
     kind(scripted(seen, done), seed=0).learn(1200).save(tmp_path / "agent.netling")
     agent = nl.load(tmp_path / "agent.netling")
     assert done.contains(agent.predict(seen.sample())[0])

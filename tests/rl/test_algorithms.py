@@ -134,14 +134,26 @@ def test_ppo_updates_as_stable_baselines3_does(name, torch):
             return steps[-1]
 
     theirs = sb3.PPO("MlpPolicy", Logged(gymnasium.make(name, max_episode_steps=18)), **settings)
-    ours = rl.PPO(name, n_envs=1, normalize=False, anneal_lr=False, net_arch=[64, 64], activation="tanh", **settings)
+    ours = rl.PPO(
+        name,
+        n_envs=1,
+        normalize=False,
+        anneal_lr=False,
+        net_arch=[64, 64],
+        activation="tanh",
+        **settings,
+    )
     policy, model = theirs.policy, ours.model
     checks = [
-        copy_weights(torch, model.learner.stack, [*policy.mlp_extractor.policy_net, policy.action_net]),
+        copy_weights(
+            torch, model.learner.stack, [*policy.mlp_extractor.policy_net, policy.action_net]
+        ),
         copy_weights(torch, model.critic, [*policy.mlp_extractor.value_net, policy.value_net]),
     ]
     theirs.learn(64)
-    after, rewards, terminated, truncated = (np.array(each)[:, None] for each in [*zip(*steps, strict=True)][:4])
+    after, rewards, terminated, truncated = (
+        np.array(each)[:, None] for each in [*zip(*steps, strict=True)][:4]
+    )
     seen, actions = theirs.rollout_buffer.observations[:, None], theirs.rollout_buffer.actions
     actions = actions[:, None] if ours.continuous else actions.astype(int)
     assert truncated.any()
@@ -181,7 +193,9 @@ def test_dqn_sums_rewards_only_within_an_episode_and_a_rollout():
     agent = rl.DQN("CartPole-v1", n_steps=3, gamma=0.5)
     column = np.arange(8.0)[:, None]
     terminated, ended = column == 1, (column == 1) | (column == 5)
-    rollout = Rollout(*map(nl.tensor, (column, column, column * 0 + 8, column[..., None], terminated, ended)))
+    rollout = Rollout(
+        *map(nl.tensor, (column, column, column * 0 + 8, column[..., None], terminated, ended))
+    )
     rewards, reached, weights = (each.numpy().ravel().tolist() for each in agent._outcomes(rollout))
     assert rewards == [12, 8, 14, 14, 12, 8, 12, 8]
     assert reached == [1, 1, 4, 5, 5, 5, 7, 7]

@@ -178,7 +178,9 @@ def test_a_faulty_tensor_environment_is_explained(methods, message):
     ],
 )
 def test_a_faulty_step_is_explained_and_spoils_nothing(kind, result, message, scripted):
-    env = scripted(*[spaces.Discrete(2)] * 2, lambda n, _: result if n == 3 else (0, 0, n > 3, False))
+    env = scripted(
+        *[spaces.Discrete(2)] * 2, lambda n, _: result if n == 3 else (0, 0, n > 3, False)
+    )
     agent = kind(env, seed=0, eval_freq=0)
     with pytest.raises(nl.InputError, match=f"in step 3 of an episode.*{message}"):
         agent.learn(100)

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from netling.backends.jit import jit
+from netling.core.creation import as_tensor
 from netling.core.dtypes import UINT32, Array
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
@@ -42,7 +43,7 @@ class OneCopy(gymnasium.Env[Any, Any]):
         return self._observation(seen), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = np.asarray(action, self.action_space.dtype)[None]
+        actions = as_tensor(np.asarray(action, self.action_space.dtype)[None])
         self._state, seen, reward, ended = self._step(self.rules, self._copy, self._state, actions)
         return self._observation(seen), reward.item(), ended.item(), False, {}
 

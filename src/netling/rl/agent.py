@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from netling.backends.guards import Watched
+from netling.core.dtypes import Array
 from netling.core.random import numpy_generator, seeded
 from netling.errors import Diverged, InputError, Interrupted, whole_number
 from netling.rl.checks import check_counts
@@ -20,7 +21,7 @@ from netling.rl.history import History
 from netling.rl.models import AgentModel
 from netling.rl.score import Score
 from netling.rl.sources import Source, gymnasium_module
-from netling.rl.spaces import Actions, Observations, Row
+from netling.rl.spaces import Actions, Observations
 from netling.training.run import Run
 
 if TYPE_CHECKING:
@@ -196,7 +197,7 @@ class Agent(Watched):
         `state` and `episode_start` are ignored; Stable-Baselines3's tools pass them.
         """
         rows, single = self.observations.rows(observation)
-        if not rows:
+        if not len(rows):
             raise InputError("predict needs at least one observation, but the batch is empty.")
         codes = self._decide(rows, bool(deterministic))
         return self.actions.decode(codes[0] if single else np.asarray(codes)), None
@@ -216,7 +217,7 @@ class Agent(Watched):
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
         """The quickest way from a row to an action's code, for playing many steps."""
-        return lambda row: self._decide([row], deterministic)[0]
+        raise NotImplementedError
 
     def set_env(self, env: Any) -> Self:
         """Learn and be evaluated in another environment from now on. Its spaces must fit."""
@@ -320,7 +321,7 @@ class Agent(Watched):
         score = game.play(self.policy(), seed, episodes, steps)
         return Trial(score.mean, sum(score.lengths))
 
-    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
+    def _decide(self, rows: Array, deterministic: bool) -> Any:
         """The code of the published policy's action for each row."""
         raise NotImplementedError
 

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from netling.backends.interface import Runner
-from netling.backends.jit import Jitted
+from netling.backends.jit import CompiledCall, Jitted
 from netling.core.creation import as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape
 from netling.core.mode import no_grad, switched
@@ -25,12 +24,11 @@ from netling.rl.game import Policy
 from netling.rl.game_trainer import GameTrainer
 from netling.rl.models import DeepModel, Network
 from netling.rl.rollouts import Clock, Rollout, Trainer
-from netling.rl.spaces import Row
 from netling.rl.tensor_trainer import TensorTrainer
-from netling.training.prediction import in_batches
 
 _MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer
 _MOST_WEIGHTS = 50_000_000
+_BATCH = 32  # rows that `predict` runs at once
 _AT_THE_END = Clock(*map(as_tensor, (MOST_STEPS, 0, MOST_STEPS)))
 
 
@@ -52,7 +50,7 @@ class DeepAgent(Agent):
     gamma: float = 0.99
     max_grad_norm: float = 0.5
 
-    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_actor"}
+    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_actors"}
     default_envs: ClassVar[int]
 
     def __post_init__(self) -> None:
@@ -60,12 +58,12 @@ class DeepAgent(Agent):
         self.model: DeepModel
         self._trainer: Trainer
         self._trainer_key: Hashable = None
-        self._actor: Jitted | None = None
+        self._actors: dict[tuple[int, bool], CompiledCall] = {}
         self._acting_random = Generator(self._seed + 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code works on this agent's variables, so a copy needs its own."""
-        return super().__getstate__() | dict.fromkeys(["_trainer", "_trainer_key", "_actor"])
+        return super().__getstate__() | {"_trainer": None, "_trainer_key": None, "_actors": {}}
 
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
         """The codes of the actions to take while learning."""
@@ -181,19 +179,25 @@ class DeepAgent(Agent):
                 return self.exploit(self.model.policy, rows)
             return self.explore(self.model.policy, rows, _AT_THE_END)
 
-    def _runner(self, count: int, deterministic: bool) -> Runner:
-        self._actor = self._actor or Jitted(self._acting, "cpu", warn=False)
-        example = np.ones((count, self.observations.width), FLOAT32)
-        return self._actor.prepare(example, deterministic).runner
+    def _actor(self, count: int, deterministic: bool) -> CompiledCall:
+        call = self._actors.get((count, deterministic))
+        if call is None or not call.guard.holds():
+            example = np.ones((count, self.observations.width), FLOAT32)
+            call = Jitted(self._acting, "cpu").prepare(example, deterministic)
+            self._actors[count, deterministic] = call
+        return call
 
-    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
-        def forward(batch: Array) -> Tensor:
-            return Tensor(self._runner(len(batch), deterministic)([batch])[0])
-
-        return in_batches(forward, np.array(rows, FLOAT32), None)
+    def _decide(self, rows: Array, deterministic: bool) -> Any:
+        count, rows = len(rows), rows.astype(FLOAT32)
+        call = self._actor(1 if count == 1 else _BATCH, deterministic)
+        with call.lock:
+            if count == 1:
+                return call.runner([rows])[0]
+            batches = np.resize(rows, (-(-count // _BATCH), _BATCH, rows.shape[1]))
+            return np.concatenate([call.runner([each])[0] for each in batches])[:count]
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
-        act = self._runner(1, deterministic)
+        act = self._actor(1, deterministic).runner
         if not deterministic:
             self._acting_random.state.assign(Generator(seed).state)
         return lambda row: act([np.array([row], FLOAT32)])[0][0]

@@ -118,7 +118,11 @@ class DQN(DeepAgent):
         return self._assemble(QNetworks, epsilon=1e-8)
 
     def _prepare(self) -> None:
-        shape = -(-self.buffer_size // self.rollout_size), self.rollout_size, self.observations.width
+        shape = (
+            -(-self.buffer_size // self.rollout_size),
+            self.rollout_size,
+            self.observations.width,
+        )
         if not hasattr(self, "_replay") or self._replay.shape != shape:
             self._replay: Replay = Replay(*shape)
 

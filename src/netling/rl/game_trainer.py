@@ -40,7 +40,9 @@ class GameTrainer(Watched):
     def begin(self) -> None:
         count, clock = len(self._games), np.ones(3, INT32)
         # Ones, since code that is compiled for zeros expects more of them.
-        fields = [np.ones((count * self._length, *s), kind) for s, kind in self._agent.step_layout()]
+        fields = [
+            np.ones((count * self._length, *s), kind) for s, kind in self._agent.step_layout()
+        ]
         self._explore = self._programs[0].prepare(clock, fields[0][:count]).runner
         self._update = self._programs[1].prepare(clock, *fields).runner
 

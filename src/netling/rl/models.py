@@ -15,9 +15,9 @@ from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.indexing import gather
 from netling.core.maths import clip, sqrt, square, where
-from netling.core.random import numpy_generator
 from netling.core.tensor import Tensor
 from netling.errors import InputError
+from netling.nn.initializers import orthogonal
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense
 from netling.rl.spaces import MOST_FEATURES
@@ -75,10 +75,7 @@ class Features(Layer):
 
 
 def _orthogonal(gain: float, shape: Shape) -> Array:
-    """First weights that stretch no direction more than another."""
-    basis, triangle = np.linalg.qr(numpy_generator().standard_normal(sorted(shape, reverse=True)))
-    basis *= gain * np.sign(np.diag(triangle))
-    return basis if basis.shape == shape else basis.T
+    return gain * orthogonal(shape)
 
 
 class Stack(Layer):
@@ -87,7 +84,9 @@ class Stack(Layer):
     def __init__(self, widths: Sequence[int], activation: str, gain: float) -> None:
         super().__init__()
         hidden = partial(_orthogonal, math.sqrt(2))
-        self.layers = [Dense(width, activation, kernel_initializer=hidden) for width in widths[1:-1]]
+        self.layers = [
+            Dense(width, activation, kernel_initializer=hidden) for width in widths[1:-1]
+        ]
         self.layers.append(Dense(widths[-1], kernel_initializer=partial(_orthogonal, gain)))
         for layer, inputs in zip(self.layers, widths, strict=False):
             layer.build_once((1, inputs))

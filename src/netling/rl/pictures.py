@@ -41,7 +41,7 @@ def plot_rewards(agent: Agent, path: str | PathLike[str] | None) -> Figure:
 def plot_values(agent: TabularAgent, path: str | PathLike[str] | None) -> Figure:
     """V with the best action in each cell, and Q for each action, all on one colour scale."""
     q, v, columns = _flattened(agent)
-    names = list(agent.model.arrows or (str(agent.actions.decode(a)) for a in range(q.shape[-1])))
+    names = list(agent.model.arrows or map(str, agent.actions.decode(np.arange(q.shape[-1]))))
     panels = [("V: the value of each state", v)]
     panels += [(f"Q of action {name}", q[..., a]) for a, name in enumerate(names[:_MOST_ACTIONS])]
     known = q[np.isfinite(q)]
@@ -88,14 +88,15 @@ def _flattened(agent: TabularAgent) -> tuple[Array, Array, list[int]]:
 
 
 def _label_axes(axes: Axes, agent: TabularAgent, columns: list[int]) -> None:
-    for axis in axes.yaxis, axes.xaxis:
+    both = [axes.yaxis, axes.xaxis]
+    for axis in both:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if not columns and not agent.model.grid:  # a state's number is its row's plus its column's
         width = axes.images[0].get_size()[1]
         axes.yaxis.set_major_formatter(lambda row, _: f"{row * width:g}")
         axes.xaxis.set_major_formatter(lambda column, _: f"+{column:g}")
         axes.set_ylabel("state")
-    for axis, column in zip((axes.yaxis, axes.xaxis), columns, strict=False):
+    for axis, column in zip(both, columns, strict=False):
         edges = np.array(agent.model.edges[column])
         whole = agent.observations.whole[column]  # then a level is named, else the edge after it
         places = np.arange(len(edges) + 1) if whole else np.arange(len(edges)) + 0.5

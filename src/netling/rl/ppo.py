@@ -111,8 +111,9 @@ class PPO(DeepAgent):
     ) -> None:
         """One step of the optimizer, on one batch."""
         model = self.model
-        if len(advantages) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        if (count := len(advantages)) > 1:
+            spread = advantages.std() * (count / (count - 1)) ** 0.5
+            advantages = (advantages - advantages.mean()) / (spread + 1e-8)
         now, entropy = self._likelihood(model.learner.stack(features), actions)
         ratio = exp(now - before)
         clipped = clip(ratio, 1 - self.clip_range, 1 + self.clip_range)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from netling.core.dtypes import Array
 from netling.rl.agent import Agent, Span, Stretch
 from netling.rl.game import Policy
-from netling.rl.spaces import Row
 
 
 class Random(Agent):
@@ -24,7 +24,7 @@ class Random(Agent):
                 episodes, total = episodes + 1, total + game.total
         return Stretch(steps, episodes, total)
 
-    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
+    def _decide(self, rows: Array, deterministic: bool) -> Any:
         return [self.actions.sample(self._random) for _ in rows]
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:

@@ -22,7 +22,7 @@ def page_of(review: Review, recording: Recording | None) -> Page:
     ]
     page.section("", Tiles(tiles))
     page.section("What to try", *review.advice())
-    page.section("Learning", _curve(review), recording and _episode(recording))
+    page.section("Learning", _curve(review), _episode(recording) if recording else None)
     if isinstance(agent, TabularAgent):
         agent.plot_values(file := io.BytesIO())  # type: ignore[arg-type]
         caption = "The discounted reward that the agent expects. Grey states were never visited."

@@ -50,8 +50,8 @@ class Review:
         if self.threshold is not None:
             goal = f" It is {'' if self.solved else 'not '}solved: that takes {self.threshold:g}."
         return (
-            f"{type(self.agent).__name__} scores {figure(self.score.mean)} on "
-            f"{self.agent.env_name}, where a random policy scores {figure(self.baseline.mean)}.{goal}"
+            f"{type(self.agent).__name__} scores {figure(self.score.mean)} on {self.agent.env_name}"
+            f", where a random policy scores {figure(self.baseline.mean)}.{goal}"
         )
 
     @property
@@ -72,8 +72,12 @@ class Review:
             )
         if self.solved or isinstance(agent, Random):
             return notes
-        training, trials = ([r for _, r in c] for c in (agent.history.training, agent.history.evaluations))
-        more = f"Learn for longer, such as {max(3 * agent.num_timesteps, agent.default_steps):,} steps"
+        training, trials = (
+            [r for _, r in c] for c in (agent.history.training, agent.history.evaluations)
+        )
+        more = (
+            f"Learn for longer, such as {max(3 * agent.num_timesteps, agent.default_steps):,} steps"
+        )
         third = len(training) // 3
         if len(training) > 1 and min(training) == max(training) and not self.beats_chance:
             notes.append(
@@ -91,7 +95,9 @@ class Review:
         elif self.tone != "good":
             notes.append(f"{more}, or try another algorithm.")
         if isinstance(agent, TabularAgent) and not all(agent.observations.whole):
-            notes.append("A table sees continuous numbers only in coarse bins. PPO sees them whole.")
+            notes.append(
+                "A table sees continuous numbers only in coarse bins. PPO sees them whole."
+            )
         return notes
 
     def to_json(self) -> dict[str, Any]:

@@ -45,12 +45,15 @@ class Source:
             raise InputError(
                 "An environment is an id such as 'CartPole-v1', a gymnasium.Env, a function that "
                 f"makes one, or an rl.TensorEnv, but got {first!r:.100}."
-                + " For several copies, pass one environment and n_envs." * is_vector
+                + " For several copies, pass one environment and n_envs."
+                * is_vector
             )
         self.observations = Observations(parts_of(first.observation_space, "observation"))
         self.actions = actions_of(*parts_of(first.action_space, "action"))
         self._games = [self._game(first)]
-        self.name: str = first.spec.id if first.spec else type(self._rules or first.unwrapped).__name__
+        self.name: str = (
+            first.spec.id if first.spec else type(self._rules or first.unwrapped).__name__
+        )
         self._is_id = isinstance(given, str)
 
     @property

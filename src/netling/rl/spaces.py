@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,8 @@ def parts_of(space: Any, role: str, path: tuple[str | int, ...] = ()) -> list[Pa
         more = ", or a Dict or Tuple of those" if role == "observation" else ""
         raise InputError(
             f"The {role} space {space!r:.100} is not supported. It must be Discrete, Box, "
-            f"MultiDiscrete or MultiBinary{more}. Convert it with a gymnasium.{role.title()}Wrapper."
+            f"MultiDiscrete or MultiBinary{more}. Convert it with a "
+            f"gymnasium.{role.title()}Wrapper."
         )
     if not 0 < np.size(low) <= MOST_FEATURES:
         raise InputError(
@@ -117,7 +117,10 @@ class Observations:
                 row += values.ravel().tolist()
         except (TypeError, ValueError, LookupError) as error:
             raise self._misfit(observation, error) from None
-        if not -HUGE < sum(row) < HUGE:
+        return self._checked(row, observation)
+
+    def _checked(self, row: Row, observation: Any) -> Row:
+        if not math.hypot(*row) < HUGE:
             raise InputError(
                 f"An observation must be finite and below {HUGE:g}, but is {observation!r:.200}."
             )
@@ -129,11 +132,11 @@ class Observations:
                 )
         return row
 
-    def rows(self, given: Any) -> tuple[list[Row], bool]:
+    def rows(self, given: Any) -> tuple[Array, bool]:
         """The rows of one observation or of a batch, and whether it was one."""
         first = self.parts[0]
         if first.path and isinstance(given, list) and all(type(g) in (tuple, dict) for g in given):
-            return [self.row(each) for each in given], False
+            return np.array([self.row(each) for each in given]), False
         try:
             arrays = [np.asarray(_follow(given, part.path), float) for part in self.parts]
             batch = arrays[0].shape[: max(arrays[0].ndim - len(first.shape), 0)][:1]
@@ -143,18 +146,13 @@ class Observations:
         except (TypeError, ValueError, LookupError) as error:
             raise self._misfit(given, error) from None
         if not batch:
-            return [self.row(given)], True
-        flat = np.hstack(
-            [a.reshape(len(a), len(part.low)) for a, part in zip(arrays, self.parts, strict=True)]
-        )
-        return [self._flat.row(each) for each in flat], False
-
-    @cached_property
-    def _flat(self) -> Observations:
-        """The same checks, for observations that are rows already."""
-        flat = Observations([Part([], [self.width], "float64", self.low, self.high, False)])
-        flat.categories = self.categories
-        return flat
+            return np.array([self.row(given)]), True
+        sized = zip(arrays, self.parts, strict=True)
+        rows = np.hstack([array.reshape(*batch, len(part.low)) for array, part in sized])
+        if self.categories or not (np.abs(rows) < HUGE).all():
+            for row in rows.tolist():
+                self._checked(row, row)
+        return rows, False
 
     def _misfit(self, given: Any, error: Exception) -> InputError:
         expected = " and ".join(f"shape {tuple(p.shape)}{_at(p.path)}" for p in self.parts)
@@ -185,11 +183,11 @@ class Choices:
         places = np.indices([int(count) for count in counts]).reshape(len(counts), -1).T
         self._actions = (places + part.low).astype(part.dtype).reshape(-1, *part.shape)
         self.size = len(self._actions)
+        self._is_discrete = part.categorical and not part.shape  # the others' actions are arrays
 
     def decode(self, codes: Any) -> Any:
         """The action for a code, or an array of them for an array of codes."""
-        actions = self._actions[codes]
-        return actions.copy() if self.part.shape else actions
+        return self._actions[codes] if self._is_discrete else np.array(self._actions[codes])
 
     def decode_tensor(self, codes: Tensor) -> Tensor:
         if self.part.shape:

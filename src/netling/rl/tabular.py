@@ -90,7 +90,7 @@ class TabularAgent(Agent):
 
     @property
     def q(self) -> Array:
-        """The policy's value of each action in each state, with an axis for each observed number."""
+        """The value of each action in each state, with an axis for each observed number."""
         return self.model.policy.q.numpy().reshape(*self.discretizer.shape, -1)
 
     @property
@@ -129,9 +129,9 @@ class TabularAgent(Agent):
                 state = self.discretizer(game.reset())
         return Stretch(steps, episodes, total)
 
-    def _decide(self, rows: list[Row], deterministic: bool) -> Any:
+    def _decide(self, rows: Array, deterministic: bool) -> Any:
         policy = self._choosing(deterministic, self._random)
-        return [policy(row) for row in rows]
+        return [policy(row) for row in rows.tolist()]
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
         return self._choosing(deterministic, np.random.default_rng([self._seed, 3, seed]))
@@ -164,4 +164,6 @@ class TabularAgent(Agent):
         arrows, grid = _ARROWS.get(type(world).__name__), None
         if arrows and game.env.observation_space == world.observation_space:
             grid = [int(each) for each in getattr(world, "desc", world).shape]
-        return TableModel(edges, self.actions.size, grid, arrows if self.actions.size == 4 else None)
+        return TableModel(
+            edges, self.actions.size, grid, arrows if self.actions.size == 4 else None
+        )

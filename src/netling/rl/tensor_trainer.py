@@ -46,7 +46,9 @@ class Episodes(Watched):
             self.rows = _variable(self._copies.observe(first))
             self._length, self._total = (_variable(zeros(count, k)) for k in (INT32, FLOAT32))
 
-    def restart(self, which: Tensor, state: State | None = None, rows: Tensor | None = None) -> None:
+    def restart(
+        self, which: Tensor, state: State | None = None, rows: Tensor | None = None
+    ) -> None:
         """Start new episodes in some copies, and leave the others with `state` and `rows`."""
         first = self._copies.start()
         fresh = [*first, self._copies.observe(first), as_tensor(0), as_tensor(0)]
@@ -62,7 +64,10 @@ class Episodes(Watched):
         rows = self._copies.observe(state)
         self._length += 1
         self._total += rewards
-        ended, total = terminated | (self._length >= self._env.max_episode_steps), self._total.read()
+        ended, total = (
+            terminated | (self._length >= self._env.max_episode_steps),
+            self._total.read(),
+        )
         self.restart(ended, state, rows)
         return rewards, rows, terminated, ended, total
 
@@ -93,7 +98,7 @@ class TensorTrainer(Watched):
             buffer.assign(put(buffer, index, value))
 
     def _training(self, plan: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the episodes that ended, their total reward, and whether all numbers were fine."""
+        """The episodes that ended, their total reward, and whether all numbers were fine."""
         rollouts, taken, start, goal = plan
         episodes, total, sound = self._tally
         for variable, first in zip(self._tally, (0, 0, True), strict=True):
@@ -123,7 +128,7 @@ class TensorTrainer(Watched):
 
         def take_step(_: Tensor) -> None:
             codes = agent.exploit(agent.model.policy, episodes.rows.read())
-            *_, ended, total = episodes.step(agent.actions.decode_tensor(codes))
+            ended, total = episodes.step(agent.actions.decode_tensor(codes))[-2:]
             totals.assign(where(playing, total, totals))
             playing.assign(playing & ~ended)
 

@@ -26,13 +26,17 @@ def twin_of(env: Any) -> TensorEnv | None:
     if (
         twin is None
         or not all(map(_is_as_installed, layers))
-        or not all(type(each) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for each in wrappers)
+        or not all(
+            type(each) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for each in wrappers
+        )
         or time_limit(env) != twin.max_episode_steps
         or core.render_mode == "human"
     ):
         return None
     standard = type(core)()
-    given, usual = ({n: v for n, v in vars(e).items() if n not in _PASSING} for e in (core, standard))
+    given, usual = (
+        {n: v for n, v in vars(e).items() if n not in _PASSING} for e in (core, standard)
+    )
     same = given.keys() == usual.keys() and all(np.array_equal(given[n], usual[n]) for n in usual)
     spaces = [(each.observation_space, each.action_space) for each in (env, standard)]
     return twin() if same and spaces[0] == spaces[1] else None
