@@ -63,7 +63,7 @@ def plot_values(agent: TabularAgent, path: str | PathLike[str] | None) -> Figure
             _label_axes(axes, agent, columns)
         if v.size <= _MOST_LABELS:
             _write_cells(figure.axes[0], q, v, names, scale)
-        figure.colorbar(image, ax=figure.axes, shrink=0.6, extend="min")
+        figure.colorbar(image, ax=figure.axes, shrink=0.6, extend="min", panchor=False)
     return figure
 
 
@@ -90,7 +90,7 @@ def _flattened(agent: TabularAgent) -> tuple[Array, Array, list[int]]:
 def _label_axes(axes: Axes, agent: TabularAgent, columns: list[int]) -> None:
     both = [axes.yaxis, axes.xaxis]
     for axis in both:
-        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     if not columns and not agent.model.grid:  # a state's number is its row's plus its column's
         width = axes.images[0].get_size()[1]
         axes.yaxis.set_major_formatter(lambda row, _: f"{row * width:g}")

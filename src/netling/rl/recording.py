@@ -6,6 +6,7 @@ import base64
 import io
 import math
 import os
+import sys
 import warnings
 from dataclasses import dataclass, field
 from os import PathLike
@@ -66,7 +67,7 @@ def record(
         )
     rate = game.env.metadata.get("render_fps") or _FASTEST
     stride = math.ceil(rate / _FASTEST)
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would go to standard output
+    _quieten_pygame()
     world.render_mode = "rgb_array"
     try:
         row, ended = game.reset(seed), False
@@ -84,6 +85,14 @@ def record(
     target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, file.getvalue())
     return Recording(target, game.total, game.length, file.getvalue())
+
+
+def _quieten_pygame() -> None:
+    """It greets on standard output, and complains where there is no screen or sound."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
 def _picture(game: Game) -> Any:
