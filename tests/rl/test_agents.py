@@ -160,8 +160,8 @@ def test_many_short_calls_learn_too():
 
 
 def test_a_setting_that_changes_between_calls_takes_effect():
-    agent = rl.PPO("CartPole-v1", seed=0).learn(1)
-    before, agent.n_epochs = int(agent.optimizer.iterations), 2 * agent.n_epochs
+    agent = rl.PPO("CartPole-v1", seed=0, n_epochs=4).learn(1)
+    before, agent.n_epochs = int(agent.optimizer.iterations), 8
     assert int(agent.learn(1).optimizer.iterations) == 3 * before
 
 

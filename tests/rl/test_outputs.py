@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import netling as nl
 from netling import rl
@@ -30,7 +30,7 @@ def command(monkeypatch, capsys, tmp_path):
 
 def frames_of(path):
     with Image.open(path) as gif:
-        return [(gif.seek(n), np.array(gif.convert("RGB"), int))[1] for n in range(gif.n_frames)]
+        return [np.array(frame.convert("RGB"), int) for frame in ImageSequence.Iterator(gif)]
 
 
 def test_a_recording_shows_what_gymnasium_draws(tmp_path):
@@ -39,7 +39,9 @@ def test_a_recording_shows_what_gymnasium_draws(tmp_path):
     assert env.render_mode is None
     assert recording.reward == agent.evaluate(episodes=1, seed=3).mean
     frames = frames_of(recording)
-    assert len(frames) == 1 + (recording.steps + 1) // 2
+    with Image.open(recording) as gif:  # it plays in real time, and rests on the last frame
+        milliseconds = sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif))
+    assert milliseconds == 40 * ((recording.steps + 1) // 2) + 1000
     env.unwrapped.render_mode = "rgb_array"
     assert np.abs(frames[-1] - env.render()).max() < 40
     assert np.abs(frames[0] - env.render()).max() > 100
@@ -67,8 +69,9 @@ def test_the_value_picture_has_the_lake_and_its_arrows(tmp_path):
     assert list(map(tuple, curve.get_xydata())) == agent.history.training
 
 
-def test_the_advice_names_a_reward_that_never_varies():
-    review = Review.of(rl.PPO("MountainCar-v0", seed=0, eval_freq=0).learn(8000), episodes=2)
+def test_the_advice_names_a_reward_that_never_varies(scripted):
+    env = scripted(spaces.Discrete(2), spaces.Discrete(2), lambda *_: (0, -200, True, False))
+    review = Review.of(rl.SARSA(env, seed=0).learn(500))
     assert review.tone == "bad"
     assert "Every episode in training paid -200" in review.advice()[0]
 

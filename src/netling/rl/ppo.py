@@ -22,7 +22,9 @@ from netling.rl.deep import DeepAgent
 from netling.rl.models import ActorCritic, DeepModel, Network
 from netling.rl.rollouts import Clock, Rollout, rows_of
 
-_ROLLOUT = 1024  # steps of all environments together, by default
+# The defaults, of which continuous actions get twice as much.
+_ROLLOUT = 1024  # steps of all environments together
+_EPOCHS = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -35,7 +37,7 @@ class PPO(DeepAgent):
     _: KW_ONLY
     n_steps: int | None = None
     batch_size: int = 128
-    n_epochs: int = 4
+    n_epochs: int | None = None
     gae_lambda: float = 0.9
     clip_range: float = 0.2
     ent_coef: float = 0.01
@@ -74,7 +76,7 @@ class PPO(DeepAgent):
             if rest:
                 self._improve(*rows_of(lessons, order[-rest:]))
 
-        loop(self.n_epochs, learn_epoch)
+        loop(self.n_epochs or _EPOCHS * (1 + self.continuous), learn_epoch)
 
     def _advantages(self, rollout: Rollout, values: Tensor) -> Tensor:
         """How much better each step turned out than the critic expected (generalized estimation).
@@ -123,7 +125,7 @@ class PPO(DeepAgent):
         self.optimizer.step(model.learner, model.critic)
 
     def rollout_length(self, n_envs: int) -> int:
-        return self.n_steps or max(_ROLLOUT // n_envs, 8)
+        return self.n_steps or max(_ROLLOUT * (1 + self.continuous) // n_envs, 8)
 
     def default_widths(self) -> tuple[int, ...]:
         is_small = self.observations.width < 8 and not self.observations.categories
@@ -134,8 +136,8 @@ class PPO(DeepAgent):
 
     def _check(self) -> None:
         super()._check()
-        check_counts(self, "n_steps", optional=True)
-        check_counts(self, "batch_size", "n_epochs")
+        check_counts(self, "n_steps", "n_epochs", optional=True)
+        check_counts(self, "batch_size")
         for name in "clip_range", "ent_coef", "vf_coef":
             number(name, getattr(self, name))
         check_shares(self, "gae_lambda")
