@@ -8,6 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image, ImageDraw
 
 import netling as nl
 from netling.images import resnet
@@ -89,6 +90,24 @@ def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrain
     assert list(map(np.array_equal, before, kernels(model))) == [True] * 18 + [False] * 2
     x = result.held_out.pictures[..., 0]
     np.testing.assert_allclose(nl.softmax(model.predict(x)), result.held_out.outputs, atol=1e-4)
+
+
+def shapes(count, random):
+    """Polygons with 3 to 6 corners, in any colour, place and turn."""
+    images, corners = [], np.arange(count) % 4 + 3
+    for sides in corners.tolist():
+        image = Image.new("RGB", (96, 96), tuple(random.integers(0, 100, 3)))
+        circle = *random.uniform(36, 60, 2), random.uniform(24, 36)
+        colour = tuple(random.integers(150, 256, 3))
+        ImageDraw.Draw(image).regular_polygon(circle, sides, random.uniform(0, 360), colour)
+        images.append(image.reduce(3))
+    return np.array(images), corners
+
+
+def test_on_few_images_the_pretrained_start_beats_training_from_scratch(imagenet, random):
+    data = nl.datasets.Dataset(*shapes(120, random), *shapes(120, random))
+    scratch, pretrained = nl.train(data, model="cnn"), nl.train(data, pretrained="resnet18")
+    assert pretrained.scores.score > scratch.scores.score
 
 
 def test_other_weights_are_refused(untrained, tmp_path):

@@ -55,24 +55,25 @@ def is_image(path: str) -> bool:
 def _contents(folder: str) -> tuple[list[str], list[str]]:
     """The folders and the files within, but for those that systems and editors leave there."""
     with os.scandir(folder) as entries:
-        kept = [
-            each for each in entries if each.name[0] != "." and each.name.lower() not in _CLUTTER
-        ]
-    kept.sort(key=lambda entry: natural(entry.name))
+        kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER]
     return [each.path for each in kept if each.is_dir()], [e.path for e in kept if not e.is_dir()]
 
 
-def files_within(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _files_within(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """All files at any depth. Links are followed, unless they lead back to a folder `above`."""
     if (real := os.path.realpath(folder)) not in above:
         folders, files = _contents(folder)
         yield from files
         for each in folders:
-            yield from files_within(each, (*above, real))
+            yield from _files_within(each, (*above, real))
+
+
+def images_within(folder: str, above: tuple[str, ...] = ()) -> list[str]:
+    return sorted(filter(is_image, _files_within(folder, above)), key=natural)
 
 
 def holds_images(folder: str) -> bool:
-    return any(map(is_image, files_within(folder)))
+    return any(map(is_image, _files_within(folder)))
 
 
 def matching(pattern: str) -> list[str]:
@@ -98,12 +99,12 @@ def labelled(folder: str, classes: frozenset[str] = frozenset()) -> tuple[list[E
     entries, notes = [], []
     for place, part in _parts(root, classes).items():
         for each in _class_folders(_unwrapped(place, classes)):
-            files = files_within(each, (os.path.realpath(place),))
-            entries += [Entry(path, _name(each), part) for path in files if is_image(path)]
+            name, files = _name(each), images_within(each, (os.path.realpath(place),))
+            entries += [Entry(path, name, part) for path in files]
     if not entries and _name(root) in classes:  # the folder of one class
-        entries = [Entry(path, _name(root), TEST) for path in files_within(root) if is_image(path)]
+        entries = [Entry(path, _name(root), TEST) for path in images_within(root)]
     used = {entry.path for entry in entries}
-    unused = [path for path in files_within(root) if path not in used]
+    unused = sorted(path for path in _files_within(root) if path not in used)
     loose, others = ([p for p in unused if is_image(p) == wanted] for wanted in (True, False))
     if not entries:
         found = f"its {len(loose):,} images lie in no such folder" if loose else "it has no images"
@@ -135,7 +136,7 @@ def _parts(root: str, classes: frozenset[str]) -> dict[str, str]:
 
 
 def _class_folders(folder: str) -> list[str]:
-    return [each for each in _contents(folder)[0] if holds_images(each)]
+    return sorted(filter(holds_images, _contents(folder)[0]), key=natural)
 
 
 def _unwrapped(folder: str, classes: frozenset[str]) -> str:

@@ -25,6 +25,7 @@ MOST_PIXELS = 80_000_000  # to decode for one image; a JPEG is decoded at a frac
 # Not all of Pillow's formats: EPS, for one, would start another program.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000"
 _SAMPLE = 200  # files that tell the usual size
+_TINY = 4096  # bytes
 _AT_A_TIME = 8  # files for a thread
 _ORIENTATION = 0x0112  # the EXIF tag; values from 5 up swap width and height
 
@@ -42,7 +43,7 @@ def read_files(paths: Sequence[str], size: Size, channels: int) -> tuple[Array, 
             except Exception as error:  # on a damaged file, decoders raise nearly anything
                 problems[number] = _reason(path, error)
 
-    with _quietly(), ThreadPoolExecutor(get_threads()) as pool:
+    with _quietly(), ThreadPoolExecutor(_threads_for(paths)) as pool:
         list(pool.map(read_some, range(0, len(paths), _AT_A_TIME)))
     return pixels, dict(sorted(problems.items()))
 
@@ -91,6 +92,12 @@ def note_problems(paths: Sequence[str], problems: dict[int, str]) -> list[str]:
 
 def is_pillows(value: object) -> bool:
     return hasattr(value, "getexif")
+
+
+def _threads_for(paths: Sequence[Any]) -> int:
+    """A tiny file is mostly Python's work, for which threads would only get in each other's way."""
+    files = [each for each in paths[:16] if not is_pillows(each) and os.path.isfile(each)]
+    return get_threads() if sum(map(os.path.getsize, files)) > _TINY * len(files) else 1
 
 
 def _opened(path: Any) -> Image:

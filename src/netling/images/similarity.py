@@ -3,6 +3,7 @@
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, Array
+from netling.images.layers import blend
 
 _SIDE = 16  # of the thumbnails that are compared
 _NEIGHBOURS = 256
@@ -52,11 +53,9 @@ def difficulty(x: Array, labels: Array) -> float:
 
 
 def _thumbnails(x: Array) -> Array:
-    if len(x) > _NEIGHBOURS:  # a part at a time, since summing makes floats of all pixels
-        return np.concatenate(
-            [_thumbnails(x[n : n + _NEIGHBOURS]) for n in range(0, len(x), _NEIGHBOURS)]
-        )
-    for axis in 1, 2:
-        starts = np.unique(np.linspace(0, x.shape[axis], _SIDE, endpoint=False).astype(int))
-        x = np.add.reduceat(x, starts, axis, FLOAT32)
-    return x.reshape(len(x), -1)
+    _, height, width, channels = x.shape
+    down, across = (blend(length, min(length, _SIDE)) for length in (height, width))
+    across = np.kron(across, np.eye(channels, dtype=FLOAT32))  # each channel by itself
+    rows, step = x.reshape(len(x), height, -1), max(2**18 // x[0].size, 1)
+    parts = (down.T @ rows[n : n + step].astype(FLOAT32) @ across for n in range(0, len(x), step))
+    return np.concatenate([*parts]).reshape(len(x), -1)

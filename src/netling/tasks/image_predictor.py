@@ -163,7 +163,7 @@ def _sources(data: Any) -> list[Any] | None:
         if reading.is_pillows(each):
             sources.append(each)
         elif os.path.isdir(path := os.path.expanduser(each)):
-            sources += filter(folders.is_image, folders.files_within(path))
+            sources += folders.images_within(path)
         elif os.path.lexists(path):
             sources.append(path)
         elif matches := folders.matching(path):

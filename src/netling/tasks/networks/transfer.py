@@ -26,6 +26,8 @@ from netling.training.sequential import Sequential
 _HALFWAY = 9  # ResNet-18's layers up to the end of its second stage, which has 128 channels
 _GRID = 4
 _GRID_FEATURES = _GRID**2 * 128
+_SHARES = 0.5, 0.005, 0.9  # of the head's input that the grid may get
+_ENOUGH_TO_BALANCE = 1000
 _SHOWN_TOGETHER = 64  # images between two updates of the progress bar
 
 
@@ -103,10 +105,10 @@ def recipe(lesson: Lesson) -> Recipe:
             features = _through([rest], seen)
         else:
             seen = features = _through(body, lesson, settings.verbose)
-        _balance(scaling, features.x)
+        _balance(scaling, features)
         model = Sequential(head)
         epochs = int(np.clip(10_000 // len(x), 10, 100))
-        run = features.teach(model, epochs=epochs, batch_size=32, rate=1e-3, decay=3.0)
+        run = features.teach(model, epochs=epochs, batch_size=32, rate=2e-3, decay=1.0)
         if settings.fine_tune:
             model = Sequential([rest, *head])
             for layer in last[0].walk().values():  # a few images would spoil ImageNet's statistics
@@ -120,12 +122,24 @@ def recipe(lesson: Lesson) -> Recipe:
     return Recipe([*body, *head], train, [note], answers)
 
 
-def _balance(scaling: Normalization, features: Array) -> None:
-    """Centre the features, and give the grid's the same total weight as the others have."""
-    sample = features[:: -(-len(features) // 2000)]
-    variances = np.split(sample.var(0), [_GRID_FEATURES])
-    scaling.mean.assign(sample.mean(0))
-    scaling.variance.assign(np.concatenate([np.full_like(v, v.sum() / 512) for v in variances]))
+def _balance(scaling: Normalization, features: Lesson) -> None:
+    """Centre the features, and weigh the grid's against the others as suits the task."""
+    rows = np.random.default_rng(0).permutation(len(features.x))[:_ENOUGH_TO_BALANCE]
+    x, y = features.x[rows], features.y[rows]
+    y = y[:, None] == np.unique(y) if features.classifies else y
+    parts = np.split(x - x.mean(0), [_GRID_FEATURES], 1)
+    totals = [float(part.var(0).sum()) or 1 for part in parts]
+    grid, end = (part @ part.T / total for part, total in zip(parts, totals, strict=True))
+    share = min(_SHARES, key=lambda each: _left_out_error(each * grid + (1 - each) * end, y))
+    variances = np.array(totals) / (1024 * np.array([share, 1 - share]))
+    scaling.mean.assign(x.mean(0))
+    scaling.variance.assign(np.repeat(variances, [part.shape[1] for part in parts]))
+
+
+def _left_out_error(products: Array, y: Array) -> float:
+    """Ridge regression's error on each row when it is left out, from the rows' dot products."""
+    inverse = np.linalg.inv(products + 1 + 0.1 * np.eye(len(y)))  # the 1 gives it a bias
+    return float(np.square(inverse @ y / inverse.diagonal()[:, None]).sum())
 
 
 def _through(layers: list[Layer], lesson: Lesson, verbose: int = 0) -> Lesson:
