@@ -33,3 +33,11 @@ def test_the_command_continues_a_trend_beyond_all_that_it_saw(netling, random):
     )
     frame[::7].to_csv("weekly.csv", index=False)
     assert "steps by 1 week" in netling("predict", "m", "weekly.csv", status=2).err
+
+
+def test_hours_are_written_in_one_format(netling):
+    times = pd.date_range("2024-03-01", periods=72, freq="h")
+    pd.DataFrame({"t": times, "y": np.arange(72) % 24}).to_csv("hours.csv", index=False)
+    netling("train", "hours.csv", "--target", "y", "--horizon", 2, "--epochs", 1, "--out", "m")
+    table = pd.read_csv(io.StringIO(netling("predict", "m", "hours.csv").out))
+    assert table.t.tolist() == ["2024-03-04 00:00:00", "2024-03-04 01:00:00"]

@@ -120,3 +120,11 @@ def test_melbournes_final_two_years_beat_the_last_value():
     result = nl.train(TEMPERATURES, "Temp", time="Date", window=30, horizon=7)
     assert result.held_out.names[0] == "1989-01-01 (+1)"
     assert result.scores.score < 0.85 * result.scores.baseline
+
+
+def test_a_count_is_never_forecast_below_zero(random):
+    y = random.poisson(np.tile([0, 0, 0, 9, 20, 3, 0], 30))
+    outputs = nl.train(daily(y), "y", horizon=7, **QUICK).held_out.outputs
+    assert outputs.min() == 0
+    falling = daily(np.arange(100.0, 0, -1))  # it has never turned at zero
+    assert nl.train(falling, "y", horizon=5, **QUICK).model.predict(falling)[-1] < -3

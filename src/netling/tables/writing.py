@@ -30,6 +30,8 @@ def write_csv(path: str | os.PathLike[str] | None, columns: Mapping[str, Any]) -
         column = to_series(str(position), values)
         if column.dtype.is_float():
             column = column.fill_nan(None)
+        elif column.dtype == pl.Datetime and (column != column.dt.truncate("1d")).any():
+            column = column.dt.strftime("%Y-%m-%d %H:%M:%S")  # midnight too, to keep one format
         cells.append(column if column.dtype.is_numeric() else defused(as_text(column)))
     if len({len(column) for column in cells}) != 1:
         lengths = {name: len(column) for name, column in zip(columns, cells, strict=True)}

@@ -1,6 +1,7 @@
 """A forecast's network: a linear part that extrapolates, and a correction for what is curved."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,6 @@ from netling.training.sequential import Sequential
 
 _FEWEST_WINDOWS = 10
 _STRETCHES = 32  # windows overlap, so whole stretches of time are held out to pick the epoch
-_ENOUGH_TO_CHOOSE = 1_000_000  # values in the windows on which views are tried
 
 
 @built_in
@@ -54,6 +54,7 @@ class Bend(Layer):
 
 class Learnt(NamedTuple):
     view: View
+    penalty: float
     network: Sequential
     run: Run | None  # of the correction
     is_linear: bool
@@ -81,11 +82,20 @@ def examples_of(series: Series, targets: int, window: int, horizon: int) -> Exam
     return Examples(past, series.times[origins], np.stack(truth, -1))
 
 
-def fit(examples: Examples, seasons: list[float], settings: Settings, corrects: bool) -> Learnt:
-    count = len(examples.times)
-    few = max(_ENOUGH_TO_CHOOSE // examples.windows[0, :, : examples.truth.shape[2]].size, 2000)
-    rows = np.sort(np.random.default_rng(0).permutation(count)[:few])
-    view, penalty = choose_view(examples.take(rows), seasons)
+def fit(examples: Examples, seasons: list[float], settings: Settings) -> Learnt:
+    return _fit(examples, *choose_view(examples, seasons), settings, True)
+
+
+def fit_again(examples: Examples, earlier: Learnt, settings: Settings) -> Learnt:
+    """On more rows, with the choices that were scored, and without the epochs that only overfit."""
+    if earlier.run and (losses := earlier.run.history.get("val_loss")):
+        settings = replace(settings, epochs=min(3 * (int(np.argmin(losses)) + 1), len(losses)))
+    return _fit(examples, earlier.view, earlier.penalty, settings, not earlier.is_linear)
+
+
+def _fit(
+    examples: Examples, view: View, penalty: float, settings: Settings, corrects: bool
+) -> Learnt:
     x, y = view.rows(*examples[:2]), view.scaled(examples.windows, examples.truth)
     weights = next(ridge(x, y, [penalty]))
 
@@ -99,7 +109,7 @@ def fit(examples: Examples, seasons: list[float], settings: Settings, corrects: 
             network = Sequential([Input(x.shape[1]), layer])
         layer.linear.set_weights([weights[:-1], weights[-1]])
         network.device = settings.device
-        return Learnt(view, network, run, not is_useful)
+        return Learnt(view, penalty, network, run, not is_useful)
 
     try:
         errors = y - x @ weights[:-1] - weights[-1]

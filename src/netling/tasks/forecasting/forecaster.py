@@ -81,7 +81,7 @@ class Forecaster(Predictor):
         result = self.scored(series, -np.inf)
         first = series.times[series.steps_before >= self.view.window].min()
         if self.layout.time and first <= self.trained_until:
-            until = self.step.written(np.array([self.trained_until]))[0]
+            until = self.step.spelled(np.array([self.trained_until]))[0]
             notes.append(
                 f"The model was trained on the time up to {until}, and this data starts before "
                 "that. If it is the same series, this score flatters the model."
@@ -117,7 +117,7 @@ class Forecaster(Predictor):
                 | {"baseline": error(self.target, truth[at], last[at])}
                 for step, at in ((int(step), ahead == step) for step in shown)
             }
-        dates = self.step.written(series.times[rows[is_known]]).astype(str)
+        dates = self.step.spelled(series.times[rows[is_known]])
         groups = np.array([name and f"{name}, " for name in series.groups])
         steps = np.array([f" (+{step + 1})" for step in range(view.horizon)])
         names = groups[series.group_numbers[origins[which]]] + dates + steps[ahead]

@@ -15,6 +15,7 @@ from netling.core.tensor import Tensor
 from netling.tasks.forecasting.windows import KINDS, View
 
 _PENALTIES = 10.0 ** np.arange(-3, 5.5, 0.5)
+_ENOUGH = 1_000_000  # values in the windows on which views are tried
 _CUTS = 0.55, 0.7, 0.85, 1  # each stretch between two is forecast from all that came before
 
 
@@ -25,12 +26,16 @@ class Examples(NamedTuple):
     times: Array
     truth: Array
 
-    def take(self, rows: Array | slice) -> "Examples":
+    def take(self, rows: Array) -> "Examples":
         return Examples(*(each[rows] for each in self))
 
 
 def choose_view(examples: Examples, seasons: list[float]) -> tuple[View, float]:
     """The view and the penalty on large weights that forecast best."""
+    few = max(_ENOUGH // examples.windows[0].size, 2000)
+    examples = examples.take(
+        np.sort(np.random.default_rng(0).permutation(len(examples.times))[:few])
+    )
     trials = []
     for view in _views(examples, seasons):
         errors = _errors(view, examples)
@@ -63,14 +68,15 @@ def _errors(view: View, examples: Examples) -> Array:
     windows, times, truth = examples
     x, y = view.rows(windows, times), view.scaled(windows, truth)
     spreads = np.where(np.ptp(truth, (0, 1)) > 0, truth.std((0, 1)), 1)
+    # For each window and answer, from the network's units to the targets' spreads.
+    factors = np.broadcast_to(view.frame(Tensor(windows))[1].numpy() / spreads, truth.shape)
     errors = np.zeros((len(_CUTS) - 1, len(_PENALTIES)))
     for stretch, (start, stop) in enumerate(pairwise(int(cut * len(x)) for cut in _CUTS)):
         # The windows just before the stretch have answers that lie within it.
         before = slice(max(np.searchsorted(times, times[start]) - view.horizon + 1, start // 2))
-        later, recent = _with_ones(x[start:stop]), Tensor(windows[start:stop])
+        later, factor = _with_ones(x[start:stop]), factors[start:stop].reshape(stop - start, -1)
         for number, weights in enumerate(ridge(x[before], y[before], _PENALTIES)):
-            guesses = view.forecasts(recent, Tensor(later @ weights)).numpy()
-            errors[stretch, number] = np.square((guesses - truth[start:stop]) / spreads).sum()
+            errors[stretch, number] = np.square((later @ weights - y[start:stop]) * factor).sum()
     return errors
 
 

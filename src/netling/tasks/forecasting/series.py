@@ -138,7 +138,7 @@ def _merged(series: Series, table: Table, rows: Array, layout: Layout) -> tuple[
     differing = np.flatnonzero((targets != targets[firsts][owners]).any(1))
     if len(differing) > _TOLERATED * len(rows):
         row, earlier = differing[0], firsts[owners[differing[0]]]
-        time = series.step.written(series.times[[row]])[0]
+        time = series.step.spelled(series.times[[row]])[0]
         raise InputError(
             f"{len(differing):,} rows repeat a {layout.time_name} with another value, such as "
             f"{time} in {table.where(rows[earlier])} and {table.where(rows[row])}. "
@@ -174,7 +174,7 @@ def _note_gaps(series: Series) -> list[str]:
     if not missing.any():
         return []
     longest, count = int(missing.argmax()), int(np.count_nonzero(missing))
-    after = series.step.written(series.times[[longest]])[0]
+    after = series.step.spelled(series.times[[longest]])[0]
     return [
         f"{missing.sum():,} steps are missing, in {count:,} gap{'s' * (count > 1)}; the longest "
         f"has {missing[longest]:,}, after {after}. Windows repeat the value before a gap, and "

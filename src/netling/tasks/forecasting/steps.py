@@ -79,6 +79,10 @@ class Step:
         has_hours = self.seconds < DAY or (times % DAY).any()
         return _dates(times).astype("datetime64[s]" if has_hours else "datetime64[D]")
 
+    def spelled(self, times: Array) -> Array:
+        distinct, places = np.unique(times, return_inverse=True)
+        return np.strings.replace(self.written(distinct).astype(str), "T", " ")[places]
+
     def __str__(self) -> str:
         if self.unit == "number":
             return f"{self.size:g}"

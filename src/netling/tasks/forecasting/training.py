@@ -40,7 +40,9 @@ def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Resul
             "Choose fewer steps, or sum or average the rows by a longer period."
         )
 
-    def fit(part: Series, corrects: bool = True) -> tuple[Forecaster, fitting.Learnt]:
+    def fit(
+        part: Series, earlier: fitting.Learnt | None = None
+    ) -> tuple[Forecaster, fitting.Learnt]:
         def forecaster(learnt: fitting.Learnt) -> Forecaster:
             used = layout if learnt.view.input_means else replace(layout, inputs=[])
             model = Forecaster(learnt.network, used, part.step, learnt.view, part.times.max())
@@ -49,7 +51,10 @@ def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Resul
 
         examples = fitting.examples_of(part, len(layout.targets), window, horizon)
         try:
-            learnt = fitting.fit(examples, seasons_of(part), settings, corrects)
+            if earlier is None:
+                learnt = fitting.fit(examples, seasons_of(part), settings)
+            else:
+                learnt = fitting.fit_again(examples, earlier, settings)
         except Interrupted as stop:
             raise Interrupted(forecaster(stop.model)) from None
         return forecaster(learnt), learnt
@@ -67,13 +72,13 @@ def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Resul
         kept, held, _ = _split(series, layout, settings.test_share)
         model, learnt = fit(series.take(kept))  # nothing of it has seen a later row
         result = replace(model.scored(series, series.times[held].min()), run=learnt.run)
-        first, last = series.step.written(np.sort(series.times[held])[[0, -1]])
+        first, last = series.step.spelled(np.sort(series.times[held])[[0, -1]])
         notes.append(
             f"The score is for the last {len(held):,} of {len(series.times):,} rows, {first} to "
             f"{last}, by a model of the rows before. The saved model was then trained on all rows."
         )
         try:
-            result.model, learnt = fit(series, corrects=not learnt.is_linear)
+            result.model, learnt = fit(series, learnt)
         except KeyboardInterrupt:
             raise Interrupted(model) from None  # the finished model is the better one
     result.training_rows = len(series.times)

@@ -73,6 +73,7 @@ class View:
     horizon: int
     means: list[float]  # of the targets; for "growth", the size that a window of zeros has
     spreads: list[float]
+    stop_at_zero: list[bool] = field(default_factory=list)  # for each target, as counts do
     input_means: list[float] = field(default_factory=list)
     input_factors: list[float] = field(default_factory=list)
     seasons: list[float] = field(default_factory=list)
@@ -89,14 +90,16 @@ class View:
         spreads = np.sqrt(np.square(scaled).mean((0, 1)))
         if windows.shape[1] == 1 and kind != "level":  # there is no change within one step
             spreads = own.std((0, 1)) if kind == "change" else np.ones(targets)
+        lows = np.array([half.min((0, 1)) for half in np.array_split(own, 2)])
         return replace(
             view,
+            stop_at_zero=((lows >= 0) & (lows <= own.mean((0, 1)) / 10)).all(0).tolist(),
             spreads=np.where(spreads > 0, spreads, 1).tolist(),
             input_means=others.mean(0).filled(0).tolist(),
             input_factors=(1 / others.std(0)).filled(0).tolist(),
         )
 
-    def _frame(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+    def frame(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """What is subtracted from the targets of each window, and what they are divided by."""
         own = windows[:, :, : len(self.means)]
         means, spreads = (tensor(each, windows.dtype) for each in (self.means, self.spreads))
@@ -110,7 +113,7 @@ class View:
 
     def features(self, windows: Tensor, *waves: Tensor) -> Tensor:
         """One flat row for each window."""
-        anchor, scale = self._frame(windows)
+        anchor, scale = self.frame(windows)
         parts = [(windows[:, :, : len(self.means)] - anchor) / scale]
         if count := len(self.input_means):
             recent = windows[:, -(_MOST_INPUT_VALUES // count) :, -count:]
@@ -125,10 +128,12 @@ class View:
 
     def scaled(self, windows: Array, truth: Array) -> Array:
         """The steps after each window as the network learns them, in one flat row."""
-        anchor, scale = self._frame(Tensor(windows))
+        anchor, scale = self.frame(Tensor(windows))
         return ((Tensor(truth) - anchor) / scale).numpy().reshape(len(truth), -1)
 
     def forecasts(self, windows: Tensor, answers: Tensor) -> Tensor:
         """The network's answers in the user's units, as (windows, horizon, targets)."""
-        anchor, scale = self._frame(windows)
-        return anchor + scale * answers.reshape(len(windows), self.horizon, -1)
+        anchor, scale = self.frame(windows)
+        steps = anchor + scale * answers.reshape(len(windows), self.horizon, -1)
+        least = windows[:, :, : len(self.means)].min(1, keepdims=True)
+        return where(tensor(self.stop_at_zero) & (least >= 0) & (steps < 0), 0, steps)
