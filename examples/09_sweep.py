@@ -63,4 +63,4 @@ plt.show()
 
 # %% [markdown]
 # **Try it.** Can one layer catch up if it gets more time? Add `"epochs": [100, 1000]` to the grid,
-# and draw it with `result.plot()`.
+# and replace our picture with `result.plot()`.

@@ -82,7 +82,7 @@ def step():
     content_loss = distance(found_content, wanted_content)
     style_loss = sum(map(distance, found_style, wanted_style))
     grain = abs(image[:, 1:, 1:] - image[:, :-1, :-1]).mean()  # neighbours should be alike
-    (content_loss + 5 * style_loss + grain).backward()
+    (content_loss + 5 * style_loss + grain).backward()  # the 5 is a matter of taste
     optimizer.step(image)
     image.assign(nl.clip(image, 0, 1))
     return content_loss, style_loss
@@ -103,5 +103,5 @@ figure.savefig("12_style_transfer.png")
 plt.show()
 
 # %% [markdown]
-# **Try it.** Read a painting of your own as the style, and raise `SIZE`. What do you get without
-# the content loss?
+# **Try it.** Set `style = nl.images.read("painting.jpg", SIZE) / 255`, and raise `SIZE`. What do
+# you get without the content loss?

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from pytest import approx  # noqa: PT013
 
 import netling as nl
 
@@ -55,7 +54,7 @@ def test_01_line(run):
     printed = run("01_line")
     assert printed.number("loss before:") == 39.7538
     assert printed.numbers("after epoch 1:") == [2.3219, 0.7806, 16.1313]
-    assert printed.numbers("after epoch 100:") == approx([1.9748, 4.5997, 7.46845], abs=6e-5)
+    assert printed.numbers("after epoch 100:") == pytest.approx([1.9748, 4.5997, 7.46845], abs=6e-5)
     assert printed.number("prediction for x = 6:") == 16.448
     assert printed.number("netling's prediction:") == 16.448
 
@@ -63,10 +62,10 @@ def test_01_line(run):
 def test_02_neuron(run):
     printed = run("02_neuron")
     assert printed.numbers("without a bias:") == [0.5, 0]
-    assert printed.numbers("with a bias:") == approx([0.9, 0], abs=0.011)
-    assert printed.numbers("OR, one neuron:") == approx([0, 1, 1, 1], abs=0.1)
-    assert printed.numbers("XOR, one neuron:") == approx([0.5] * 4, abs=0.02)
-    assert printed.numbers("XOR, a hidden layer:") == approx([0, 1, 1, 0], abs=0.1)
+    assert printed.numbers("with a bias:") == pytest.approx([0.9, 0], abs=0.011)
+    assert printed.numbers("OR, one neuron:") == pytest.approx([0, 1, 1, 1], abs=0.1)
+    assert printed.numbers("XOR, one neuron:") == pytest.approx([0.5] * 4, abs=0.02)
+    assert printed.numbers("XOR, a hidden layer:") == pytest.approx([0, 1, 1, 0], abs=0.1)
 
 
 def test_03_backpropagation(run):
@@ -95,7 +94,9 @@ def test_04_activations(run):
 def test_05_optimizers(run):
     printed = run("05_optimizers")
     # Each of SGD's steps shrinks `a` by the rate times the valley's curvature, and `b` is gone.
-    assert printed.number("SGD:") == approx(0.02 * (8 * (1 - 0.4 * 0.04) ** 60) ** 2, abs=0.005)
+    assert printed.number("SGD:") == pytest.approx(
+        0.02 * (8 * (1 - 0.4 * 0.04) ** 60) ** 2, abs=0.005
+    )
     for name in "momentum", "RMSprop", "Adam":
         assert printed.number(f"{name}:") < printed.number("SGD:") / 10
         assert printed.number(f"{name} on digits:") < printed.number("SGD on digits:") / 3
@@ -116,7 +117,9 @@ def test_06_and_07_on_mnist(run, name, tmp_path, mnist_folder):
     accuracy = printed.number("test accuracy:")
     assert accuracy > 97  # PyTorch reaches about 97.6
     if name == "07_mnist_fit":
-        assert printed.number("the loaded model gets") == approx(10_000 - 100 * accuracy, abs=5)
+        assert printed.number("the loaded model gets") == pytest.approx(
+            10_000 - 100 * accuracy, abs=5
+        )
 
 
 def test_08_table(run):
@@ -146,7 +149,7 @@ def test_09_sweep(run):
 def test_10_cartpole(run):
     pytest.importorskip("gymnasium", reason="Gymnasium is not installed")
     printed = run("10_cartpole")
-    assert printed.number("random:") == approx(22, abs=2)
+    assert printed.number("random:") == pytest.approx(22, abs=2)
     assert printed.number("a table:") > 100
     assert printed.number("a network:") >= 475
     assert printed.number("the network in our loop:") > 400
