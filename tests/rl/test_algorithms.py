@@ -22,6 +22,20 @@ def test_dqn_solves_cartpole():
     assert rl.DQN("CartPole-v1", seed=0).learn(50_000).evaluate().mean >= 475
 
 
+@pytest.mark.parametrize("kind", [rl.PPO, rl.DQN])
+@pytest.mark.parametrize("scale", [1e-3, 1e4])
+def test_the_units_of_rewards_and_observations_do_not_matter(kind, scale):
+    class Scaled(rl.CartPole):
+        def step(self, state, action):
+            state, reward, terminated = super().step(state, action)
+            return state, scale * reward, terminated
+
+        def observe(self, state):
+            return scale * (super().observe(state) + 5)
+
+    assert kind(Scaled(), seed=0).learn(30_000).evaluate(episodes=2).mean >= 400 * scale
+
+
 def test_ppo_learns_acrobot_through_gymnasium():
     assert rl.PPO("Acrobot-v1", seed=0).learn(50_000).evaluate().mean >= -100
 

@@ -202,6 +202,7 @@ def test_a_faulty_step_is_explained_and_spoils_nothing(kind, result, message, sc
         (lambda: rl.QLearning("Acrobot-v1", bins=50), "10.10 states.*rl.PPO or rl.DQN"),
         (lambda: rl.QLearning("CartPole-v1", bins=[3, 3]), "one for each of the 4"),
         (lambda: rl.PPO("CartPole-v1", gamma=1.5), "gamma must be"),
+        (lambda: rl.PPO("CartPole-v1", policy_kwargs={}), "Unknown setting.*net_arch"),
         (lambda: rl.PPO("CartPole-v1", net_arch=64), "net_arch must be"),
         (lambda: rl.DQN("CartPole-v1", buffer_size=10**10), "Lower buffer_size"),
         (lambda: rl.PPO("CartPole-v1").learn(-1), "steps must be"),
@@ -254,6 +255,14 @@ def test_an_environment_that_reuses_its_array_is_copied_from(scripted):
     env = scripted(spaces.Box(0, 1), spaces.Discrete(2), count_up)
     agent = rl.PPO(env, seed=0, n_steps=100, eval_freq=0).learn(100)
     assert agent.model.policy.features.moments.mean.item() == pytest.approx(49.5, abs=0.02)
+
+
+def test_an_instance_that_the_user_has_played_is_reset():
+    env = gymnasium.Wrapper(gymnasium.make("CartPole-v1"))
+    agent = rl.QLearning(env, seed=0, eval_freq=0).learn(5)
+    while not env.step(0)[2]:
+        pass
+    assert agent.learn(5).history.episodes == 0
 
 
 def test_an_endless_episode_is_stopped():

@@ -3,6 +3,7 @@
 import json
 import sys
 from ast import literal_eval
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from typer import Argument, Option
 from netling.cli import outputs
 from netling.cli.app import app
 from netling.cli.options import AsJson
-from netling.errors import InputError, Interrupted, choose, whole_number
+from netling.errors import InputError, Interrupted, NetlingError, choose, whole_number
 
 
 @app.command()
@@ -38,7 +39,7 @@ def rl(
     from netling.rl.review import Review
 
     kind = choose("algorithm", algorithm, KINDS)
-    names = {name: name for name in kind.__dataclass_fields__ if name != "env"}
+    names = {each.name: each.name for each in fields(kind) if each.name != "env"}
     given = {choose("setting", name, names): value for name, value in map(_pair, settings or [])}
     whole_number("--episodes", episodes)
     outputs.check_folder(out, overwrite)
@@ -47,11 +48,12 @@ def rl(
     agent = kind(env, **{"seed": seed, "verbose": 1} | given)
     try:
         agent.learn(kind.default_steps if steps is None else steps)
-    except Interrupted:
+    except (Interrupted, NetlingError) as error:
+        if agent.history.best_step is None and not isinstance(error, Interrupted):
+            raise
         agent.save(path := outputs.model_path(out, False, agent.env_name))
         print(f"Interrupted. The best agent so far is in {path}", file=sys.stderr)
-        raise typer.Exit(130) from None
-    agent.verbose = 0
+        raise typer.Exit(130) if isinstance(error, Interrupted) else error from None
     agent.save(path := outputs.model_path(out, overwrite, agent.env_name))
     written = {"model": str(path)}
     review = Review.of(agent, episodes)
@@ -74,5 +76,5 @@ def _pair(text: str) -> tuple[str, Any]:
         raise InputError(f"--set takes NAME=VALUE, as in gamma=0.9, but got {text!r}.")
     try:
         return name, literal_eval(value.strip().capitalize())  # true and none too
-    except (ValueError, SyntaxError):
+    except (ValueError, TypeError, SyntaxError):
         return name, value.strip()

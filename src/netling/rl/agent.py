@@ -14,7 +14,7 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.dtypes import Array
 from netling.core.random import numpy_generator, seeded
-from netling.errors import Diverged, InputError, Interrupted, whole_number
+from netling.errors import Diverged, InputError, Interrupted, choose, whole_number
 from netling.rl.checks import check_counts
 from netling.rl.game import Policy
 from netling.rl.history import History
@@ -82,11 +82,15 @@ class Agent(Watched):
     default_steps: ClassVar[int] = 100_000  # what the command trains for
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
-        if len(arguments) > 1:
+        if len(arguments) > 1 and isinstance(arguments[0], str) and "Policy" in arguments[0]:
             raise InputError(
                 f"{cls.__name__} takes the environment first and settings by name, as in "
-                f"rl.{cls.__name__}('CartPole-v1', seed=0). It needs no 'MlpPolicy'."
+                f"rl.{cls.__name__}('CartPole-v1', seed=0). It needs no {arguments[0]!r}."
             )
+        names = {each.name: each.name for each in fields(cls)}
+        if cls.__module__.startswith("netling."):  # a user's subclass may take more
+            for name in settings.keys() - names:
+                choose("setting", name, names)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -132,6 +136,7 @@ class Agent(Watched):
         random = np.random.default_rng([self._seed, 1, start])
         # Every trial has the same first states, which are not those of `evaluate`.
         trial_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
+        self.source_of().evaluation.row = None  # if it is the user's, it may have been played
         self._begin(random)
         interval = self.eval_freq or steps // _EVALUATIONS
         stretch = max(1, min(steps // _STRETCHES, _LONGEST_STRETCH, interval))

@@ -68,6 +68,7 @@ class DQN(DeepAgent):
         self._replay.add(rollout.observations, rollout.actions, *self._outcomes(rollout))
         if self.normalize:
             self.model.learner.features.moments.include(rollout.flat().observations)
+            self.model.include(rollout.rewards)
         interval = self.target_update_interval
         loop(clock.steps % interval + self.rollout_size >= interval, self._update_target)
         self.set_rate(clock)
@@ -106,7 +107,7 @@ class DQN(DeepAgent):
             # The largest of noisy values is too large. So one network picks, and the other values.
             picked = model.learner(following).argmax(1) if self.double else None
             future = values.max(1) if picked is None else _of_actions(values, picked)
-            targets = rewards + weights * future
+            targets = rewards / model.unit + weights * future
         loss = choose("loss", self.loss, _LOSSES)
         loss(_of_actions(model.learner(observations), actions), targets).backward()
         self.optimizer.step(model.learner)

@@ -208,4 +208,14 @@ class QNetworks(DeepModel):
         super().__init__(**shape)
         self.learner, self.policy, self.target = (Network(self, 0.1) for _ in range(3))
         self.target.set_weights(self.learner.get_weights())
+        self.paid, self.payments = (self.add_weight((), "zeros", trainable=False) for _ in range(2))
         self.publish()
+
+    def include(self, rewards: Tensor) -> None:
+        self.paid += abs(rewards).sum()
+        self.payments += (rewards != 0).sum()
+
+    @property
+    def unit(self) -> Tensor:
+        """The mean size of the rewards that were not zero. Values are in units of it."""
+        return where(self.payments > 0, self.paid / self.payments, 1)
