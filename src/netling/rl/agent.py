@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import sys
 import time
 from dataclasses import KW_ONLY, asdict, dataclass, fields
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -20,6 +20,7 @@ from netling.rl.game import Policy
 from netling.rl.history import History
 from netling.rl.models import AgentModel
 from netling.rl.score import Score
+from netling.rl.selection import Selection, Trial
 from netling.rl.sources import Source, gymnasium_module
 from netling.rl.spaces import Actions, Observations
 from netling.training.run import Run
@@ -44,13 +45,6 @@ class Stretch(NamedTuple):
     steps: int
     episodes: int
     reward: float
-
-
-class Trial(NamedTuple):
-    """An evaluation during training: the mean reward, and the ordinary steps that it cost."""
-
-    mean: float
-    cost: int
 
 
 class Saved(NamedTuple):
@@ -131,44 +125,32 @@ class Agent(Watched):
         return self
 
     def _learn(self, steps: int) -> None:
-        history, model = self.history, self.model
         start, goal = span = self.num_timesteps, self.num_timesteps + steps
         random = np.random.default_rng([self._seed, 1, start])
-        # Every trial has the same first states, which are not those of `evaluate`.
-        trial_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
         self.source_of().evaluation.row = None  # if it is the user's, it may have been played
         self._begin(random)
-        interval = self.eval_freq or steps // _EVALUATIONS
+        interval = self.eval_freq or max(steps // _EVALUATIONS, 1)
         stretch = max(1, min(steps // _STRETCHES, _LONGEST_STRETCH, interval))
-        best = model.policy_now() if start and self.eval_freq != 0 else None
-        best_mean, due = -math.inf, start + interval
+        # Every trial has the same first states, which are not those of `evaluate`.
+        trial_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
+        judge = None if self.eval_freq == 0 else partial(self._trial, trial_seed, interval // 2)
+        selection = Selection(self.model, self.history, judge, trained=start > 0)
+        due = start + interval
         try:
-            if best is not None:  # judged anew, as the environment may have changed
-                best_mean = self._trial(trial_seed, interval // 2).mean
             while self.num_timesteps < goal:
                 self._note(self._train(min(stretch, goal - self.num_timesteps), span, random))
                 if self.num_timesteps < min(due, goal):
                     continue
-                if not model.is_finite():
+                if not self.model.is_finite():
                     raise self.diverged()
-                model.publish()
-                due += interval * ((self.num_timesteps - due) // max(interval, 1) + 1)
-                if self.eval_freq != 0:
-                    mean, cost = self._trial(trial_seed, interval // 2)
-                    history.evaluations.append((self.num_timesteps, mean))
-                    if mean >= best_mean:  # of equals, the later one has had more practice
-                        best, best_mean = model.policy_now(), mean
-                        history.best_step = self.num_timesteps
-                    if self.eval_freq is None:  # spend at most a third of the steps on trials
-                        due = max(due, self.num_timesteps + 2 * cost)
+                cost = selection.consider(self.num_timesteps)
+                due = self.num_timesteps + interval - (self.num_timesteps - due) % interval
+                if self.eval_freq is None:  # spend at most a third of the steps on trials
+                    due = max(due, self.num_timesteps + 2 * cost)
                 if self.verbose:
                     self._show_progress(goal)
         finally:
-            if best is not None:
-                model.restore_policy(best)
-            elif model.is_finite():
-                model.publish()
-                history.best_step = None
+            selection.finish()
 
     def _note(self, stretch: Stretch) -> None:
         self.num_timesteps += stretch.steps
@@ -226,13 +208,15 @@ class Agent(Watched):
 
     def set_env(self, env: Any) -> Self:
         """Learn and be evaluated in another environment from now on. Its spaces must fit."""
-        self._source = self.source_of(env)
+        self._source = self._checked(Source(env))
         self.env, self.env_name = env, self._source.name
         return self
 
     def source_of(self, env: Any = None) -> Source:
         """The given environment, checked against the agent's spaces, or else the agent's own."""
-        if env is None and self._source is None:
+        if env is not None:
+            return self._checked(Source(env))
+        if self._source is None:
             # Gymnasium would import whatever module an unregistered id names.
             if isinstance(self.env, str | None) and self.env not in gymnasium_module().registry:
                 raise InputError(
@@ -240,7 +224,9 @@ class Agent(Watched):
                     "Make that environment as you did for training, and call agent.set_env(env)."
                 )
             self._source = self.source_of(self.env)
-        source = self._source if env is None and self._source else Source(env)
+        return self._source
+
+    def _checked(self, source: Source) -> Source:
         for role, theirs, ours in (
             ("observations", source.observations.parts, self.observations.parts),
             ("actions", [source.actions.part], [self.actions.part]),
@@ -261,12 +247,14 @@ class Agent(Watched):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `nl.load` opens. It holds no environment and no replay buffer."""
-        from netling.rl.kinds import name_of
+        from netling.rl.kinds import KINDS, name_of
 
         is_unmade = self._source is None and isinstance(self.env, str | None)
+        algorithm = name_of(self)
+        names = [each.name for each in fields(KINDS[algorithm]) if each.name != "env"]
         self.model.metadata["agent"] = {
-            "algorithm": name_of(self),
-            "settings": {name: np.asarray(v).tolist() for name, v in self.settings.items()},
+            "algorithm": algorithm,
+            "settings": {name: np.asarray(getattr(self, name)).tolist() for name in names},
             "name": self.env_name,
             "registered_id": self.env if is_unmade else self.source_of().registered_id(),
             "observations": [vars(part) for part in self.observations.parts],

@@ -18,12 +18,13 @@ from netling.errors import InputError, number, whole_number
 from netling.nn import activations
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import Adam
-from netling.rl.agent import MOST_STEPS, Agent, Span, Stretch, Trial
+from netling.rl.agent import MOST_STEPS, Agent, Span, Stretch
 from netling.rl.checks import check_counts, check_flags, check_shares
 from netling.rl.game import Policy
 from netling.rl.game_trainer import GameTrainer
 from netling.rl.models import DeepModel, Network
 from netling.rl.rollouts import Clock, Rollout, Trainer
+from netling.rl.selection import Trial
 from netling.rl.tensor_trainer import TensorTrainer
 
 _MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer

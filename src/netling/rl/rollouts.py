@@ -7,7 +7,8 @@ import numpy as np
 
 from netling.core.indexing import gather
 from netling.core.tensor import Tensor
-from netling.rl.agent import Span, Stretch, Trial
+from netling.rl.agent import Span, Stretch
+from netling.rl.selection import Trial
 
 
 class Rollout(NamedTuple):

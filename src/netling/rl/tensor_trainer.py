@@ -19,8 +19,9 @@ from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError
-from netling.rl.agent import Span, Stretch, Trial
+from netling.rl.agent import Span, Stretch
 from netling.rl.rollouts import Clock, Rollout
+from netling.rl.selection import Trial
 from netling.rl.spaces import HUGE
 from netling.rl.tensor_env import Copies, State, TensorEnv
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from netling.rl.deep import DeepAgent
 
 _TRIAL_EPISODES = 16
-_TRIAL_PIECE = 25  # steps, after each so many of which a trial ends if all its episodes have
+_TRIAL_PIECE = 25  # steps between two looks at whether all episodes of a trial have ended
 
 
 def _variable(value: Tensor) -> Variable:
@@ -64,10 +65,8 @@ class Episodes(Watched):
         rows = self._copies.observe(state)
         self._length += 1
         self._total += rewards
-        ended, total = (
-            terminated | (self._length >= self._env.max_episode_steps),
-            self._total.read(),
-        )
+        ended = terminated | (self._length >= self._env.max_episode_steps)
+        total = self._total.read()
         self.restart(ended, state, rows)
         return rewards, rows, terminated, ended, total
 
