@@ -109,13 +109,15 @@ def test_06_and_07_offline(run, name, tmp_path):
     assert printed.number("test accuracy:") > 88
 
 
-@pytest.mark.parametrize("name", ["06_mnist_loop", "07_mnist_fit"])
-def test_06_and_07_on_mnist(run, name, tmp_path, mnist_folder):
+# PyTorch reaches about 97.6% from all images. Lesson 7 holds a tenth out, and gets from 97.0% to
+# 97.7% by its seed and the CPU's rounding.
+@pytest.mark.parametrize(("name", "least"), [("06_mnist_loop", 97), ("07_mnist_fit", 96.5)])
+def test_06_and_07_on_mnist(run, name, least, tmp_path, mnist_folder):
     (tmp_path / "mnist").symlink_to(mnist_folder.resolve())
     printed = run(name)
     assert printed.startswith("60000 images to learn from, and 10000 to test on")
     accuracy = printed.number("test accuracy:")
-    assert accuracy > 97  # PyTorch reaches about 97.6
+    assert accuracy > least
     if name == "07_mnist_fit":
         assert printed.number("the loaded model gets") == pytest.approx(
             10_000 - 100 * accuracy, abs=5
