@@ -64,11 +64,12 @@ def reference(judge: Judge, training: Rows, held: Rows) -> Outcome:
     """What a plain network of two hidden layers reaches on scaled data, at its best epoch."""
     arrays = [each for each in (*training[:3], *held[:3]) if each is not None]
     key = judge.loss, judge.shape, *(zlib.crc32(each.data) for each in arrays)
-    if key not in _references:  # a model that trains in short fits asks again and again
+    outcome = _references.get(key)  # a model that trains in short fits asks again and again
+    if outcome is None:
         if len(_references) >= _REFERENCES_KEPT:
             _references.clear()
-        _references[key] = _train_reference(judge, training, held)
-    return _references[key]
+        outcome = _references[key] = _train_reference(judge, training, held)
+    return outcome
 
 
 def _train_reference(judge: Judge, training: Rows, held: Rows) -> Outcome:

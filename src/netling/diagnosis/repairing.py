@@ -88,7 +88,8 @@ class _Workshop:
             if (rows := examples.whole(model.columns)) is None:
                 raise InputError(
                     "repair() needs the run's data, but its arrays have been changed in place or "
-                    "let go since. Call fit() again, and repair that run."
+                    "let go since. Call fit() again and repair that run, or after nl.train, use "
+                    "the result's own repair()."
                 )
             has_weights = examples is self.notes.validation and rows.weights is not None
             return (*examples.given, *[rows.weights] * has_weights)

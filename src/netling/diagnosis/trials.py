@@ -45,9 +45,9 @@ class Trial:
 
     def compare_with(self, before: Trial, rows: int) -> None:
         """The loss must fall clearly, and the accuracy by no more than chance would explain."""
-        self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss) or (
-            before.failure == "diverged" and self.loss < before.loss
-        )
+        self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss)
+        if before.loss == math.inf and before.failure in (None, "diverged"):
+            self.helped = self.loss < math.inf
         for name in filter(lambda name: "acc" in name.lower(), before.scores):
             share = before.scores[name]
             chance = math.sqrt(max(share * (1 - share), 0) / rows)
@@ -96,14 +96,16 @@ class Repair:
             return asdict(trial) | {"scores": scores}
 
         before, best = (each and facts(each) for each in (self.before, self.best))
-        return {"before": before, "trials": list(map(facts, self.trials)), "best": best}
+        findings, trials = list(map(asdict, self.findings)), list(map(facts, self.trials))
+        return {"findings": findings, "before": before, "trials": trials, "best": best}
 
     def __repr__(self) -> str:
         if self.before is None:
             return "No option is left to try." if self.findings else "There is nothing to repair."
         rows = self.table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [f"Tried in {self.seconds:.1f} s, and scored on {self.scored_on}:"]
+        lines = [f"Found: {each.title.lower()}. {each.evidence}" for each in self.findings[:1]]
+        lines += [f"Tried in {self.seconds:.1f} s, and scored on {self.scored_on}:"]
         lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if self.best is None:
             is_late = any(each.failure == "out of time" for each in (self.before, *self.trials))

@@ -35,7 +35,11 @@ def add_repair(page: Page, repair: Repair) -> None:
     header, *rows = repair.table()
     best = [place + 1 for place, each in enumerate(repair.trials) if each is repair.best]
     left = len(header) - 2, len(header) - 1
-    page.section("The fixes that were tried", Table(header, rows, left, best) if rows else None)
+    if rows:
+        cause = repair.findings[0]
+        text = f"With the options as they were given, {cause.title.lower()}. {cause.evidence} "
+        text += "Each fix was scored on a part of the training rows."
+        page.section("The fixes that were tried", text, Table(header, rows, left, best))
 
 
 def best_epoch(run: Run) -> int | None:
@@ -52,8 +56,8 @@ def add_learning(page: Page, run: Run) -> None:
     if (best := best_epoch(run)) is not None:
         if run.kept_epoch is not None and best < run.epochs:
             blocks.append(
-                f"The model did best on the validation rows at epoch {best}, and went back to "
-                "that point. What came after it does no harm."
+                f"The model did best at epoch {best} and keeps its weights from about then, so "
+                "it does no harm if the curves get worse later."
             )
         names = [name for name in run.history if not name.startswith("val_")][:_MOST_CHARTS]
         blocks += [_curve(run, name, best) for name in names]

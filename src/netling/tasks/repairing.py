@@ -12,7 +12,7 @@ import numpy as np
 from netling.diagnosis import Findings, Repair, Trial
 from netling.diagnosis.case import Case
 from netling.diagnosis.probes import usual_rate
-from netling.errors import number
+from netling.errors import Diverged, number
 from netling.tasks.explaining import NETWORK_OPTIONS, as_arguments, reproduction
 from netling.tasks.predictor import Result
 from netling.tasks.wording import headline
@@ -51,15 +51,19 @@ def repaired(
                 break
             trial.compare_with(before, trial.carry_out(partial(_rehearsed, retrain, change)) or 1)
     repair.seconds = time.perf_counter() - started
-    if repair.best is None:
-        return result, repair
-    better = retrain(**changes[repair.trials.index(repair.best)])
-    repair.model, repair.remaining = better.model, better.findings
-    note = f"Repaired ({repair.best.change}). The fix was chosen without the held-out rows."
-    if result is not None and result.scores is not None:
-        note += f" Before it: {headline(result.scores, result.model.target)}."
-    better.notes.append(note)
-    return better, repair
+    while (best := repair.best) is not None:
+        try:
+            better = retrain(**changes[repair.trials.index(best)])
+        except Diverged:
+            best.failure, best.helped = "diverged", False
+            continue
+        repair.model, repair.remaining = better.model, better.findings
+        note = f"Repaired ({best.change}). The fix was chosen without the held-out rows."
+        if result is not None and result.scores is not None:
+            note += f" Before it: {headline(result.scores, result.model.target)}."
+        better.notes.append(note)
+        return better, repair
+    return result, repair
 
 
 def _rehearsed(retrain: Callable[..., Result], change: Options) -> tuple[int, dict[str, float]]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SAMPLE = 256, 2**16  # the most rows and elements that are copied of arrays
 _LARGE_SAMPLE = 4096, 2**20  # and of what may never come again, such as batches
 _FEWEST_ROWS = 4
+_GOLDEN_BITS = 0x9E3779B9  # multiples of the golden ratio fall into no pattern
 
 
 def joined(batches: Iterable[Rows]) -> Rows:
@@ -59,8 +60,10 @@ class Examples:
             self._take_sample(source, *_SAMPLE)
 
     def _take_sample(self, rows: Rows, most_rows: int, most_elements: int) -> None:
-        stride = -(-self.count // _room(rows, most_rows, most_elements))
-        self._positions = rows.chosen[::stride].copy()
+        """One row from each stretch, at an uneven place, in case the classes take turns."""
+        turns = np.arange(min(_room(rows, most_rows, most_elements), self.count))
+        uneven = (turns * _GOLDEN_BITS >> 16) % (self.count // len(turns))
+        self._positions = rows.chosen.take(turns * self.count // len(turns) + uneven)
         self._parts = [copied(rows, self._positions)]
 
     def see(self, batch: Rows, place: int) -> None:
