@@ -133,7 +133,7 @@ class Case:
         """Whether the run began with weights that had learnt something elsewhere."""
         if self.notes is None or self.optimizer is None:
             return False
-        own = self.notes.attributes[0][1]["optimizer"]
+        own = self.notes.of_model["optimizer"]
         is_new = not np.asarray(self.notes.start.get(own.iterations, 0))
         return is_new and self.judge is not None and self.first.loss < 0.7 * self.baseline
 

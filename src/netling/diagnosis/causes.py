@@ -13,12 +13,13 @@ from netling.diagnosis.findings import Finding, figure
 from netling.diagnosis.judging import logits, outputs_of
 from netling.diagnosis.layers import Seen
 from netling.diagnosis.twins import twin
+from netling.errors import InputError
 from netling.nn.layers import Rescaling
-from netling.nn.normalization import BatchNormalization, LayerNormalization
 
 Struggles = Callable[[], bool]
 
 _HUGE, _LARGE, _TINY = 30.0, 8.0, 0.03  # typical sizes of inputs and targets
+_MOSTLY = 0.6  # with few inputs, half of a healthy layer's units may be dead
 
 
 def _sizes(values: Array) -> Array:
@@ -30,12 +31,11 @@ def _sizes(values: Array) -> Array:
 
 def unscaled_inputs(case: Case, struggles: Struggles) -> Finding | None:
     """Judged by what reaches the first weights, so any scaling inside the model counts."""
-    calls = [call for call in case.first.calls if call.layer.weights]
-    entry = next((call for call in calls if call.layer.trainable_weights), None)
+    learnt = (call for call in case.first.calls if any(each.learns for each in call.layer.weights))
+    entry = next(learnt, None)
+    # A frozen layer, an embedding or a batch normalization is content with the scale that it gets.
     if entry is None or not any(each.call is entry for each in case.first.mixing):
         return None
-    if any(hasattr(call.layer, "kernel") for call in calls[: [*map(id, calls)].index(id(entry))]):
-        return None  # frozen layers come first, and they decide what scale is right
     values = entry.inputs.reshape(-1, entry.inputs.shape[-1])
     sizes, spreads = _sizes(values), values.std(0, FLOAT64)
     is_large = sizes.max() > _HUGE or (sizes.max() > _LARGE and struggles() and _starts_badly(case))
@@ -65,15 +65,13 @@ def _starts_badly(case: Case) -> bool:
 
 def unscaled_targets(case: Case, struggles: Struggles) -> Finding | None:
     """Judged by what the last weights have to give, so any scaling after them counts."""
-    if not (case.judge and case.judge.measures and case.training and case.first.mixing):
+    if not (case.judge and case.judge.measures and case.training and case.first.calls):
         return None
     targets = needed = case.judge.truth(case.training)
-    if not case.first.calls:
-        return None
     last = case.first.calls[-1]
     if isinstance(last.layer, Rescaling) and np.all(last.layer.scale):
         needed = (targets - last.layer.offset) / last.layer.scale
-    elif case.model and case.model.has_standard_steps and not _ends_in_its_last_layer(case):
+    elif not _ends_in_its_last_layer(case):
         return None
     needed = needed.reshape(len(needed), -1)
     size, spread = _sizes(needed).max(), needed.std(0).max()
@@ -106,17 +104,17 @@ def missing_activation(case: Case, struggles: Struggles) -> Finding | None:
     hidden = layers[:-1]
     if not (hidden and case.notes and case.training and case.outputs is not None):
         return None
-    if any(each.activation for each in hidden) or len(layers) < len(case.first.layers) - sum(
-        isinstance(each.layer, BatchNormalization | LayerNormalization)
-        for each in case.first.layers
-    ):
+    if any(each.activation for each in hidden):
         return None
     if np.array_equal(case.training.x, case.training.y):  # a linear autoencoder is meant to be so
         return None
     x = case.training.x.astype(FLOAT64)
     ends = x.mean(0) + 3 * x.std(0) * np.random.default_rng(0).normal(size=(2, 16, *x.shape[1:]))
     model = twin(case.notes, at_start=True)
-    left, right, middle = (logits(outputs_of(model, each)) for each in (*ends, ends.mean(0)))
+    try:
+        left, right, middle = (logits(outputs_of(model, each)) for each in (*ends, ends.mean(0)))
+    except InputError:  # its inputs are codes, as for an Embedding, with nothing between them
+        return None
     if not np.abs(middle - (left + right) / 2).max() < 1e-3 * np.abs(left - right).max():
         return None
     return Finding(
@@ -183,7 +181,7 @@ def dead_units(case: Case, struggles: Struggles, at_start: bool = True) -> Findi
     suspects = [
         (now.dead, now, then)
         for now, then in zip(layers, case.first.mixing, strict=False)
-        if now.units is not None and (then.dead > 0.45 or not at_start)
+        if now.units is not None and (then.dead > _MOSTLY or not at_start)
     ]
     if not suspects or len(layers) < 2:
         return None
@@ -192,16 +190,17 @@ def dead_units(case: Case, struggles: Struggles, at_start: bool = True) -> Findi
     count = layer.units.shape[-1]
     if count < 4 and not (share == 1 and before.dead == 1):
         return None  # a handful of units is too few, dead or alive
-    if not (share > 0.9 or (share > 0.6 and struggles())):
+    if not (share > 0.9 or (share > _MOSTLY and struggles())):
         return None
-    was_born_dead = before.dead > 0.45
+    advice = "Lower the learning rate"
+    if before.dead > _MOSTLY:
+        advice = "Start with biases of zero and the default weights"
     return Finding(
         "dead_units",
         f"{round(share * count)} of the {count} ReLU units of {layer.name} give 0 for every row, "
         f"so they pass no gradient and cannot learn. At the start, {round(before.dead * count)} "
         "did.",
-        ("Start with biases of zero and the default weights" if was_born_dead else "Lower the rate")
-        + ', or use activation="leaky_relu", which keeps a slope below zero.',
+        f'{advice}, or use activation="leaky_relu", which keeps a slope below zero.',
     )
 
 

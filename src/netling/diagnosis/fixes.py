@@ -53,7 +53,7 @@ def candidates(code: str, plan: Plan, case: Case, seconds: float) -> list[Plan]:
         "dead_units": [fresh, fresh | {"activation": "leaky_relu"} | tuned],
         "diverged": slower,
         "unstable": slower,
-        "undertrained": [longer, *[{"rate": usual}] * (plan.rate < usual / 2), tuned],
+        "undertrained": [*[{"rate": usual}] * (plan.rate < usual / 8), longer, tuned],
         "underfitting": [
             larger,
             larger

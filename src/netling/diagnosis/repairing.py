@@ -60,7 +60,7 @@ class _Workshop:
                 "optimizer that are not among the model's attributes. Keep them there."
             )
         if (
-            not notes.attributes[0][1]["objective"].has_loss
+            not notes.of_model["objective"].has_loss
             and type(notes.model).test_step is Model.test_step
         ):
             raise InputError(

@@ -120,8 +120,13 @@ class Notes:
     attributes: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
 
     @property
+    def of_model(self) -> dict[str, Any]:
+        """The model's attributes when the run ended."""
+        return self.attributes[0][1]
+
+    @property
     def device(self) -> str:
-        return str(self.attributes[0][1]["_device"])
+        return str(self.of_model["_device"])
 
     def let_go(self) -> None:
         for examples in filter(None, (self.training, self.validation)):
@@ -147,4 +152,4 @@ class Notes:
         self.end |= {each: each.hold() for each in self.start.keys() - self.end.keys()}
         self.frozen = {each for each in self.end if not each.requires_grad}
         # Each run would otherwise keep the one before it alive, and the compiled code.
-        self.attributes[0][1].update(history=None, _kept=None)
+        self.of_model.update(history=None, _kept=None)
