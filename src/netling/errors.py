@@ -29,6 +29,10 @@ class ModelFileError(InputError):
     """A model file that cannot be read or written."""
 
 
+class TooLargeError(InputError, MemoryError):
+    """A request that cannot fit in memory."""
+
+
 class TracingError(NetlingError, TypeError):
     """Python code that needs a tensor's value while that code is being compiled."""
 
@@ -68,10 +72,12 @@ def choose(what: str, name: object, choices: Mapping[str, Choice]) -> Choice:
     raise InputError(f"Unknown {what} {name!r}.{hint} The choices are: {', '.join(choices)}.")
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """Return a setting that has to be an integer of at least `least`."""
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return a setting that has to be an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} may be at most {most:,}, but is {int(value):,}.")
     return int(value)
 
 

@@ -24,6 +24,7 @@ from netling.backends.cpu.target import Target, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads
 from netling.core.dtypes import UINT8, UINT32, Array, aligned_empty
+from netling.core.free_memory import require_memory
 from netling.core.graph import Graph
 from netling.core.indexing import CHECK
 
@@ -39,6 +40,11 @@ class Program:
     def __init__(self, graph: Graph, target: Target, densities: tuple[float, ...]) -> None:
         steps, external, self.checks = plan(graph, target, densities)
         self.offsets, self.arena_size = memory.place(steps)
+        written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
+        self.bytes_needed = self.arena_size + sum(
+            each.size * each.dtype.itemsize for each in written
+        )
+        self.check_memory()  # before compiling, which such sizes could overwhelm
         sources: dict[native.Source, bool] = {"runner": False, "worker": False}
         for step in steps:
             sources[step.kernel] = step.rare and sources.get(step.kernel, True)
@@ -69,6 +75,13 @@ class Program:
                     words += [0, argument]
         self.words = (_WORD * len(words))(*words)
         self.pool = _pool(target) if self.most_cycles >> min(GRAINS) > 1 else None
+
+    def check_memory(self) -> None:
+        require_memory(
+            self.bytes_needed,
+            "One step of this model or function",
+            "Use a smaller batch size, narrower layers or smaller inputs.",
+        )
 
     def tuner_for(self, threads: int) -> GrainTuner:
         if threads not in self._tuners:
@@ -125,6 +138,7 @@ class Executable:
     def __init__(self, graph: Graph, arguments: Sequence[Array]) -> None:
         """`arguments` are typical values of the first inputs, which the code is tuned for."""
         program = self.program = program_for(graph, arguments)
+        program.check_memory()
         self.arena = aligned_empty((program.arena_size,), UINT8)
         for buffer, offset in program.offsets.items():
             if buffer.content is not None:
