@@ -9,8 +9,10 @@ import os
 import re
 from pathlib import Path
 
+from netling.core.dtypes import Shape
 from netling.errors import TooLargeError
 
+MOST_ROW_VALUES = 2**26  # in one example, as it enters or leaves any layer
 _ALWAYS_FITS = 2**26  # bytes; less is not worth reading files for
 _MACHINE = Path("/proc/meminfo")
 _CONTAINER = Path("/sys/fs/cgroup")
@@ -22,6 +24,14 @@ def require_memory(size: int, what: str, advice: str) -> None:
         raise TooLargeError(
             f"{what} needs about {min(size, 10**30) / 1e9:,.1f} GB of memory, but "
             f"{free / 1e9:,.1f} GB is free. {advice}"
+        )
+
+
+def check_row(shape: Shape, owner: object) -> None:
+    if math.prod(shape) > MOST_ROW_VALUES:
+        raise TooLargeError(
+            f"{type(owner).__name__} has rows of shape {shape}, but the limit is "
+            f"{MOST_ROW_VALUES:,} values in a row. Use smaller inputs or narrower layers."
         )
 
 
