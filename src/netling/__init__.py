@@ -1,161 +1,45 @@
-"""Train small neural networks fast on an ordinary CPU. Use it as `import netling as nl`."""
+"""Train small neural networks fast on an ordinary CPU. Use it as `import netling as nl`.
+
+Each part loads when it is first used, so a program pays only for what it needs.
+"""
 
 from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
-from netling import datasets
-from netling.backends.jit import jit
-from netling.backends.settings import get_threads, set_threads
-from netling.core import random
-from netling.core.autodiff import with_gradient
-from netling.core.creation import arange, full, ones, ones_like, tensor, zeros, zeros_like
-from netling.core.indexing import one_hot
-from netling.core.maths import absolute as abs
-from netling.core.maths import (
-    clip,
-    cos,
-    erf,
-    exp,
-    expm1,
-    floor,
-    isfinite,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    power,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tanh,
-    where,
-)
-from netling.core.mode import is_training, no_grad
-from netling.core.products import matmul
-from netling.core.random import seed
-from netling.core.reductions import argmax, argmin, max, mean, min, std, sum, var
-from netling.core.scan import scan
-from netling.core.shapes import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    reshape,
-    squeeze,
-    stack,
-    transpose,
-)
-from netling.core.tensor import Tensor
-from netling.core.variable import Variable
-from netling.errors import (
-    Diverged,
-    InputError,
-    ModelFileError,
-    NetlingError,
-    OutOfRangeError,
-    TracingError,
-)
-from netling.nn.activations import (
-    elu,
-    gelu,
-    leaky_relu,
-    log_softmax,
-    relu,
-    sigmoid,
-    softmax,
-    softplus,
-)
-from netling.nn.cells import GRUCell, LSTMCell, SimpleRNNCell
-from netling.nn.convolution import (
-    Conv1D,
-    Conv1DTranspose,
-    Conv2D,
-    Conv2DTranspose,
-    UpSampling1D,
-    UpSampling2D,
-)
-from netling.nn.embedding import Embedding, Masking
-from netling.nn.layer import Layer
-from netling.nn.layers import (
-    Activation,
-    Dense,
-    Dropout,
-    Flatten,
-    Input,
-    Rescaling,
-    Reshape,
-    Residual,
-)
-from netling.nn.losses import (
-    BinaryCrossEntropy,
-    CrossEntropy,
-    Huber,
-    Loss,
-    MeanAbsoluteError,
-    MeanSquaredError,
-    binary_cross_entropy,
-    cross_entropy,
-    huber,
-    mae,
-    mse,
-)
-from netling.nn.normalization import BatchNormalization, LayerNormalization, Normalization
-from netling.nn.pooling import (
-    AveragePooling1D,
-    AveragePooling2D,
-    AvgPool1D,
-    AvgPool2D,
-    GlobalAveragePooling1D,
-    GlobalAveragePooling2D,
-    GlobalMaxPool1D,
-    GlobalMaxPool2D,
-    GlobalMaxPooling1D,
-    GlobalMaxPooling2D,
-    MaxPool1D,
-    MaxPool2D,
-    MaxPooling1D,
-    MaxPooling2D,
-)
-from netling.nn.recurrent import GRU, LSTM, RNN, Bidirectional, SimpleRNN
-from netling.optim.optimizer import Optimizer
-from netling.optim.optimizers import SGD, Adagrad, Adam, AdamW, Lookahead, RAdam, Ranger, RMSprop
-from netling.optim.schedules import CosineDecay, ExponentialDecay, PiecewiseConstantDecay
-from netling.tasks.entry import load, train
-from netling.training.callbacks import Callback, EarlyStopping, ModelCheckpoint
-from netling.training.model import Model
-from netling.training.run import Run
-from netling.training.sequential import Sequential
+if TYPE_CHECKING:
+    from netling import datasets as datasets
+    from netling import images as images
+    from netling import rl as rl
+    from netling.public import *  # noqa: F403
+    from netling.sweeps import sweep as sweep
+    from netling.tasks.entry import load as load
+    from netling.tasks.entry import train as train
 
-# fmt: off
-__all__ = [  # noqa: RUF022
-    "Activation", "Adagrad", "Adam", "AdamW", "AveragePooling1D", "AveragePooling2D", "AvgPool1D",
-    "AvgPool2D", "BatchNormalization", "Bidirectional", "BinaryCrossEntropy", "Callback", "Conv1D",
-    "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "CosineDecay", "CrossEntropy", "Dense",
-    "Diverged", "Dropout", "EarlyStopping", "Embedding", "ExponentialDecay", "Flatten", "GRU",
-    "GRUCell", "GlobalAveragePooling1D", "GlobalAveragePooling2D", "GlobalMaxPool1D",
-    "GlobalMaxPool2D", "GlobalMaxPooling1D", "GlobalMaxPooling2D", "Huber", "Input", "InputError",
-    "LSTM", "LSTMCell", "Layer", "LayerNormalization", "Lookahead", "Loss", "Masking", "MaxPool1D",
-    "MaxPool2D", "MaxPooling1D", "MaxPooling2D", "MeanAbsoluteError", "MeanSquaredError", "Model",
-    "ModelCheckpoint", "ModelFileError", "NetlingError", "Normalization", "Optimizer",
-    "OutOfRangeError", "PiecewiseConstantDecay", "RAdam", "RMSprop", "RNN", "Ranger", "Rescaling",
-    "Reshape", "Residual", "Run", "SGD", "Sequential", "SimpleRNN", "SimpleRNNCell", "Tensor",
-    "TracingError", "UpSampling1D", "UpSampling2D", "Variable", "abs", "arange", "argmax", "argmin",
-    "binary_cross_entropy", "broadcast_to", "clip", "concatenate", "cos", "cross_entropy",
-    "datasets", "elu", "erf", "exp", "expand_dims", "expm1", "floor", "full", "gelu", "get_threads",
-    "huber", "is_training", "isfinite", "jit", "leaky_relu", "load", "log", "log1p", "log_softmax",
-    "mae", "matmul", "max", "maximum", "mean", "min", "minimum", "mse", "no_grad", "one_hot",
-    "ones", "ones_like", "power", "random", "relu", "reshape", "scan", "seed", "set_threads",
-    "sigmoid", "sign", "sin", "softmax", "softplus", "sqrt", "square", "squeeze", "stack", "std",
-    "sum", "tanh", "tensor", "train", "transpose", "var", "where", "with_gradient", "zeros",
-    "zeros_like",
-]
-# fmt: on
+_PACKAGES = "datasets", "images", "rl"
+_FUNCTIONS = {"load": "tasks.entry", "sweep": "sweeps", "train": "tasks.entry"}
+_ELSEWHERE = {  # what users of Keras and PyTorch try first
+    **dict.fromkeys(
+        ["layers", "losses", "optimizers", "callbacks", "models", "activations"],
+        "All are at the top: nl.Dense, nl.Adam, nl.EarlyStopping, nl.relu.",
+    ),
+    "Linear": "Use nl.Dense(units); the number of inputs is found from the data.",
+    "Module": "Subclass nl.Model or nl.Layer.",
+    "ReLU": "Use nl.relu, which also serves as a layer.",
+}
+
+
+def __dir__() -> list[str]:
+    return [*import_module("netling.public").__all__, *_PACKAGES, *_FUNCTIONS]
 
 
 def __getattr__(name: str) -> Any:
-    """Large parts load on first use."""
-    if name == "sweep":
-        return import_module("netling.sweeps").sweep
-    if name in ("images", "rl"):
+    if name == "__all__":
+        return __dir__()
+    if name in _PACKAGES:
         return import_module(f"netling.{name}")
-    raise AttributeError(f"module 'netling' has no attribute {name!r}")
+    is_module = name[0] == "_" or find_spec(f"netling.{name}")  # as `from netling import cli` asks
+    if name in _FUNCTIONS or (not is_module and name in __dir__()):
+        globals()[name] = getattr(import_module(f"netling.{_FUNCTIONS.get(name, 'public')}"), name)
+        return globals()[name]
+    raise AttributeError(f"netling has no {name!r}. {_ELSEWHERE.get(name, '')}".strip())

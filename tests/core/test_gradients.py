@@ -80,6 +80,7 @@ CASES = {
     "relu": (nl.relu, (9,)),
     "leaky_relu": (nl.leaky_relu, (9,)),
     "elu": (lambda x: nl.elu(x) + nl.elu(x, alpha=2.0), (9,)),
+    "silu": (nl.silu, (9,)),
     "gelu": (nl.gelu, (9,)),
     "sigmoid": (nl.sigmoid, (9,)),
     "softplus": (nl.softplus, (9,)),

@@ -136,3 +136,18 @@ def test_a_forward_with_a_training_parameter_is_told():
     model = nl.Sequential([Mode()])
     assert [model([[5.0]]).item(), model([[5.0]], training=False).item()] == [1, 0]
     assert [model.predict([5]).item(), Mode()([[5.0]], False).item()] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda: nl.Dense(8, input_shape=(4,)), "nl.Input"),
+        (lambda: nl.Conv2D(8, 3, kernel_regularizer="l2"), "weight_decay"),
+        (lambda: nl.Dense(4, 8), "found from the data"),
+        (lambda: nl.Dense(3)(nl.Input(4)), r"the layer Input\(\(4,\)\)"),
+        (lambda: nl.layers.Dense(3), "at the top"),
+    ],
+)
+def test_a_habit_from_another_library_gets_advice(habit, advice):
+    with pytest.raises((nl.InputError, AttributeError), match=advice):
+        habit()

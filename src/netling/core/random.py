@@ -11,6 +11,7 @@ import numpy as np
 
 from netling.core.creation import arange, as_shape, as_tensor
 from netling.core.dtypes import FLOAT32, INT32, UINT32, Array, Shape
+from netling.core.free_memory import require_memory
 from netling.core.loop import loop
 from netling.core.maths import cos, log, maximum, sqrt, where
 from netling.core.mode import mode, switched
@@ -41,6 +42,8 @@ class Generator:
 
     def bits(self, shape: Shape) -> Tensor:
         """32 random bits for each element."""
+        what = f"Drawing random numbers of shape {shape}"
+        require_memory(16 * math.prod(shape), what, "Use a smaller batch size or shape.")
         positions = Tensor(np.arange(math.prod(shape), dtype=UINT32).reshape(shape))
         return _hash(_hash(positions) ^ self._next_key())
 

@@ -57,6 +57,11 @@ def sigmoid(x: Operand) -> Tensor:
     return result
 
 
+def silu(x: Operand) -> Tensor:
+    """`x * sigmoid(x)`, also called swish."""
+    return as_tensor(x) * _sigmoid(x)
+
+
 @with_gradient(lambda g, y, x: g * _sigmoid(x))
 def softplus(x: Tensor) -> Tensor:
     """`log(1 + exp(x))`, a smooth ReLU."""
@@ -97,11 +102,16 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 ACTIVATIONS: dict[str, Activation] = {
     each.__name__: each
     for each in (linear, relu, leaky_relu, elu, gelu, tanh, sigmoid, softplus, softmax, log_softmax)
-}
+} | {"silu": silu, "swish": silu}
 
 
 def get(activation: str | Activation | None) -> Activation:
     """The function for a name. A user's own function stands for itself."""
+    if isinstance(activation, int):
+        raise InputError(
+            f"Expected an activation, such as 'relu', but got {activation}. A layer takes only its "
+            "number of outputs; that of its inputs is found from the data."
+        )
     if callable(activation):
         return activation
     return linear if activation is None else choose("activation", activation, ACTIVATIONS)

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, Array, Shape
+from netling.core.free_memory import check_row, require_memory
 from netling.core.mode import is_training, mode, switched
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
@@ -22,7 +24,13 @@ from netling.nn import initializers, masking
 from netling.nn.pytorch_layout import PyTorchLayout
 
 Part = TypeVar("Part")
+_PLAIN = frozenset({bool, int, float, str, type(None), FunctionType})
 _CONTAINERS = list, tuple, dict
+_INSTEAD = {  # for options that Keras has
+    "input_": "Put nl.Input(shape) before the first layer, or leave the shape to the data.",
+    "regularizer": "Give the optimizer a weight_decay, or add a penalty in Model.compute_loss.",
+}
+_BYTES_TO_TRAIN = 28  # a weight, two moments, the last finite copy of each, and a gradient
 
 
 class Layer(Watched):
@@ -39,7 +47,10 @@ class Layer(Watched):
     pytorch_layout = PyTorchLayout()  # how `load_pytorch_weights` finds this layer's weights
     _trainable = True
 
-    def __init__(self, *, name: str | None = None, trainable: bool = True) -> None:
+    def __init__(self, *, name: str | None = None, trainable: bool = True, **unknown: Any) -> None:
+        for option in unknown:
+            advice = next((text for word, text in _INSTEAD.items() if word in option), "")
+            raise InputError(f"{type(self).__name__} has no option {option!r}. {advice}".strip())
         self.name = name
         self._trainable = trainable
 
@@ -63,6 +74,11 @@ class Layer(Watched):
         if training is not None:
             with switched("training", training):
                 return self(x, *more, **settings)
+        if isinstance(x, Layer):
+            raise InputError(
+                f"A layer takes tensors, but got the layer {x}. Chain layers with nl.Sequential, "
+                "or subclass nl.Model and call them in `forward`."
+            )
         x, *others = map(_as_input, (x, *more))
         self.build_once(getattr(x, "shape", ()))
         if _training_position(type(self).forward) > 1 + len(more):  # as Keras's layers do
@@ -70,6 +86,7 @@ class Layer(Watched):
         result = self.forward(x, *others, **settings)
         if isinstance(result, Tensor):
             self.output_shape = result.shape[1:]
+            check_row(self.output_shape, self)
             masking.pass_on(x, result)
         return result
 
@@ -84,6 +101,11 @@ class Layer(Watched):
             mode.weight_budget -= math.prod(shape)
             if mode.weight_budget < 0:
                 raise InputError(f"a weight of shape {shape} is more than the file holds.")
+        require_memory(
+            _BYTES_TO_TRAIN * math.prod(shape),
+            f"Training {type(self).__name__}'s weight of shape {tuple(shape)}",
+            "Use fewer units, or give the layer fewer inputs.",
+        )
         value = broadcast_to(initializers.get(initializer)(tuple(shape)), shape)
         return Variable(value, trainable)
 
@@ -163,6 +185,11 @@ class Layer(Watched):
         for weight, array in zip(weights.values(), arrays, strict=True):
             weight.assign(array)
 
+    def __repr__(self) -> str:
+        required = list(inspect.signature(type(self).__init__).parameters.values())[1:2]
+        shown = [repr(vars(self)[each.name]) for each in required if each.name in vars(self)]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def check_features(self, x: Tensor, expected: int) -> None:
         """Raise unless the last axis of `x` has the length that the layer was built for."""
         if x.shape[-1:] != (expected,):
@@ -185,6 +212,8 @@ def _find(
 ) -> list[tuple[str, Part]]:
     found = []
     for key, value in items:
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, kind):
             found.append((f"{prefix}{key}", value))
         elif isinstance(value, _CONTAINERS) and value:

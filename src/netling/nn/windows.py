@@ -9,6 +9,7 @@ from netling.errors import InputError, choose, whole_number
 from netling.nn.layer import Layer
 
 Sizes = int | Sequence[int]  # one number for all axes, or one for each
+_MOST_SIZE = 4096  # of a window, a stride or a padding, along one axis
 _AXES = {1: "steps", 2: "height, width"}
 
 
@@ -22,7 +23,7 @@ class Spatial(Layer):
         sizes = value if isinstance(value, list | tuple) else [value] * self.rank
         if len(sizes) != self.rank:
             raise InputError(f"{name} must be one number or {self.rank}, but is {value!r}.")
-        return tuple(whole_number(name, size, least) for size in sizes)
+        return tuple(whole_number(name, size, least, _MOST_SIZE) for size in sizes)
 
     def check_axes(self, shape: Shape) -> None:
         if len(shape) == self.rank + 2 and all(shape[1:]):
