@@ -147,12 +147,13 @@ class Steps(list[Step]):
             del self.transposed[key]
         return arguments.access(view, view in self._padded)
 
-    def transfer(self, source: View, destination: View) -> None:
+    def transfer(self, source: View, destination: View, as_source: bool = False) -> None:
+        """Copy in the order in which the destination lies in memory, or else the source."""
         if not source.size or source.same_elements(destination):
             return
         roomy = destination in self._padded
         if len(source.shape) > 2:
-            order = destination.memory_order()
+            order = (source if as_source else destination).memory_order()
             source, destination = source.transposed(order), destination.transposed(order)
             roomy |= destination in self._padded
         shape = merged_shape([source, destination], 0, len(source.shape)) or (1,)
@@ -236,7 +237,9 @@ class Steps(list[Step]):
         last = len(outer)
         panels = view.rows(0, whole * width, last).split((*outer, whole, width))
         with self._copying(view, copy):
-            self.transfer(panels.transposed([last, *range(last), last + 1]), copy.rows(0, whole))
+            self.transfer(
+                panels.transposed([last, *range(last), last + 1]), copy.rows(0, whole), True
+            )
             self.transfer(
                 view.rows(whole * width, columns, last),
                 copy.row(copy.shape[0] - 1).rows(0, rest, last),
