@@ -19,7 +19,7 @@ DIGITS = nl.datasets.load("digits")
 @pytest.fixture(scope="module")
 def imagenet():
     try:
-        return resnet._downloaded()
+        return resnet.downloaded()
     except nl.InputError as error:
         pytest.skip(f"ResNet-18's weights are out of reach: {error}")
 
@@ -132,7 +132,7 @@ def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
         with pytest.raises(nl.InputError, match=r"checksum is wrong.*put that file into"):
             nl.images.resnet18()
         monkeypatch.setattr(resnet, "_CHECKSUM", sha256(b"weights").hexdigest())
-        path = resnet._downloaded()
+        path = resnet.downloaded()
         server.shutdown()
-    assert resnet._downloaded().read_bytes() == b"weights"
+    assert resnet.downloaded().read_bytes() == b"weights"
     assert path.is_relative_to(tmp_path / "cache")

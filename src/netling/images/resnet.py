@@ -27,7 +27,7 @@ def resnet18(weights: str | PathLike[str] | None = None, include_top: bool = Tru
     Without `include_top` it ends with 512 features. `weights` is a safetensors file or its folder,
     with the names that timm and torchvision use. By default, timm's are downloaded once.
     """
-    path = _downloaded() if weights is None else _find(weights)
+    path = downloaded() if weights is None else _find(weights)
     layers: list[Layer] = [Rescaling(1 / _SPREAD, -_MEAN / _SPREAD), *_normalized(64, 7, 2)]
     layers += [Activation("relu"), MaxPool2D(3, strides=2, padding=1)]
     names = {"conv1": "layers.1", "bn1": "layers.2"}
@@ -72,7 +72,8 @@ def _block(filters: int, stride: int) -> Residual:
     return Residual(body, _normalized(filters, 1, stride) if stride > 1 else None, "relu")
 
 
-def _downloaded() -> Path:
+def downloaded() -> Path:
+    """The file with timm's weights, which is fetched on first use."""
     return downloads.fetch_weights(_REPOSITORY, _FILE, _CHECKSUM)
 
 
