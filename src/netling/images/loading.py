@@ -13,7 +13,7 @@ from netling.errors import InputError, whole_number
 from netling.images import folders, reading
 from netling.images.reading import Size
 
-Path = str | PathLike[str]
+_Path = str | PathLike[str]
 MOST_BYTES = 8 * 2**30
 
 
@@ -28,7 +28,7 @@ class Images(NamedTuple):
     notes: list[str]  # on what was left out
 
 
-def load(folder: Path, size: int | Size | Callable[[Size, int], Size] = 64) -> Images:
+def load(folder: _Path, size: int | Size | Callable[[Size, int], Size] = 64) -> Images:
     """Read a folder that holds one folder of images for each class.
 
     `size` is a side, a height and a width, or a function of the images' usual size and number.
@@ -57,7 +57,7 @@ def load(folder: Path, size: int | Size | Callable[[Size, int], Size] = 64) -> I
     return Images(x, y, classes, np.array([*map(folders.shown, files)]), np.array(parts), notes)
 
 
-def read(paths: Path | Sequence[Path], size: int | Size = 224, channels: int = 3) -> Array:
+def read(paths: _Path | Sequence[_Path], size: int | Size = 224, channels: int = 3) -> Array:
     """Read one file or several as bytes of shape (files, height, width, channels)."""
     listed = [paths] if isinstance(paths, str | PathLike) else paths
     names = [expanduser(fspath(path)) for path in listed]

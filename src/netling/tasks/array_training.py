@@ -13,7 +13,6 @@ from netling.errors import InputError, Interrupted
 from netling.images import similarity
 from netling.images.layers import channels_last
 from netling.nn.layers import Input, Rescaling
-from netling.optim.optimizers import get as get_optimizer
 from netling.tables import holdout
 from netling.tasks.arrays import ArrayPredictor, checked_targets, find_target, truth_of
 from netling.tasks.image_predictor import ImagePredictor, describe_pixels
@@ -48,7 +47,7 @@ def train_arrays(data: datasets.Dataset, settings: Settings) -> Result:
     elif settings.test_share != 0:
         kept, held, notes = hold_out(training, target, settings)
         training, test = training.take(kept), training.take(held)
-    result = learn(training, test, None, target, settings)
+    result = learn(training, test, target, settings)
     result.model.remember_training_data(data.x)
     result.notes += notes
     return result
@@ -69,7 +68,12 @@ def hold_out(rows: Part, target: Target, settings: Settings) -> tuple[Array, Arr
 
 
 def learn(
-    training: Part, test: Part | None, validation: Part | None, target: Target, settings: Settings
+    training: Part,
+    test: Part | None,
+    target: Target,
+    settings: Settings,
+    validation: Part | None = None,
+    from_files: bool = False,
 ) -> Result:
     """Train the network that the settings choose, and score it on `test`."""
     if settings.rehearsal:
@@ -96,9 +100,9 @@ def learn(
         units = [] if target.classes else [Rescaling(spread, mean)]
         network = Sequential([Input(training.x.shape[1:]), *recipe.layers, *units])
         # A new optimizer, since training's ends at a rate of 0 and could not go on.
-        network.compile(get_optimizer("adam"), *lesson.objective, device=settings.device)
+        network.compile("adam", *lesson.objective, device=settings.device)
         is_pictures = _are_pictures(training.x, settings)
-        if is_pictures and (pixels := describe_pixels(training.x)):
+        if is_pictures and (pixels := describe_pixels(training.x, from_files)):
             network.metadata["pixels"] = pixels
         model = (ImagePredictor if "pixels" in network.metadata else ArrayPredictor)(
             network, target

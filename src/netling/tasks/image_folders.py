@@ -12,7 +12,6 @@ from netling.errors import InputError
 from netling.images import Images, folders, load, similarity
 from netling.images.reading import Size
 from netling.tasks.array_training import Part, hold_out, learn
-from netling.tasks.image_predictor import fingerprints
 from netling.tasks.networks import transfer
 from netling.tasks.predictor import Result
 from netling.tasks.settings import REGRESSION, Settings
@@ -38,9 +37,7 @@ def train_folder(folder: str | PathLike[str], settings: Settings) -> Result:
     every = Part(images.x, truth)
     kept, watched, held, notes = _split(images, every, target, settings)
     test, validation = (every.take(rows) if len(rows) else None for rows in (held, watched))
-    training = every.take(kept)
-    result = learn(training, test, validation, target, settings)
-    result.model.network.metadata["pixels"] |= {"top": 255, "files": fingerprints(training.x)}
+    result = learn(every.take(kept), test, target, settings, validation, from_files=True)
     if result.held_out and result.scores and not settings.rehearsal:
         result.held_out = result.held_out._replace(names=images.files[held].tolist())
         result.scores.unit = "images"

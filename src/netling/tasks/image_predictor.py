@@ -29,15 +29,17 @@ class _Seen(NamedTuple):
     notes: list[str]
 
 
-def describe_pixels(x: Array) -> dict[str, Any] | None:
+def describe_pixels(x: Array, from_files: bool) -> dict[str, Any] | None:
     """What a file has to be turned into, to look like these pictures. None if no file could."""
+    if from_files:
+        return {"top": 255, "files": _fingerprints(x)}
     pictures, top = channels_last(x[:: -(-len(x) // 1000)]), pixel_range(x)
     if top is None or pictures.shape[3] not in (1, 3):
         return None
     return {"top": top, "on_black": bool(np.quantile(_edges(pictures), 0.99) < top / 4)}
 
 
-def fingerprints(pixels: Array) -> list[int]:
+def _fingerprints(pixels: Array) -> list[int]:
     return [zlib.crc32(picture.tobytes()) for picture in pixels]
 
 
@@ -136,8 +138,8 @@ class ImagePredictor(ArrayPredictor):
         for start in range(0, len(sources), step):
             x, found = reading.read_files(sources[start : start + step], (height, width), channels)
             problems |= {start + number: reason for number, reason in found.items()}
-            marks += fingerprints(x)
-            if pixels.get("on_black") and "files" not in pixels:
+            marks += _fingerprints(x)
+            if pixels.get("on_black"):
                 is_light = _edges(x) > 127  # such as digits on paper, for a model of MNIST
                 x[is_light], inverted = 255 - x[is_light], inverted + int(is_light.sum())
             x = x.transpose(0, 3, 1, 2) if has_channels_first(shape) else x.reshape(-1, *shape)

@@ -29,7 +29,8 @@ def recipe(lesson: Lesson) -> Recipe:
     # A quantity may well be a place or an amount, which the largest value of a channel would lose.
     difficulty = similarity.difficulty(pictures, lesson.y) if lesson.classifies else _ALIGNED
     is_aligned = difficulty <= _ALIGNED
-    batches = -(-count // (16 if count < 1000 else 32 if count < 10_000 else 64))
+    batch_size = _batch_size(count)
+    batches = -(-count // batch_size)
     wanted = (500 if difficulty < _EASY else 1500) / math.sqrt(count)
     usual = max(min(round(wanted), _MOST_EPOCHS), -(-_FEWEST_STEPS // batches), 2)
     epochs = lesson.settings.epochs or usual
@@ -43,13 +44,19 @@ def recipe(lesson: Lesson) -> Recipe:
         return lesson.teach(
             Sequential(layers),
             epochs=epochs,
-            batch_size=-(-count // batches),  # a tiny last batch would upset the normalization
+            batch_size=batch_size,
             rate=3e-3 if count < 10_000 else 6e-3,
             warm_up=0.12,
             decay=0.05,
         )
 
     return Recipe(layers, train)
+
+
+def _batch_size(count: int) -> int:
+    """One that fills the last batch well. A tiny one would upset the normalization."""
+    usual = 16 if count < 1000 else 32 if count < 10_000 else 64
+    return min(range(usual, usual * 3 // 4 - 1, -1), key=lambda size: -count % size)
 
 
 def _body(shape: Shape, is_aligned: bool) -> tuple[list[Layer], int]:

@@ -32,7 +32,8 @@ class Lesson(NamedTuple):
         widths = hidden if settings.hidden is None else settings.hidden
         check_size(inputs, widths, self.outputs)
         activation = settings.activation or "relu"
-        layers: list[Layer] = []
+        dropout = dropout if settings.dropout is None else settings.dropout
+        layers: list[Layer] = [] if hidden or widths else [Dropout(dropout)]
         for width in widths:
             if normalizes:
                 layers += [
@@ -42,7 +43,7 @@ class Lesson(NamedTuple):
                 ]
             else:
                 layers.append(Dense(width, activation))
-            layers.append(Dropout(dropout if settings.dropout is None else settings.dropout))
+            layers.append(Dropout(dropout))
         return [*layers, Dense(self.outputs)]
 
     def teach(

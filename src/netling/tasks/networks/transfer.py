@@ -1,6 +1,7 @@
 """Transfer learning: a new head on ResNet-18's features, then perhaps its last block too."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ def recipe(lesson: Lesson) -> Recipe:
     grid: list[Layer] = [Resizing(_GRID, _GRID)]
     body = [*early, Branches([grid, late + last])]
     scaling = Normalization()
-    head = [scaling, *lesson.head(_GRID_FEATURES + 512, (), 0.1)]
+    head = [scaling, *lesson.head(_GRID_FEATURES + 512, (), 0)]
     head[-1] = Dense(lesson.outputs, kernel_initializer="zeros")  # few steps would leave the noise
     answers: list[Array] = []
 
@@ -102,7 +103,9 @@ def recipe(lesson: Lesson) -> Recipe:
         if settings.fine_tune:
             seen = _through([*early, Branches([grid, late])], lesson, settings.verbose)
             rest = _Rest(last, late[-1].output_shape or ())
-            features = _through([rest], seen)
+            # The user's epochs and rate are for the fine-tuning, which needs a trained head.
+            usual = replace(settings, epochs=None, learning_rate=None, verbose=0)
+            features = _through([rest], seen)._replace(settings=usual)
         else:
             seen = features = _through(body, lesson, settings.verbose)
         _balance(scaling, features)
