@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import unicodedata
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,7 @@ def test_labels_do_not_shift_when_a_class_is_absent_or_new(netling):
     result = json.loads(netling("train", "digits", "--model", "mlp", "--epochs", 15, "--json").out)
     assert (result["classes"], result["training_rows"]) == (names, 600)
     assert result["score"] > 0.85
-    assert "copies of images there" in result["notes"][-1]
+    assert "in the test folder too, and are left out" in result["notes"][-1]
     again = json.loads(netling("evaluate", result["model"], "digits", "--json").out)
     assert again["score"] == result["score"]
     Path("digits/test/100").rename("digits/test/0")
@@ -112,6 +113,16 @@ def test_copies_cannot_flatter_the_score(tmp_path, random):
     stems = pd.Series([Path(name).stem for name in result.held_out.names])
     assert set(stems.value_counts()) == {2}
     assert result.held_out.pictures.shape == (40, 24, 24, 1)
+
+
+def test_a_class_that_is_all_copies_is_still_learnt(tmp_path):
+    for part, colour, number in product(["train", "val"], ["red", "blue"], range(5)):
+        (tmp_path / part / colour).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9 + number, 9), colour).save(tmp_path / part / colour / f"{number}.png")
+    result = nl.train(tmp_path, model="mlp", epochs=20)
+    assert (result.training_rows, result.scores.score) == (8, 1)
+    assert "that folder is not used" in result.notes[-2]
+    assert "says little" in result.notes[-1]
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (64,), (1, 8, 8)])
@@ -138,15 +149,12 @@ def test_bad_input_gives_one_message(netling, random):
     shutil.copytree(f"two/{RIGHT}", "flat")
     shutil.copytree("two", "one", ignore=lambda *_: [unicodedata.normalize("NFD", LEFT)])
     shutil.copy("flat/화살표 0.jpg", f"one/{RIGHT}/more.jpg")
-    for part in "train", "val":
-        shutil.copytree("two", f"same/{part}")
     Path("empty").mkdir()
     np.savez("rows.npz", x=np.ones((20, 5)), y=np.arange(20) % 2)
     for arguments, message in [
         (["flat"], "4 images lie in no such folder"),
         (["empty"], "it has no images"),
         (["one"], "one class only"),
-        (["same"], "also among those to score on"),
         (["photos"], "no file or folder photos"),
         (["two", "--target", "y"], "this is a folder"),
         (["two", "--model", "vit"], "cnn, mlp"),

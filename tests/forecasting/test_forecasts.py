@@ -91,6 +91,16 @@ def test_series_of_very_different_sizes_share_one_model(random):
     np.testing.assert_allclose(table.prediction, wanted, rtol=0.05)
 
 
+@pytest.mark.parametrize("make_index", [pd.date_range, pd.period_range])
+def test_pandas_dates_may_be_the_index_and_a_stray_one_is_named(make_index):
+    y = pd.Series(weekly_trend(np.arange(61)), make_index("2024-01-01", periods=61), name="y")
+    model = nl.train(y, "y", window=8, **QUICK).model
+    assert model.forecast(y)["index"].astype(str).tolist() == ["2024-03-02"]
+    y.index = y.index[:-1].append(make_index("2042-03-01", periods=1))
+    with pytest.raises(nl.InputError, match="only 1 of those up to 2042-03-01"):
+        model.predict(y)
+
+
 def test_a_constant_series_stays_constant():
     frame = daily(np.full(60, 5.0))
     np.testing.assert_allclose(nl.train(frame, "y", horizon=2, **QUICK).model.predict(frame), 5)

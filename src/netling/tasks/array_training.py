@@ -1,6 +1,7 @@
 """Training on arrays: hold out, choose a network, fit, score."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,16 +56,23 @@ def train_arrays(data: datasets.Dataset, settings: Settings) -> Result:
 
 def hold_out(rows: Part, target: Target, settings: Settings) -> tuple[Array, Array, list[str]]:
     """The rows to train on, those to score on, and a note. Copies of a picture stay together."""
-    labels, count, groups = None if target.classes is None else rows.truth, len(rows.x), None
+    labels, count = None if target.classes is None else rows.truth, len(rows.x)
+    split = partial(
+        holdout.at_random, count, settings.test_share or 0.2, labels, seed=settings.seed
+    )
+    groups = np.arange(count)
     if _are_pictures(rows.x, settings):
         groups = similarity.copy_groups(channels_last(rows.x), labels)
-    copies = 0 if groups is None else count - len(np.unique(groups))
-    share = settings.test_share or 0.2
-    kept, held, _ = holdout.at_random(
-        count, share, labels, groups if copies else None, settings.seed
-    )
-    note = f"{copies:,} images are copies of others. Copies stay on one side of the split."
-    return kept, held, [note] * bool(copies)
+    distinct = len(np.unique(groups))
+    if distinct == count:
+        return *split(None)[:2], []
+    note = f"{count - distinct:,} images are copies of others."
+    if distinct > 1:
+        kept, held, _ = split(groups)
+        if labels is None or np.isin(labels[held], labels[kept]).all():
+            return kept, held, [f"{note} Copies stay on one side of the split."]
+    note += " Too few are left to hold some out, so the score is on copies and says little."
+    return *split(None)[:2], [note]
 
 
 def learn(

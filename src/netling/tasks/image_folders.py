@@ -68,25 +68,26 @@ def _split(
         np.flatnonzero(images.parts == part)
         for part in (folders.TRAINING, folders.VALIDATION, folders.TEST)
     )
-    if len(kept) == len(images.x):
-        if settings.test_share != 0:
-            kept, held, notes = hold_out(every, target, settings)
-            return kept, watched, held, notes
-        return kept, watched, held, []
-    notes = [f"The score is on the {'test' if len(held) else 'validation'} folder."]
-    if not len(held):
-        watched, held = held, watched
-    groups = similarity.copy_groups(images.x, images.y)
-    is_copy = np.isin(groups[kept], groups[held])
-    if len(np.unique(every.truth[kept[~is_copy]])) < len(target.classes or []):
-        raise InputError(
-            f"{is_copy.sum():,} training images, such as {images.files[kept[is_copy][0]]}, are "
-            "also among those to score on, and a class has no others. Pass the folder of training "
-            "images alone, and some of them will be held out."
-        )
-    if is_copy.any():
-        notes.append(
-            f"{is_copy.sum():,} training images, such as {images.files[kept[is_copy][0]]}, are "
-            "copies of images there, and are left out."
-        )
-    return kept[~is_copy], watched, held, notes
+    notes = []
+    if len(kept) < len(images.x):
+        name = folders.TEST if len(held) else folders.VALIDATION
+        watched, held = (watched, held) if len(held) else (held, watched)
+        groups = similarity.copy_groups(images.x, images.y)
+        is_copy = np.isin(groups[kept], groups[held])
+        copies = [
+            f"{is_copy.sum():,} training images, such as {file}, are in the {name} folder too"
+            for file in images.files[kept[is_copy][:1]]
+        ]
+        if np.isin(every.truth[kept], every.truth[kept[~is_copy]]).all():
+            notes = [f"The score is on the {name} folder."]
+            return (
+                kept[~is_copy],
+                watched,
+                held,
+                notes + [f"{c}, and are left out." for c in copies],
+            )
+        notes = [f"{copies[0]}. A class has no others, so that folder is not used."]
+    if settings.test_share == 0:
+        return kept, kept[:0], kept[:0], notes
+    inner, outer, more = hold_out(every.take(kept) if notes else every, target, settings)
+    return kept[inner], kept[:0], kept[outer], notes + more

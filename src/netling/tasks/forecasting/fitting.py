@@ -63,11 +63,10 @@ class Learnt(NamedTuple):
 def examples_of(series: Series, targets: int, window: int, horizon: int) -> Examples:
     """The windows that lie within the series, and of whose steps at least half are known."""
     places, rows = series.places, np.arange(len(series.places))
-    known_before = rows + 1 - np.searchsorted(places, places - window, "right")
     known_after = np.searchsorted(places, places + horizon, "right") - rows - 1
     ends = places[np.searchsorted(series.group_numbers, series.group_numbers, "right") - 1]
-    is_inside = (series.steps_before >= window - 1) & (places + horizon <= ends)
-    origins = rows[is_inside & (2 * known_before >= window) & (2 * known_after >= horizon)]
+    has_horizon = (places + horizon <= ends) & (2 * known_after >= horizon)
+    origins = rows[series.has_window(window) & has_horizon]
     if len(origins) < _FEWEST_WINDOWS:
         raise InputError(
             f"A window of {window} steps and a horizon of {horizon} fit {len(origins)} times into "

@@ -14,7 +14,7 @@ from netling.errors import InputError, ModelFileError
 from netling.tables.columns import Column
 from netling.tables.reading import ReadOptions, read_table
 from netling.tasks.forecasting import windows
-from netling.tasks.forecasting.series import Layout, Series, read_series
+from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
 from netling.tasks.forecasting.steps import Step
 from netling.tasks.forecasting.windows import View
 from netling.tasks.predictor import HeldOut, Predictor, Result
@@ -131,22 +131,27 @@ class Forecaster(Predictor):
     def _read(self, data: Any, options: ReadOptions | None) -> tuple[Series, list[str]]:
         names, needed = self.layout.names, {each.name for each in self.layout.used}
         optional = [name for name in names if name not in needed]
-        table = read_table(data, options, expected_names=names, optional_names=optional)
+        table = read_table(
+            with_time_index(data), options, expected_names=names, optional_names=optional
+        )
         series, notes = read_series(table, self.layout, self.step)
         return series, [*table.notes, *notes]
 
     def _ends(self, series: Series) -> tuple[Array, list[str]]:
-        """The last row of each series that is long enough, and a note on the others."""
+        """The last row of each series that ends with a window, and a note on the others."""
         ends = np.flatnonzero(np.diff(series.group_numbers, append=-1))
-        lengths, window = series.steps_before[ends] + 1, self.view.window
-        if lengths.max() < window:
+        window = self.view.window
+        is_long = series.has_window(window)[ends]
+        if not is_long.any():
+            known = np.count_nonzero(series.places > series.places[-1] - window)
             raise InputError(
-                f"The model forecasts from the last {window} steps, but the data has only "
-                f"{lengths.max()}. Add the rows before them."
+                f"The model forecasts from the last {window} steps, but the data has only {known} "
+                f"of those up to {series.step.spelled(series.times[-1:])[0]}. Check that time, or "
+                "add the rows before it."
             )
-        short = [series.groups[number] for number in series.group_numbers[ends[lengths < window]]]
-        note = f"{len(short):,} series have fewer than {window} steps and get no forecast, such as"
-        return ends[lengths >= window], [f"{note} {name!r}." for name in short[:1]]
+        short = [series.groups[number] for number in series.group_numbers[ends[~is_long]]]
+        note = f"{len(short):,} series lack their last {window} steps and get no forecast, such as"
+        return ends[is_long], [f"{note} {name!r}." for name in short[:1]]
 
     def _continue(self, series: Series, ends: Array) -> Array:
         return self._from(series, ends).reshape(-1, len(self.target.names))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,19 @@ class Series(NamedTuple):
     def steps_before(self) -> Array:
         """For each row, how many steps its own series has run until then."""
         return self.places % APART
+
+    def has_window(self, window: int) -> Array:
+        """For each row, whether a window ends there of whose steps at least half are known."""
+        firsts = np.searchsorted(self.places, self.places - window, "right")
+        known = np.arange(1, len(firsts) + 1) - firsts
+        return np.asarray((self.steps_before >= window - 1) & (2 * known >= window))
+
+
+def with_time_index(data: Any) -> Any:
+    """pandas keeps a series' dates in its index, which is no column."""
+    if hasattr(getattr(data, "index", None), "to_timestamp"):  # of periods
+        data = data.to_timestamp()
+    return data.reset_index() if hasattr(getattr(data, "index", None), "tz") else data
 
 
 def read_series(table: Table, layout: Layout, step: Step | None) -> tuple[Series, list[str]]:

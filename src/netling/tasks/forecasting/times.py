@@ -30,7 +30,8 @@ def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[C
         try:
             first = infer_column(table, names[0], role="number")
         except InputError as error:
-            raise InputError(f"--time needs a column of dates or numbers. {error}") from None
+            wanted = "dates or numbers, such as 2024-03-01, 2024-03 or 17"
+            raise InputError(f"--time needs {wanted}. {error}") from None
     if len(names) == 1 and table[names[0]].n_unique() <= len(table) / 2:
         finer = _HOUR_NAME if first.role == "date" else _MONTH_NAME
         if first.role == "date" or _YEAR_NAME.match(first.name):

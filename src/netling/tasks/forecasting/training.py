@@ -12,7 +12,7 @@ from netling.tables.reading import ReadOptions, Table, read_table
 from netling.tasks import roles
 from netling.tasks.forecasting import fitting
 from netling.tasks.forecasting.forecaster import Forecaster
-from netling.tasks.forecasting.series import Layout, Series, read_series
+from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
 from netling.tasks.forecasting.steps import DAY, WEEK, YEAR
 from netling.tasks.forecasting.times import time_columns
 from netling.tasks.forecasting.windows import seasons_of
@@ -29,7 +29,7 @@ _VIEWS = {
 
 
 def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Result:
-    table = read_table(data, options)
+    table = read_table(with_time_index(data), options)
     layout = _layout(table, settings)
     series, notes = read_series(table, layout, None)
     horizon = settings.horizon or 1
