@@ -78,7 +78,7 @@ def test_the_logits_are_pytorchs(torch, request, random, weights, size):
 
 
 def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrained, tmp_path):
-    data = nl.datasets.Dataset(DIGITS.x[:20], DIGITS.y[:20] % 2)
+    data = DIGITS.x[:20], DIGITS.y[:20] % 2
     result = nl.train(data, pretrained=untrained, fine_tune=True, epochs=1)
     result.model.save(tmp_path / "model.netling")
     model = nl.load(tmp_path / "model.netling")
@@ -90,6 +90,11 @@ def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrain
     assert list(map(np.array_equal, before, kernels(model))) == [True] * 18 + [False] * 2
     x = result.held_out.pictures[..., 0]
     np.testing.assert_allclose(nl.softmax(model.predict(x)), result.held_out.outputs, atol=1e-4)
+    onnxruntime = pytest.importorskip("onnxruntime")
+    result.model.export_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    chances = session.run(None, {"input": x.astype("f4")})[1]
+    np.testing.assert_allclose(chances, result.held_out.outputs, atol=1e-4)
 
 
 def shapes(count, random):

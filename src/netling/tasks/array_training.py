@@ -112,9 +112,8 @@ def learn(
         is_pictures = _are_pictures(training.x, settings)
         if is_pictures and (pixels := describe_pixels(training.x, from_files)):
             network.metadata["pixels"] = pixels
-        model = (ImagePredictor if "pixels" in network.metadata else ArrayPredictor)(
-            network, target
-        )
+        takes_files = "pixels" in network.metadata
+        model = (ImagePredictor if takes_files else ArrayPredictor)(network, target)
         try:
             result = Result(model, None, list(recipe.notes), recipe.train(), len(training.x))
         except KeyboardInterrupt:
@@ -124,9 +123,8 @@ def learn(
             answers = model.finished(Tensor(recipe.answers[0]) * spread + mean, False).numpy()
         else:
             answers = model.outputs(test.x)
-        result.held_out = HeldOut(
-            test.truth, answers, channels_last(test.x) if is_pictures else None
-        )
+        pictures = channels_last(test.x) if is_pictures else None
+        result.held_out = HeldOut(test.truth, answers, pictures)
         result.scores = score(target, test.truth, answers)
     return result
 

@@ -26,8 +26,8 @@ from netling.training.model import Model
 def train(data: Any, target: Names = None, **options: Any) -> Result:
     """Train a model and score it on rows that it never saw, as `netling train` does.
 
-    `data` is a file, a folder, a data frame, or a built-in name. The options are the command's,
-    with underscores: `hidden=[128, 64]`, `ignore=["id"]`, `day_first=True`.
+    `data` is a file, a folder, a data frame, arrays `(x, y)`, or a built-in name. The options are
+    the command's, with underscores: `hidden=[128, 64]`, `ignore=["id"]`, `day_first=True`.
     """
     reading, known = (
         {each.name: each.name for each in fields(kind)} for kind in (ReadOptions, Settings)
@@ -48,6 +48,8 @@ def _train(data: Any, settings: Settings, read_options: ReadOptions) -> Result:
         return train_folder(data, settings)
     if holds_arrays(built_in(data)):
         data = datasets.load(data)
+    elif type(data) is tuple and len(data) == 2 and settings.target is None:
+        data = datasets.Dataset(*data)
     if isinstance(data, datasets.Dataset):
         settings.refuse(TABLE_OPTIONS, "is for tables, but this data is arrays")
         return train_arrays(data, settings)
