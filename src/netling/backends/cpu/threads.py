@@ -1,7 +1,6 @@
 """The worker threads that help with large kernels."""
 
 import ctypes
-import itertools
 import os
 import queue
 import sys
@@ -17,7 +16,7 @@ from netling.core.dtypes import aligned_empty
 MOST_THREADS = 64
 GRAINS = (15, 11, 19)  # a kernel gets a thread for each 2**grain cycles of its work
 _SPELL_SECONDS = 0.008
-_SPELLS_PER_TRIAL = 12
+_SPENT_ON_TRIALS = 0.012  # the share of time that trying one worse grain again may lose
 
 
 class GrainTuner:
@@ -33,7 +32,7 @@ class GrainTuner:
             for grain in GRAINS[::-1]
         }
         self._paces = dict.fromkeys((grain for grain in GRAINS if grain in by_effect.values()), 0.0)
-        self._trials = itertools.cycle(self._paces)
+        self._tried = dict.fromkeys(self._paces, 0)  # in which spell each was last used
         self.grain = next(iter(self._paces))
         self._seconds, self._cycles, self._spells = 0.0, 0, 0
 
@@ -43,10 +42,19 @@ class GrainTuner:
         self._cycles += cycles
         if self._seconds < _SPELL_SECONDS or not self._cycles:
             return
-        self._paces[self.grain] = self._seconds / self._cycles
+        paces, pace = self._paces, self._seconds / self._cycles
+        if self._spells:  # the first is slow for other reasons, as is any single one now and then
+            is_current = self._tried[self.grain] == self._spells and paces[self.grain]
+            paces[self.grain] = min(pace, 1.1 * paces[self.grain]) if is_current else pace
         self._seconds, self._cycles, self._spells = 0.0, 0, self._spells + 1
-        best = min(self._paces, key=self._paces.__getitem__)
-        self.grain = best if self._spells % _SPELLS_PER_TRIAL else next(self._trials)
+        self._tried[self.grain] = self._spells
+        best = min(paces, key=paces.__getitem__)
+
+        def is_due(grain: int) -> bool:
+            loss = min(paces[grain] / paces[best] - 1, 1) + 0.1
+            return grain != best and (self._spells - self._tried[grain]) * _SPENT_ON_TRIALS > loss
+
+        self.grain = next(filter(is_due, paces), best) if paces[best] else best
 
 
 class Pool:

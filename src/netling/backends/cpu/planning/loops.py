@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.backends.cpu.kernels import Windows
-from netling.backends.cpu.planning.steps import Arguments, Steps
+from netling.backends.cpu.planning.steps import Arguments, Step, Steps
 from netling.backends.cpu.planning.views import Buffer, View, constant
 from netling.core.dtypes import INT32
 from netling.core.graph import Graph, Node
 
 if TYPE_CHECKING:
     from netling.backends.cpu.planning.planner import Planner
+
+_SMALLEST_SHARE = 200  # a kernel with less than a part in so many of the work has no rows
 
 
 class _Rows:
@@ -38,6 +40,21 @@ class _Rows:
             self.steps.call(Windows(count), Arguments([*self.arguments, turn]))
 
 
+def _share_alike(body: list[Step]) -> None:
+    """A small kernel that ran on one thread would pull all rows over to its core, and back."""
+    most = max(step.cycles for step in body)
+    for step in body:
+        if step.cycles * _SMALLEST_SHARE > most:
+            step.cycles = most
+
+
+def _stack(steps: Steps, length: int, row: Node) -> View:
+    """Threads share out each row, so that is how they had best read the whole later."""
+    view = steps.temporary((length, *row.shape), row.dtype)
+    view.buffer.shared_by = view.strides[1] if len(row.shape) > 1 else 0
+    return view
+
+
 def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
     """Where each of the loop's results lies, by its index."""
     steps, length, reverse = planner.steps, node.attributes["length"], node.attributes["reverse"]
@@ -53,7 +70,7 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
     for before, after in body.updates.items():
         place = before.attributes["index"]
         if before in body.outputs or after in body.outputs:  # a turn reads one row, fills the next
-            history = steps.temporary((length + 1, *before.shape), before.dtype)
+            history = _stack(steps, length + 1, before)
             older, newer = (history.rows(n, n + length) for n in (reverse, not reverse))
             steps.transfer(inputs[place], history.row(length * reverse))
             inputs[place], results[place] = rows.of(older), history.row(length * (not reverse))
@@ -64,7 +81,7 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
             endings.append((after, inputs[place]))
     for index, output in enumerate(body.outputs, len(inputs)):
         if output not in stacks:
-            stacks[output] = steps.temporary((length, *output.shape), output.dtype)
+            stacks[output] = _stack(steps, length, output)
             endings.append((output, rows.of(stacks[output])))
         results[index] = stacks[output]
 
@@ -79,4 +96,6 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
     test.jump = steps[-1].jump = len(steps)
     for step in steps[start:]:
         step.rare |= node.attributes["rare"]
+    if length:
+        _share_alike(steps[start + len(once) :])
     return results

@@ -190,7 +190,7 @@ class Lowering:
         return self._reduce(node.operation, feed)
 
     def sum_of(self, partial_sums: View) -> dict[Node, View]:
-        """The head is the sum over the view's last axis, if it has one more than the result."""
+        """The head is the sum over any axes that the view has after the result's."""
         shape = self.code.shape + (partial_sums.shape[len(self.code.shape) :] or (1,))
         return self._reduce("sum", Code.loading(partial_sums.split(shape)))
 
@@ -198,6 +198,8 @@ class Lowering:
         """The feed's axes are the result's, and then those to be reduced."""
         kept = len(self.code.shape)
         order = _usual_order(feed.loads, feed.shape)
+        for view in feed.loads[:1]:
+            order.sort(key=lambda axis: axis < kept or view.rank_of(view.strides[axis]) < math.inf)
         outermost = next((axis for axis in order if feed.shape[axis] > 1), 0)
         self.arrange([axis for axis in order if axis < kept])
         feed.transpose(sorted(order, key=lambda axis: axis >= kept))

@@ -7,7 +7,7 @@ from netling.backends.cpu.planning.steps import Step
 from netling.backends.cpu.planning.views import Buffer, View
 from netling.core.dtypes import ALIGNMENT
 
-_CACHED_BYTES = 2**22
+_CACHED_BYTES, _PAGE = 2**22, 4096
 
 
 def lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
@@ -40,6 +40,7 @@ def place(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
     size = 0
     for buffer, (first, last) in sorted(lifetimes(steps).items(), key=lambda item: item[1][0]):
         length = -(-max(buffer.size * buffer.dtype.itemsize, 1) // ALIGNMENT) * ALIGNMENT
+        length += 5 * ALIGNMENT * (length % _PAGE == 0)  # or neighbours would collide in the cache
         is_small = length <= _CACHED_BYTES
         if free := [each for each in spare[length] if each[0] < first]:
             spare[length].remove(max(free))

@@ -1,5 +1,6 @@
 """Planning a product or a convolution: along which axes, in which tiles, from which copies."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -127,18 +128,22 @@ def _prepared(
 
 def _segmented(work: Contraction, option: _Option, lanes: int) -> Contraction:
     """A kernel's gradient is a small sum over much data. Each segment of that fits a cache."""
-    axes = [axis for axis in work.depth if axis != option.dot and work.lengths[axis] > 1]
-    if not axes:
-        return work
-    axis = max(axes, key=lambda each: abs(work.right.stride(each)))
-    data = work.left.view.size + work.right.view.size
+    data, view = work.left.view.size + work.right.view.size, work.right.view
     count = min(
-        work.lengths[axis],
         -(-data // SECOND_CACHE),
         data // (4 * work.size(work.results)),
         work.size(work.depth) // (1 if option.dot is None else lanes // 2) // _SHORTEST_SEGMENT,
     )
-    return work.in_segments(axis, count) if count > 1 else work
+    ranks = {
+        axis: view.rank_of(work.right.stride(axis)) for axis in work.depth if axis != option.dot
+    }
+    for axis in sorted(ranks, key=ranks.__getitem__, reverse=True):
+        # Powers of two, so that a segment's data is with the thread that made it.
+        most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
+        if most > 1:
+            parts = 1 << most.bit_length() - 1
+            work, count = work.in_segments(axis, parts), count // parts
+    return work
 
 
 def _panel_place(steps: Steps, work: Contraction, order: list[int]) -> int:

@@ -153,9 +153,23 @@ class Rewriter:
             return self.add("sum", terms, axes=(len(stack) + 1,))
         if stack or depth < 2 * _SEGMENT or left.shape[0] == 1:
             return self.add("matmul", left, right)
+        if over_steps := self.product_over_steps(left, right):
+            return over_steps
         if left.shape[0] * columns <= FIRST_CACHE:
             return self.product_in_segments(left, right)
         return self.product_in_turns(left, right)
+
+    def product_over_steps(self, left: Node, right: Node) -> Node | None:
+        """A sum over steps and rows, as a convolution with one window, which keeps both axes."""
+        merged = [left.inputs[0] if left.operation == "transpose" else left, right]
+        if merged[0] is left or any(each.operation != "reshape" for each in merged):
+            return None
+        x, kernel = (each.inputs[0] for each in merged)
+        if x.shape != (*kernel.shape[:2], left.shape[0]) or kernel.shape[2:] != right.shape[1:]:
+            return None
+        x = self.add("transpose", x, axes=(2, 0, 1))
+        total = self.add("convolve", x, kernel, strides=(1,), dilations=(1,), padding=((0, 0),))
+        return self.reshape(total, (left.shape[0], right.shape[1]))
 
     def product_in_segments(self, left: Node, right: Node) -> Node:
         """A long product with a small result, as the sum of a stack of shorter ones.

@@ -19,6 +19,7 @@ class Buffer:
     external: bool = False
     content: bytes | None = None  # for a constant
     within: Buffer | None = None  # for a window, whose address moves through that buffer
+    shared_by: int = 0  # the stride along which threads share it out, if not its outermost
 
     @property
     def whole(self) -> Buffer:
@@ -76,6 +77,10 @@ class View(NamedTuple):
             for n, step in zip(self.shape, self.strides, strict=True)
         ]
         return sorted(range(len(steps)), key=lambda axis: -steps[axis])
+
+    def rank_of(self, stride: int) -> float:
+        """The axis with the highest rank is the one to cut the array along."""
+        return math.inf if abs(stride) == self.buffer.shared_by != 0 else abs(stride)
 
     def rows(self, start: int, stop: int, axis: int = 0) -> View:
         return self.sliced(
