@@ -103,6 +103,9 @@ def main():
     )
     parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--twins", action="store_true", help="also time parts written by a user")
+    parser.add_argument(
+        "--variants", action="store_true", help="also a new model a fit, and on JAX"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
         "--mnist", default="mnist", help="a folder of IDX files, to spare a download"
@@ -115,8 +118,7 @@ def main():
     print("A ratio is that library's time over netling's. 'Of peak' counts products with zero too.")
     names = [
         "netling",
-        "new_model",
-        *["netling@jax"] * ("jax" in options.peers.split(",")),
+        *["new_model", "netling@jax"] * options.variants,
         *TWINS * options.twins,
         *filter(None, options.peers.split(",")),
     ]

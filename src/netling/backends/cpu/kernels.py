@@ -78,6 +78,7 @@ class Product(NamedTuple):
     panel_place: int  # where panels come among stack and rows in the order that threads share out
     panel_stride: int  # in `right`
     unrolled: bool  # the body is written out for each register, not run in a loop afterwards
+    prefetch: bool  # the body's arrays are too large for a cache
     limits: tuple[Limit, ...] = ()
     along_depth: bool = False  # vectors run along the depth, and a tile has `vectors` columns
     non_zeros: Access | None = None  # if given, the zeros of `left` are skipped

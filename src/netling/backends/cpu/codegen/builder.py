@@ -238,8 +238,9 @@ class KernelBuilder(FunctionBuilder):
         overloads = value.type, places[0].type
         intrinsic(self.code, "masked.scatter", ir.VoidType(), [value, *places], *overloads)
 
-    def prefetch(self, pointer: Any) -> None:
-        settings = [ir.Constant(INT, value) for value in (0, 3, 1)]  # to read, to keep, data
+    def prefetch(self, pointer: Any, near: bool = True) -> None:
+        """Into the first cache if `near`, else into the second."""
+        settings = [ir.Constant(INT, value) for value in (0, 2 + near, 1)]  # read, level, data
         intrinsic(self.code, "prefetch", ir.VoidType(), [pointer, *settings], POINTER)
 
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from netling.backends.cpu.codegen.body import Place, accesses, finish, needs_care
-from netling.backends.cpu.codegen.builder import LONG, POINTER, Index, KernelBuilder, long
+from netling.backends.cpu.codegen.builder import BYTE, LONG, POINTER, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
 from netling.backends.cpu.kernels import Access, Kernel, Product
 from netling.backends.cpu.planning.costs import SECOND_CACHE
+from netling.core.dtypes import ALIGNMENT
 
 _STEPS_AHEAD = 8
 FLOAT = ELEMENTS["float32"]
@@ -62,6 +64,8 @@ class ProductWriter:
             row = builder.smaller(row, self.rows - head.rows)
         column = builder.times(panel, head.vectors * self.lanes)
         right = self.panel_start(stack, panel)
+        if head.prefetch:
+            self.prefetch([*stack, row, column], len(counts))
         if head.unrolled:
             totals = self.multiply([*stack, row], right, counts)
             corner = Place(builder, [*stack, row, column], self.lanes, self.lanes)
@@ -74,6 +78,22 @@ class ProductWriter:
         self.multiply_into(spill, [*stack, row], right, counts)
         first = builder.subtract(new_row, row) if self.rows % head.rows else 0
         self.finish_rows(spill, [*stack, row, column], first, head.rows, counts)
+
+    def prefetch(self, corner: Sequence[Index], vectors: int) -> None:
+        """Have what the body reads of a tile, such as weights and moments, arrive meanwhile."""
+        builder = self.builder
+        large = [each for each in accesses(self.kernel.body) if all(each.strides[-2:])]
+
+        def row(down: Index) -> None:
+            for access in large:
+                start = builder.address(
+                    access, [*corner[:-2], builder.add(corner[-2], down), corner[-1]]
+                )
+                length = vectors * self.lanes * access.strides[-1] * np.dtype(access.dtype).itemsize
+                for offset in range(0, min(length, 8 * ALIGNMENT) + 1, ALIGNMENT):
+                    builder.prefetch(builder.moved(start, offset, BYTE), near=False)
+
+        builder.loop(0, self.head.rows, row)
 
     def panel_start(self, stack: Sequence[Index], panel: Index) -> Any:
         start = self.start_of(self.head.right, stack)

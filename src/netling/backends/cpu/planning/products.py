@@ -183,6 +183,7 @@ def _head(
     ):
         view, panel_stride = steps.in_panels(right.view, width)
         work = work._replace(right=right._replace(view=view))
+    is_distant = work.size(order) > 2 * SECOND_CACHE and work.size(work.depth) >= 32
     work, limits = work.in_loops(stack, option.dot)
     left = work.left.spread([*stack, row, *work.depth], work.lengths)
     return Product(
@@ -194,6 +195,7 @@ def _head(
         panel_place=panel_place,
         panel_stride=panel_stride,
         unrolled=unrolled,
+        prefetch=is_distant and not option.sparse,
         limits=limits,
         along_depth=option.dot is not None,
         non_zeros=arguments.read(_find_non_zeros(steps, left)) if option.sparse else None,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from netling.backends.analysis import exact_nodes, kind_of
-from netling.backends.cpu.planning.costs import FIRST_CACHE
+from netling.backends.cpu.planning.costs import FIRST_CACHE, SECOND_CACHE
 from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
 from netling.core.shapes import Ranges
 
 _SEGMENT, _TURN, _MOST_TURNS = 256, 1024, 64
+_DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
 _NEUTRAL = {"multiply": 1, "add": 0}
 
 
@@ -151,12 +152,17 @@ class Rewriter:
         if columns == 1:
             terms = self.add("multiply", left, self.reshape(right, (*stack, 1, depth)))
             return self.add("sum", terms, axes=(len(stack) + 1,))
-        if stack or depth < 2 * _SEGMENT or left.shape[0] == 1:
+        rows = left.shape[0]
+        if stack or rows == 1 or depth < _SEGMENT // 2:
             return self.add("matmul", left, right)
-        if over_steps := self.product_over_steps(left, right):
+        if depth >= 2 * _SEGMENT and (over_steps := self.product_over_steps(left, right)):
             return over_steps
-        if left.shape[0] * columns <= FIRST_CACHE:
-            return self.product_in_segments(left, right)
+        count = depth // _SEGMENT if rows * columns <= FIRST_CACHE else 0
+        if rows * columns <= SECOND_CACHE and left.size + right.size > 4 * FIRST_CACHE:
+            small_enough = (left.size + right.size) // (_DATA_FOR_SUMS * rows * columns)
+            count = max(count, min(max(depth // _SEGMENT, 2), small_enough))
+        if count > 1:
+            return self.product_in_segments(left, right, 1 << count.bit_length() - 1)
         return self.product_in_turns(left, right)
 
     def product_over_steps(self, left: Node, right: Node) -> Node | None:
@@ -171,14 +177,13 @@ class Rewriter:
         total = self.add("convolve", x, kernel, strides=(1,), dilations=(1,), padding=((0, 0),))
         return self.reshape(total, (left.shape[0], right.shape[1]))
 
-    def product_in_segments(self, left: Node, right: Node) -> Node:
+    def product_in_segments(self, left: Node, right: Node, count: int) -> Node:
         """A long product with a small result, as the sum of a stack of shorter ones.
 
         Threads then share the long axis, so each keeps its own rows of a large kernel in its own
         cache. The segments depend on the shapes alone, and the result on no thread count.
         """
         rows, (depth, columns) = left.shape[0], right.shape
-        count = 1 << (depth // _SEGMENT).bit_length() - 1
         length, rest = divmod(depth, count)
         lefts, rights = self.depths(left, right, range(depth - rest))
         lefts = self.add("transpose", self.reshape(lefts, (rows, count, length)), axes=(1, 0, 2))
@@ -194,6 +199,8 @@ class Rewriter:
         """A long product with a large result, in stretches of the depth that fit the cache."""
         depth = right.shape[0]
         length = -(-depth // min(-(-depth // _TURN), _MOST_TURNS))
+        if length == depth:
+            return self.add("matmul", left, right)
         total = None
         for start in range(0, depth, length):
             term = self.add(
