@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from netling.training.model import Model
 
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
-_LARGEST_BATCH = 2**21  # elements of the input or of any layer's output; or multiplications
+_LARGEST_BATCH = 2**23  # elements of the input, or of any layer's output
+_ENOUGH_WORK = 2**21  # multiplications, beside which a call costs nothing
 
 
 def infer(model: Model, x: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ def suitable_batch(model: Model, x: Array, any_rows: bool = False) -> int:
     model.output_shape_for(x.shape[1:])
     layers = model.walk().values()  # a convolution can widen a row a hundredfold
     width = max(x[0].size, *(math.prod(layer.output_shape or ()) for layer in layers))
-    usual = min(max(_LARGEST_BATCH // (model.count_params() or 1), 64), 256)
+    usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), 64), 256)
     size = min(usual, _LARGEST_BATCH // width, usual if any_rows else 2 * len(x) - 1)
     return 1 << max(size, 1).bit_length() - 1
 

@@ -140,7 +140,7 @@ def _segmented(work: Contraction, option: _Option, lanes: int) -> Contraction:
     for axis in sorted(ranks, key=ranks.__getitem__, reverse=True):
         # Powers of two, so that a segment's data is with the thread that made it.
         most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
-        if most > 1:
+        if most > 1 and (work.lengths[axis] >= 4 * most or work.lengths[axis] % 2 == 0):  # evenly
             parts = 1 << most.bit_length() - 1
             work, count = work.in_segments(axis, parts), count // parts
     return work
