@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -47,10 +49,19 @@ def random_uniform(shape: Shape) -> Array:
     return _uniform(shape, 0.05**2 / 3)
 
 
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def orthogonal(shape: Shape) -> Array:
     """Keeps a vector's length, however often it is applied."""
     rows, columns = math.prod(shape[:-1]), shape[-1]
-    basis, triangle = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), 1))
+    # After any work, NumPy's threads spin for a tenth of a second on the cores that we need.
+    with _libraries().limit(limits=1):
+        basis, triangle = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), 1))
     basis = basis * np.sign(triangle.diagonal())
     return np.reshape(basis if rows >= columns else basis.T, shape)
 

@@ -16,7 +16,7 @@ from netling.core.dtypes import aligned_empty
 MOST_THREADS = 64
 GRAINS = (15, 11, 19)  # a kernel gets a thread for each 2**grain cycles of its work
 _SPELL_SECONDS = 0.008
-_SPENT_ON_TRIALS = 0.012  # the share of time that trying one worse grain again may lose
+_SPENT_ON_TRIALS = 0.02  # the share of time that trying one worse grain again may lose
 
 
 class GrainTuner:
@@ -52,7 +52,8 @@ class GrainTuner:
 
         def is_due(grain: int) -> bool:
             loss = min(paces[grain] / paces[best] - 1, 1) + 0.1
-            return grain != best and (self._spells - self._tried[grain]) * _SPENT_ON_TRIALS > loss
+            wait = min(loss / _SPENT_ON_TRIALS, self._spells / 2 + 1)  # first impressions mislead
+            return grain != best and self._spells - self._tried[grain] > wait
 
         self.grain = next(filter(is_due, paces), best) if paces[best] else best
 

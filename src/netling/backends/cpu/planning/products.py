@@ -152,7 +152,7 @@ def _panel_place(steps: Steps, work: Contraction, order: list[int]) -> int:
     reused = work.size(work.depth) * work.lengths[column]
     # A large result is best written row after row. And where all turns of a loop use the same
     # weights, each thread keeps to its own rows from kernel to kernel.
-    by_rows = work.size([row, column]) > SECOND_CACHE or steps.is_fixed(work.right.view)
+    by_rows = work.size([row, column]) >= SECOND_CACHE or steps.is_fixed(work.right.view)
     if reused <= (SECOND_CACHE if by_rows else FIRST_CACHE):
         return len(stack) + 1
     if reused <= SECOND_CACHE:
