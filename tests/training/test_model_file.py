@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.training import model_file
+from netling.training import state_file
 
 
 @pytest.fixture
@@ -113,9 +113,9 @@ def test_a_cut_or_damaged_file_never_loads_wrongly(classifier, path, place, cut)
 
 def rewrite(path, change):
     """Edit the description and sign it again, as someone with bad intentions could."""
-    description, arrays = model_file._read(path)
+    description, arrays = state_file.read(path)
     header = {"format_version": str(change(description) or 1), "netling": json.dumps(description)}
-    header["sha256"] = model_file._checksum(header["netling"], arrays)
+    header["sha256"] = state_file.checksum(header["netling"], arrays)
     safetensors.numpy.save_file(arrays, path, header)
 
 

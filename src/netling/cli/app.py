@@ -24,5 +24,13 @@ def main() -> None:
     try:
         app(prog_name="netling")
     except (NetlingError, OSError, MemoryError) as error:
-        print(f"netling: {str(error) or 'There is not enough memory.'}", file=sys.stderr)
+        print(f"netling: {_worded(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _worded(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError) and not isinstance(error, NetlingError):
+        return f"There is not enough memory. {error}".strip()
+    return str(error)

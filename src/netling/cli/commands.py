@@ -1,11 +1,14 @@
-"""The commands that train a model on data and use it."""
+"""The commands that train a model on data and use it.
+
+The library is imported inside them, so that `--help` needs none of it.
+"""
 
 import json
 import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -28,11 +31,12 @@ from netling.cli.options import (
     without,
 )
 from netling.errors import Diverged, InputError, Interrupted
-from netling.tables.reading import ReadOptions
-from netling.tables.writing import write_csv
-from netling.tasks import entry
-from netling.tasks.predictor import Result
-from netling.tasks.wording import describe_findings, printable
+
+if TYPE_CHECKING:
+    from netling.cli.resuming import RunFolder
+    from netling.tasks.predictor import Result
+
+_NOT_FOR_THE_LIBRARY = "out", "overwrite", "resume", "repair", "repair_seconds", "as_json"
 
 
 @app.command()
@@ -70,22 +74,31 @@ def train(
     day_first: DayFirst = None,
     out: Annotated[Path | None, Option(help="Folder to write to; else a new one in runs.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a model in --out.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Continue an unfinished run.")] = False,
     repair: Annotated[bool, Option("--repair", help="Try fixes, and keep the best.")] = False,
     repair_seconds: Annotated[float, Option(min=0, help="The time for trying them.")] = 30,
     as_json: AsJson = False,
 ) -> None:
     """Train a model, score it on rows that it never saw, and save it with a report."""
-    options = without(locals(), "data", "out", "overwrite", "repair", "repair_seconds", "as_json")
+    options = without(locals(), "data", *_NOT_FOR_THE_LIBRARY)
+    from netling.cli.resuming import RunFolder
+
     options |= {"hidden": None if hidden is None else widths(hidden), "verbose": 1}
-    outputs.check_folder(out, overwrite)
+    run = RunFolder(out, data, options, overwrite, resume)
+    if out is not None and run.is_finished:
+        advice = "To train again, add --overwrite."
+        print(f"The run in {out} has finished, so nothing is resumed. {advice}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"model": str(out / outputs.MODEL_NAME)}))
+        return
     try:
-        result = _trained(data, options, repair_seconds if repair else None, as_json)
+        result = _trained(data, options, run, repair_seconds if repair else None, as_json)
     except Interrupted as interruption:
-        path = outputs.model_path(out, False, data)  # half a run never replaces a whole one
-        interruption.model.save(path)
+        interruption.model.save(path := run.model_path(is_whole=False))
+        print("To go on, repeat the command with --resume.", file=sys.stderr)
         print(f"Interrupted. The model so far is in {path}", file=sys.stderr)
         raise typer.Exit(130) from None
-    path = outputs.model_path(out, overwrite, data)
+    path = run.model_path(is_whole=True)
     result.model.save(path)  # first, so that nothing below can lose it
     if repair and result.trials is None:
         try:
@@ -94,20 +107,28 @@ def train(
             print(f"Interrupted. The model without a repair is in {path}", file=sys.stderr)
             raise typer.Exit(130) from None
         result.model.save(path)
-    _show(
-        result, as_json, **_reported(result, path.with_name(outputs.REPORT_NAME)), model=str(path)
-    )
+    written = _reported(result, path.with_name(outputs.REPORT_NAME))
+    run.close()
+    _show(result, as_json, **written, model=str(path))
 
 
 def _trained(
-    data: str, options: dict[str, Any], repair_seconds: float | None, as_json: bool
-) -> Result:
+    data: str,
+    options: dict[str, Any],
+    run: "RunFolder",
+    repair_seconds: float | None,
+    as_json: bool,
+) -> "Result":
     """A run that diverges ends with its findings, unless it may be repaired and a fix helps."""
+    from netling.tasks import entry
+
     try:
-        return entry.train(data, **options)
+        with run.checkpoints.kept():
+            return entry.train(data, **options)
     except Diverged as error:
         from netling.tasks.explaining import findings_of
         from netling.tasks.repairing import repaired
+        from netling.tasks.wording import describe_findings
 
         findings, trials = findings_of(error.run, None, options), None
         if repair_seconds is not None:
@@ -118,6 +139,7 @@ def _trained(
             if result is not None:
                 result.trials = trials
                 return result
+        run.close()
         if as_json:
             tried = {"repair": trials.to_json()} if trials else {}
             print(json.dumps({"findings": list(map(asdict, findings))} | tried))
@@ -127,7 +149,7 @@ def _trained(
         raise Diverged(f"{message} No model was saved.", error.run) from None
 
 
-def _reported(result: Result, path: Path) -> dict[str, str]:
+def _reported(result: "Result", path: Path) -> dict[str, str]:
     try:
         result.report(path)
     except Exception as error:  # the model and its score matter more
@@ -150,8 +172,13 @@ def predict(
     day_first: DayFirst = None,
 ) -> None:
     """Write one row of predictions for each row of the data."""
-    options = ReadOptions(**without(locals(), "model", "data", "out", "device"))
-    path = _model_file(model)
+    reading = without(locals(), "model", "data", "out", "device")
+    from netling.tables.reading import ReadOptions
+    from netling.tables.writing import write_csv
+    from netling.tasks import entry
+    from netling.tasks.wording import printable
+
+    options, path = ReadOptions(**reading), _model_file(model)
     if out is not None and out.exists():
         for kept in (path, *map(Path, data)):
             if kept.exists() and out.samefile(kept):
@@ -182,12 +209,16 @@ def evaluate(
 ) -> None:
     """Score a model on data that includes the target."""
     options = without(locals(), "model", "data", "as_json", "device")
+    from netling.tasks import entry
+
     _show(entry.load_predictor(_model_file(model), device).evaluate(data, **options), as_json)
 
 
 @app.command()
 def export(model: ModelPath, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
     """Write a model as ONNX, with its preprocessing, to run it without netling."""
+    from netling.tasks import entry
+
     entry.export(_model_file(model), out)
     print(f"Wrote {out}")
 
@@ -196,7 +227,7 @@ def _model_file(path: Path) -> Path:
     return path / outputs.MODEL_NAME if path.is_dir() else path
 
 
-def _show(result: Result, as_json: bool, **written: Any) -> None:
+def _show(result: "Result", as_json: bool, **written: Any) -> None:
     if as_json:
         print(json.dumps(result.to_json() | written))
     else:

@@ -25,12 +25,16 @@ def check_folder(out: Path | None, overwrite: bool) -> None:
         )
 
 
+def default_folder(data: str) -> Path:
+    return Path("runs", re.sub(r"[^\w-]+", "-", Path(data).absolute().stem) or "run")
+
+
 def model_path(out: Path | None, overwrite: bool, data: str) -> Path:
     """In `out`, or else in a new folder under `runs` that is named after the data."""
     if out is not None and (overwrite or not (out / MODEL_NAME).exists()):
         return out / MODEL_NAME
     # With `out` given, another run has finished there meanwhile; both models are kept.
-    first = out or Path("runs", re.sub(r"[^\w-]+", "-", Path(data).absolute().stem) or "run")
+    first = out or default_folder(data)
     first = first.resolve() if first.name in ("", "..") else first
     for number in count(1):
         folder = first if number == 1 else first.with_name(f"{first.name}-{number}")

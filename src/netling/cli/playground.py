@@ -7,7 +7,6 @@ from typing import Annotated
 
 from typer import Option
 
-from netling.backends.settings import set_threads
 from netling.cli.app import app
 from netling.errors import NetlingError
 
@@ -25,6 +24,7 @@ def playground(
     import threading
     import webbrowser
 
+    from netling.backends.settings import set_threads
     from netling.playground import server
 
     set_threads(1)  # the networks are tiny, and the browser needs the other cores

@@ -26,8 +26,6 @@ from netling.cli.options import (
     without,
 )
 from netling.errors import InputError
-from netling.tables.reading import ReadOptions
-from netling.tasks.settings import Settings
 
 _VARY = (
     "NAME=VALUES, once for each of: width, depth, hidden, epochs, learning_rate, batch_size, "
@@ -79,6 +77,8 @@ def sweep(
     given = without(locals(), "data", "vary", "hidden", "out", "as_json")
     from netling.sweeps import SweepInterrupted, networks, varying
     from netling.sweeps.space import Space
+    from netling.tables.reading import ReadOptions
+    from netling.tasks.settings import Settings
 
     reading, running = ({name: given.pop(name) for name in each} for each in (_READING, _RUNNING))
     settings = Settings(**given, hidden=None if hidden is None else widths(hidden))

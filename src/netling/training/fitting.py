@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.errors import Diverged
+from netling.training import checkpoints
 from netling.training.callbacks import Callback
 from netling.training.notes import Notes
-from netling.training.passes import Passes, StreamPasses, complete, validation_logs
+from netling.training.passes import ArrayPasses, Passes, StreamPasses, complete, validation_logs
 from netling.training.progress import Progress
 from netling.training.run import Run
 from netling.training.tally import Logs
@@ -79,6 +80,7 @@ class Fitting:
         ]
         self.one_at_a_time = bool(callbacks or validation)
         self.run = Run(notes)
+        self.checkpoint: checkpoints.Checkpoint | None = None
 
     def fit(self, verbose: int) -> Run:
         model, started = self.model, time.perf_counter()
@@ -87,7 +89,13 @@ class Fitting:
         for callback in self.callbacks:
             callback.model = model
             callback.on_train_begin({})
-        progress = Progress(self.epochs, verbose)
+        if (store := checkpoints.current.get()) and isinstance(self.training, ArrayPasses):
+            self.notes.start = first = Snapshot(model).without_moments
+            self.checkpoint = checkpoints.Checkpoint(
+                store, self.notes, self.run, self.training.sets, first
+            )
+            self.checkpoint.resume()
+        progress = Progress(self.epochs, verbose, self.run.epochs)
         try:
             while self.run.epochs < self.epochs and not model.stop_training:
                 for logs in self._next_epochs(progress):
@@ -96,9 +104,16 @@ class Fitting:
                     self.run.record(logs)
                     progress.finish_epoch(self.run.epochs, logs)
                 progress.move_to(self.run.epochs)
+            if self.checkpoint and self.checkpoint.epochs_written:  # the run may go on to more fits
+                self.checkpoint.note(Snapshot(model).values)
+                self.checkpoint.write()
+        except KeyboardInterrupt:
+            if self.checkpoint:
+                self.checkpoint.write()
+            raise
         finally:
             progress.close()
-            self.run.seconds = time.perf_counter() - started
+            self.run.seconds += time.perf_counter() - started
             last = {name: values[-1] for name, values in self.run.history.items() if values}
             for callback in self.callbacks:
                 callback.on_train_end(last)
@@ -115,6 +130,8 @@ class Fitting:
             callback.on_epoch_begin(done, {})
         before = Snapshot(self.model)
         self.notes.start = self.notes.start or before.without_moments
+        if self.checkpoint:
+            self.checkpoint.note(before.values)
         logs: list[Logs] = []
         while not logs and not self.model.stop_training:
             if time.perf_counter() > _deadline.get():

@@ -1,5 +1,6 @@
 """Learning curves, and what netling's Matplotlib figures share."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+
+from netling.files import write_atomically
 
 BLUE, ORANGE = "#0072B2", "#D55E00"  # told apart with any kind of colour blindness
 
@@ -43,13 +46,19 @@ def drawing(size: tuple[float, float], path: str | PathLike[str] | None) -> Iter
         if not text.get_text().isascii() and (font := _hangul_font()):
             text.set_fontfamily([*rcParams["font.family"], font])  # later ones fill the gaps
     if path is not None:
-        figure.savefig(path, dpi=150)
+        _save(figure, Path(path).expanduser())
         return
     in_notebook = "ipykernel" in sys.modules
     if in_notebook or figure.canvas.required_interactive_framework:
         pyplot.show()
     if in_notebook:  # or it would be shown again, as a cell's last value
         vars(figure)["_ipython_display_"] = lambda: None
+
+
+def _save(figure: Figure, path: Path) -> None:
+    path = path if path.suffix else path.with_name(f"{path.name}.png")
+    figure.savefig(content := io.BytesIO(), format=path.suffix[1:], dpi=150)
+    write_atomically(path, content.getvalue(), durable=False)
 
 
 @cache

@@ -13,7 +13,7 @@ _LINES = 10
 class Progress:
     """`verbose` 0 is silent, 1 picks what suits standard error, and 2 prints every epoch."""
 
-    def __init__(self, epochs: int, verbose: int) -> None:
+    def __init__(self, epochs: int, verbose: int, done: int = 0) -> None:
         self.epochs = epochs
         self._every = 0 if not verbose else 1 if verbose == 2 else -(-epochs // _LINES)
         self._bar: Any = None
@@ -25,7 +25,8 @@ class Progress:
                 total=epochs,
                 file=sys.stdout if in_notebook else sys.stderr,  # notebooks paint the latter red
                 bar_format="epoch {desc}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}",
-                desc="0",
+                desc=str(done),
+                initial=done,
                 miniters=0,
                 ncols=None if in_notebook else shutil.get_terminal_size().columns - 1,
                 nrows=24,  # tqdm hides its bar in a terminal that reports no size

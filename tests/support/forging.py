@@ -1,0 +1,62 @@
+"""Model files with a changed description and a right checksum, and all that one can do with one."""
+
+import copy
+from contextlib import suppress
+
+import generated_data
+import version_1
+
+import netling as nl
+from netling.tasks import entry
+from netling.training import state_file
+
+REMOVED = object()
+ODD_VALUES = (
+    *(REMOVED, None, True, -1, 0, 1, 2, 3000, 10**9, 10**30, 0.5, 1e300, float("nan")),
+    *("", "x", [], [[]], [0], [10**9, 10**9], ["x"], {}, {"x": 1}, {"same_as": 0}),
+)
+
+
+def places(value, path=()):
+    """The way to each part of a description. Of a list of plain values, only to the first."""
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(key, str) or not key or isinstance(part, dict):
+                yield (*path, key)
+                yield from places(part, (*path, key))
+
+
+def forge(source, target, *changes):
+    """Each change is a place and its new value."""
+    description, arrays = state_file.read(source)
+    for place, value in changes:
+        with suppress(LookupError, TypeError):  # an earlier change may have taken the place away
+            owner = description
+            for key in place[:-1]:
+                owner = owner[key]
+            if value is REMOVED:
+                del owner[place[-1]]
+            else:
+                owner[place[-1]] = copy.deepcopy(value)
+    state_file.write(target, description, arrays)
+
+
+def use(kind, path, scratch):
+    """Open the file and use it. All that may come of that is an answer or a netling error."""
+    inputs = version_1.record_of(kind)["inputs"]
+    with suppress(nl.NetlingError):
+        model = nl.load(path)
+        if isinstance(model, nl.rl.Agent):
+            for each in inputs[:2]:
+                model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
+            return
+        predictor = entry.load_predictor(path)
+        if kind in (*version_1.NETWORKS, "arrays"):
+            predictor.target.columns(predictor.outputs(inputs))
+            return
+        if kind == "image-folder":
+            data = generated_data.image_folder(scratch, 2)
+        else:
+            data = version_1.TRAINED[kind][0](scratch, 12)
+        predictor.tabulate(data, entry.ReadOptions())
+        str(predictor.evaluate(data))

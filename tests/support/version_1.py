@@ -1,0 +1,144 @@
+"""The model files of format version 1 in tests/fixtures, and what is asked of each.
+
+Every later release has to open them, so none is ever made again. Running this file adds those
+that are missing, for a new kind of model.
+"""
+
+import base64
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import generated_data
+import numpy as np
+
+import netling as nl
+from netling.tasks.arrays import ArrayPredictor
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
+AGENTS = {
+    "ppo": ("PPO", "CartPole-v1", {"net_arch": [8], "n_steps": 16}),
+    "ppo-continuous": ("PPO", "Pendulum-v1", {"net_arch": [8], "n_steps": 16}),
+    "dqn": ("DQN", "CartPole-v1", {"net_arch": [8]}),
+    "q-learning": ("QLearning", "FrozenLake-v1", {}),
+    "sarsa": ("SARSA", "MountainCar-v0", {}),
+    "monte-carlo": ("MonteCarlo", "Blackjack-v1", {}),
+    "dyna-q": ("DynaQ", "FrozenLake-v1", {}),
+    "random": ("Random", "CartPole-v1", {}),
+}
+TRAINED = {
+    "table-classes": (generated_data.table, {"target": "grade", "ignore": "price"}),
+    "table-quantities": (generated_data.table, {"target": "price"}),
+    "table-plain": (generated_data.table, {"target": "grade", "hidden": [8], "dropout": 0.1}),
+    "arrays": (generated_data.measurements, {"hidden": [8]}),
+    "image-folder": (generated_data.image_folder, {"hidden": [8], "epochs": 12}),
+    "forecast": (generated_data.series, {"target": "visits", "window": 3, "horizon": 2}),
+}
+NETWORKS = "convolutional", "recurrent", "playground"
+KINDS = *NETWORKS, *TRAINED, *AGENTS
+
+
+def path_of(kind):
+    return FOLDER / f"{kind}.netling"
+
+
+def record_of(kind):
+    """The `inputs` to ask about, their `answers`, and for a network `y` and the `next_loss`."""
+    return json.loads((FOLDER / f"{kind}.json").read_bytes())
+
+
+def answers(kind, model, inputs, scratch):
+    """What the opened model says, as numbers. Files are written to the folder `scratch`."""
+    if kind in AGENTS:
+        rows = [tuple(each) if kind == "monte-carlo" else each for each in inputs]
+        return np.array([model.predict(each)[0] for each in rows], float)
+    if kind in NETWORKS:
+        return model.predict(np.array(inputs))
+    if kind == "arrays":
+        return ArrayPredictor.around(model).outputs(np.array(inputs))
+    (path := scratch / inputs["name"]).write_bytes(base64.b64decode(inputs["content"]))
+    return model.outputs(path)
+
+
+def _network(kind, path):
+    random = np.random.default_rng(0)
+    y = [0, 1, 1, 0]
+    if kind == "playground":
+        from netling.playground.tab import Tab
+
+        tab = Tab()
+        for request in (
+            {"do": "open", "query": "data=xor&features=x1,product,sin_x2&hidden=3"},
+            {"do": "frame", "epochs": 1, "running": True},
+            {"do": "model"},
+        ):
+            reply = json.loads(tab.answer(json.dumps(request)))
+        path.write_bytes(base64.b64decode(reply["model"]))
+        return {"inputs": random.uniform(-1, 1, (4, 2)).round(2).tolist(), "y": y}
+    if kind == "convolutional":
+        x = random.random((4, 6, 6, 1)).round(2)
+        layers = [nl.Conv2D(3, 3, padding="same"), nl.BatchNormalization(), nl.MaxPool2D()]
+        layers += [nl.Residual([nl.Conv2D(3, 1, activation="relu")]), nl.UpSampling2D()]
+        layers += [nl.Conv2DTranspose(2, 2, 2), nl.AveragePooling2D(3, 2, "same")]
+        layers += [nl.Reshape((12, 6)), nl.Conv1D(3, 2, dilation_rate=2), nl.GlobalMaxPool1D()]
+    else:
+        x = random.integers(1, 9, (4, 5)) * (np.arange(5) < [[5], [3], [4], [1]])
+        layers = [nl.Embedding(9, 3, mask_zero=True)]
+        layers += [nl.Bidirectional(nl.LSTM(3, return_sequences=True))]
+        layers += [nl.GRU(3, return_sequences=True), nl.SimpleRNN(3)]
+    model = nl.Sequential([nl.Input(x.shape[1:]), *layers, nl.Dense(2)])
+    model.compile(nl.Adam(0.01), "cross_entropy", ["accuracy"])
+    model.fit(x, y, epochs=5, verbose=0)
+    model.save(path)
+    return {"inputs": x.tolist(), "y": y}
+
+
+def _trained(kind, path, scratch):
+    from netling.tables import recipe
+
+    make_data, options = TRAINED[kind]
+    data = make_data(scratch)
+    narrow = [recipe._SIZES[0]._replace(rows=np.inf, members=2, hidden=(8, 8))]  # for a small file
+    with mock.patch.object(recipe, "_SIZES", narrow):
+        nl.train(data, **options).model.save(path)
+    if kind == "arrays":
+        return {"inputs": np.load(data)["x"][:4].round(2).tolist()}
+    data = min(data.rglob("*.png")) if data.is_dir() else data
+    content = data.read_bytes()
+    content = b"\n".join(content.split(b"\n")[:9]) if data.suffix == ".csv" else content
+    return {"inputs": {"name": data.name, "content": base64.b64encode(content).decode()}}
+
+
+def _agent(kind, path):
+    import gymnasium
+
+    name, world, settings = AGENTS[kind]
+    agent = getattr(nl.rl, name)(world, seed=0, verbose=0, **settings)
+    agent.learn(2000)
+    agent.save(path)
+    (space := gymnasium.make(world).observation_space).seed(0)
+    return {"inputs": [np.asarray(space.sample()).tolist() for _ in range(12)]}
+
+
+def _add(kind, scratch):
+    path = scratch / "model"
+    nl.seed(0)
+    if kind in TRAINED:
+        record = _trained(kind, path, scratch)
+    else:
+        record = (_agent if kind in AGENTS else _network)(kind, path)
+    model = nl.load(path)
+    record["answers"] = answers(kind, model, record["inputs"], scratch).tolist()
+    if kind in NETWORKS:
+        run = model.fit(np.array(record["inputs"]), record["y"], epochs=3, verbose=0)
+        record["next_loss"] = run.history["loss"]
+    shutil.copyfile(path, path_of(kind))
+    (FOLDER / f"{kind}.json").write_text(json.dumps(record) + "\n")
+
+
+if __name__ == "__main__":
+    for missing in (each for each in KINDS if not path_of(each).exists()):
+        with tempfile.TemporaryDirectory() as folder:
+            _add(missing, Path(folder))
