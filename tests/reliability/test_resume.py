@@ -31,9 +31,10 @@ def stopping(monkeypatch):
         epochs = []
 
         def count(self, done, logs):
-            epochs.append(done)
-            if len(epochs) == after:
-                raise how
+            if checkpoints.current.get():  # and not a probe of the diagnosis
+                epochs.append(done)
+                if len(epochs) == after:
+                    raise how
 
         with monkeypatch.context() as patch:
             patch.setattr(Progress, "finish_epoch", count)

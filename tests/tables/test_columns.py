@@ -1,5 +1,6 @@
 import datetime
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netling.errors import InputError
+from netling.training.records import rebuilt
 from netling.tables.columns import Column, infer_column, label_key
 from netling.tables.reading import ReadOptions, read_table
 
@@ -30,7 +32,7 @@ def test_numbers(cells, values):
     column = infer_column(table_of(cells), "x")
     assert column.role == "number"
     np.testing.assert_equal(column.numbers(table_of(cells)), values)
-    assert Column.from_json(json.loads(json.dumps(column.to_json()))) == column
+    assert rebuilt(Column, json.loads(json.dumps(asdict(column))), "column") == column
 
 
 @settings(max_examples=25)

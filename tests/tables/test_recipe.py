@@ -1,9 +1,11 @@
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 import netling as nl
+from netling.training.records import rebuilt
 from netling.tables.bagging import NO_FOLD, AverageAroundBest, assign_folds
 from netling.tables.encoding import Encoder, Features
 from netling.tables.recipe import fit_plain, fit_recipe
@@ -60,8 +62,8 @@ def test_targets_of_any_scale_come_back(scale):
 
 
 def test_an_encoder_survives_json(fitted):
-    text = json.dumps(fitted.encoder.to_json(), allow_nan=False)
-    assert Encoder.from_json(json.loads(text)) == fitted.encoder
+    text = json.dumps(asdict(fitted.encoder), allow_nan=False)
+    assert rebuilt(Encoder, json.loads(text), "encoder") == fitted.encoder
 
 
 def test_regression_learns_steps_gaps_and_categories(fitted):

@@ -1,6 +1,10 @@
 """The algorithms by name, for the command and for model files."""
 
+import math
+from operator import le
 from typing import Any
+
+import numpy as np
 
 from netling.errors import InputError, ModelFileError
 from netling.rl.agent import Agent, Saved
@@ -13,8 +17,9 @@ from netling.rl.ppo import PPO
 from netling.rl.q_learning import QLearning
 from netling.rl.random_agent import Random
 from netling.rl.sarsa import SARSA
-from netling.rl.spaces import Observations, Part, actions_of
+from netling.rl.spaces import MOST_FEATURES, Observations, Part, actions_of
 from netling.training.model import Model
+from netling.training.records import expect, rebuilt
 
 KINDS: dict[str, type[Agent]] = {
     "ppo": PPO,
@@ -43,19 +48,26 @@ def agent_around(model: Model) -> Agent:
     """The agent that saved this model. Its environment is not made until it is needed."""
     try:
         return _rebuild(model, model.metadata["agent"])
-    except (InputError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (InputError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise ModelFileError(f"The file describes no valid agent ({error!r:.200}).") from None
 
 
 def _rebuild(model: Model, saved: dict[str, Any]) -> Agent:
     if not isinstance(model, AgentModel):
         raise TypeError(f"a {type(model).__name__} is no agent's model")
-    observations = Observations([Part(**part) for part in saved["observations"]])
-    actions = actions_of(Part(**saved["actions"]))
+    observations = Observations([*map(_part, saved["observations"])])
+    actions = actions_of(_part(saved["actions"]))
+    if not observations.parts or not model.suits(observations.width, actions):
+        raise ValueError("its model is for other spaces")
     known = saved["registered_id"]
     place = Saved(model, observations, actions, str(saved["name"]), known and str(known))
     agent = KINDS[saved["algorithm"]](place, **saved["settings"])
-    agent.num_timesteps, agent.history = int(saved["steps"]), History(**saved["history"])
-    for curve in agent.history.training, agent.history.evaluations:
-        curve[:] = [(int(step), float(reward)) for step, reward in curve]
+    agent.num_timesteps, agent.history = int(saved["steps"]), rebuilt(History, saved["history"], "history")
     return agent
+
+
+def _part(saved: Any) -> Part:
+    part = rebuilt(Part, saved, "spaces")
+    expect(0 < math.prod(part.shape) == len(part.low) == len(part.high) <= MOST_FEATURES, "spaces")
+    expect(np.dtype(part.dtype).kind in "biuf" and all(map(le, part.low, part.high)), "spaces")
+    return part

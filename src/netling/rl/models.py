@@ -20,7 +20,7 @@ from netling.errors import InputError
 from netling.nn.initializers import orthogonal
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense
-from netling.rl.spaces import MOST_FEATURES
+from netling.rl.spaces import MOST_FEATURES, Actions
 from netling.training.configuration import built_in
 from netling.training.model import Model
 
@@ -132,6 +132,10 @@ class AgentModel(Model):
     def __init__(self) -> None:
         self.learner, self.policy = Layer(), Layer()
 
+    def suits(self, width: int, actions: Actions) -> bool:
+        """Whether it is made for observations of this width and for these actions."""
+        return True
+
     def publish(self) -> None:
         """Make the learner's present state the policy."""
         self.restore_policy([weight.snapshot() for weight in self.learner.weights])
@@ -157,10 +161,14 @@ class TableModel(AgentModel):
     def __init__(
         self, edges: list[list[float]], actions: int, grid: list[int] | None, arrows: str | None
     ) -> None:
-        self.edges, self.actions, self.grid, self.arrows = edges, actions, grid, arrows
+        self.edges = [[float(edge) for edge in each] for each in edges]
+        self.actions, self.grid, self.arrows = actions, grid, arrows
         shape = math.prod(len(each) + 1 for each in edges), actions
         self.learner: Table = Table(shape)
         self.policy: Table = Table(shape)
+
+    def suits(self, width: int, actions: Actions) -> bool:
+        return (len(self.edges), self.actions, False) == (width, actions.size, actions.continuous)
 
 
 class DeepModel(AgentModel):
@@ -179,6 +187,10 @@ class DeepModel(AgentModel):
     ) -> None:
         self.width, self.categories, self.outputs = width, categories, outputs
         self.net_arch, self.activation = tuple(net_arch), activation
+
+    def suits(self, width: int, actions: Actions) -> bool:
+        fits = (self.width, self.outputs) == (width, actions.size)
+        return fits and actions.continuous == (self.policy.log_std is not None)
 
 
 @built_in

@@ -67,19 +67,11 @@ class Column:
         """Equal for two spellings of one label."""
         return label_key(label, self.keep_case)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Column:
-        problem = f"The model file describes a column wrongly: {record!r}."
-        try:
-            column = cls(**record)
-        except TypeError as error:
-            raise ModelFileError(problem) from error
-        if column.role not in ROLES or column.decimal not in (".", ","):
-            raise ModelFileError(problem)
-        return column
+    @property
+    def is_valid(self) -> bool:
+        """Whether it can be read by, which one from a model file may not."""
+        is_spelled = self.decimal in (".", ",") and self.date_order in (None, *ORDER_NAMES)
+        return self.role in ROLES and is_spelled
 
 
 def infer_column(

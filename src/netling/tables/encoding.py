@@ -122,13 +122,14 @@ class Encoder:
         quantities: Value = outputs * self.target_spreads + self.target_means
         return quantities
 
-    def to_json(self) -> dict[str, Any]:
-        """Plain lists and numbers, as a model's `metadata` holds them."""
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, description: dict[str, Any]) -> Encoder:
-        return cls(**description)
+    def takes(self, numbers: int, categories: int) -> bool:
+        """Whether it is whole and made for so many inputs, which one from a file may not be."""
+        return (
+            len(self.medians) == len(self.spreads) == numbers
+            and len(self.levels) == categories
+            and all(0 <= index < numbers for index in self.gaps)
+            and len(self.target_means) == len(self.target_spreads)
+        )
 
 
 def _median_and_spread(known: Array) -> tuple[float, float]:

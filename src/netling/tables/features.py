@@ -52,9 +52,12 @@ class FeatureMap:
             places[column.name] = numbers, categories
         return places
 
+    def widths(self) -> list[int]:
+        """How many numbers and how many categories all columns become."""
+        return [each.stop for each in self.places()[self.columns[-1].name]]
+
     def apply(self, table: Table) -> Features:
-        places = self.places()
-        widths = [each.stop for each in places[self.columns[-1].name]]
+        places, widths = self.places(), self.widths()
         numbers = np.empty((len(table), widths[0]), FLOAT64, order="F")
         categories = np.empty((len(table), widths[1]), INT32, order="F")
         for column in self.columns:
@@ -98,14 +101,15 @@ class FeatureMap:
                 categories.append(weekday.astype(np.int64))
         return numbers, categories
 
-    def to_json(self) -> dict[str, Any]:
-        columns = [column.to_json() for column in self.columns]
-        return {"columns": columns, "labels": self.labels, "spellings": self.spellings}
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> FeatureMap:
-        columns = [Column.from_json(each) for each in record["columns"]]
-        return cls(columns, record["labels"], record["spellings"])
+    @property
+    def is_valid(self) -> bool:
+        """Whether its parts fit together, which those from a model file may not."""
+        categories = {each.name for each in self.columns if each.role == "category"}
+        return (
+            0 < len(self.columns) == len({each.name for each in self.columns})
+            and all(each.is_valid and each.role in USED_ROLES for each in self.columns)
+            and self.labels.keys() == self.spellings.keys() == categories
+        )
 
 
 def codes(column: Column, table: Table, known: list[str]) -> Array:

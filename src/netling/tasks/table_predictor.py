@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ from netling.tasks.roles import read_truth
 from netling.tasks.settings import Settings, check_size
 from netling.tasks.target import Target
 from netling.training.model import Model
+from netling.training.records import expect, rebuilt
+
+_BATCH = 64  # rows; with one size for all tables, only one program is compiled
 
 
 @dataclass
@@ -32,29 +35,29 @@ class Layout:
     targets: list[Column]
 
 
+@dataclass
+class _Saved(Layout):
+    encoder: Encoder
+
+
 class TablePredictor(Predictor):
     """Takes a file or a frame. Columns are matched by name and read as they were in training."""
 
     def __init__(self, network: Model, target: Target, layout: Layout, encoder: Encoder) -> None:
         super().__init__(network, target)
         self.layout, self.encoder = layout, encoder
-        network.metadata["table"] = {
-            "names": layout.names,
-            "inputs": layout.inputs.to_json(),
-            "targets": [column.to_json() for column in layout.targets],
-            "encoder": encoder.to_json(),
-        }
+        network.metadata["table"] = asdict(layout) | {"encoder": asdict(encoder)}
 
     @classmethod
     def around(cls, network: Model) -> TablePredictor:
-        try:
-            saved = network.metadata["table"]
-            targets = [Column.from_json(each) for each in saved["targets"]]
-            layout = Layout(saved["names"], FeatureMap.from_json(saved["inputs"]), targets)
-            target = Target(**network.metadata["target"])
-            return cls(network, target, layout, Encoder.from_json(saved["encoder"]))
-        except (KeyError, TypeError) as error:
-            raise ModelFileError(f"The model file describes no valid table ({error!r}).") from None
+        saved, target = rebuilt(_Saved, network.metadata["table"], "table"), Target.of(network)
+        inputs, targets, encoder = saved.inputs, saved.targets, saved.encoder
+        expect(inputs.is_valid and encoder.takes(*inputs.widths()), "inputs")
+        expect([each.name for each in targets if each.is_valid] == target.names, "targets")
+        expect(encoder.classes == (target.classes and len(target.classes)), "classes")
+        row = (encoder.numbers + len(encoder.levels),)
+        expect(network.input_shape == row and encoder.outputs == target.width, "network")
+        return cls(network, target, Layout(saved.names, inputs, targets), encoder)
 
     def _read(self, data: Any, options: ReadOptions | None, with_targets: bool) -> Table:
         layout = self.layout
@@ -65,7 +68,8 @@ class TablePredictor(Predictor):
         )
 
     def from_features(self, features: Features) -> Array:
-        return self.encoder.decode(self.network.predict(self.encoder.encode(features)))
+        rows = self.encoder.encode(features)
+        return self.encoder.decode(self.network.predict(rows, batch_size=_BATCH))
 
     def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
         table = self._read(data, options, with_targets=False)

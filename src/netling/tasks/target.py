@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from netling.core.dtypes import FLOAT64, Array
 from netling.errors import InputError
 from netling.tasks.settings import CLASSIFICATION, REGRESSION
+from netling.training.model import Model
+from netling.training.records import expect, rebuilt
 
 MOST_CLASSES = 1000
 _FEW_VALUES = 10
@@ -26,6 +29,22 @@ class Target:
     names: list[str]
     classes: list[Any] | None
     usual: list[float] | None = None
+
+    @classmethod
+    def of(cls, network: Model) -> Target:
+        """The one that was saved with a network, if it suits the network's outputs."""
+        target = rebuilt(cls, network.metadata.get("target"), "target")
+        expect(target.names and (target.classes is None or len(target.names) == 1), "target")
+        expect(target.usual is None or len(target.usual) == target.width, "target")
+        outputs = network.input_shape and network.output_shape_for(network.input_shape)
+        width = math.prod(outputs or ())
+        expect(target.width in (width, max(width, 2) if target.classes else width), "outputs")
+        return target
+
+    @property
+    def width(self) -> int:
+        """How many outputs a row has."""
+        return len(self.names if self.classes is None else self.classes)
 
     @property
     def task(self) -> str:
