@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netling.errors import InputError
-from netling.training.records import rebuilt
 from netling.tables.columns import Column, infer_column, label_key
 from netling.tables.reading import ReadOptions, read_table
+from netling.training.records import rebuilt
 
 
 def table_of(cells, **options):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.training.records import rebuilt
 from netling.tables.bagging import NO_FOLD, AverageAroundBest, assign_folds
 from netling.tables.encoding import Encoder, Features
 from netling.tables.recipe import fit_plain, fit_recipe
+from netling.training.records import rebuilt
 
 
 def table(numbers=(), categories=()):

@@ -48,7 +48,14 @@ def agent_around(model: Model) -> Agent:
     """The agent that saved this model. Its environment is not made until it is needed."""
     try:
         return _rebuild(model, model.metadata["agent"])
-    except (InputError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except (
+        InputError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+    ) as error:
         raise ModelFileError(f"The file describes no valid agent ({error!r:.200}).") from None
 
 
@@ -62,7 +69,10 @@ def _rebuild(model: Model, saved: dict[str, Any]) -> Agent:
     known = saved["registered_id"]
     place = Saved(model, observations, actions, str(saved["name"]), known and str(known))
     agent = KINDS[saved["algorithm"]](place, **saved["settings"])
-    agent.num_timesteps, agent.history = int(saved["steps"]), rebuilt(History, saved["history"], "history")
+    agent.num_timesteps, agent.history = (
+        int(saved["steps"]),
+        rebuilt(History, saved["history"], "history"),
+    )
     return agent
 
 

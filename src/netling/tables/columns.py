@@ -5,14 +5,12 @@ The modules that do the parsing are imported inside functions, since they load P
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netling.errors import ModelFileError, choose
+from netling.errors import choose
 from netling.tables.labels import label_key
 from netling.tables.reading import ReadOptions, Table, find_column
 

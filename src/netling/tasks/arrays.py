@@ -34,7 +34,7 @@ class ArrayPredictor(Predictor):
     def around(cls, network: Model) -> ArrayPredictor:
         """For any model. If it was trained by `fit`, its loss tells what it predicts."""
         if "target" in network.metadata:
-            return cls(network, Target(**network.metadata["target"]))
+            return cls(network, Target.of(network))
         outputs = network.output_shape_for(network.input_shape) if network.input_shape else None
         width, loss = math.prod(outputs or ()), network.objective.loss
         if isinstance(loss, losses.CrossEntropy) or (

@@ -78,7 +78,7 @@ def load(path: str | PathLike[str], into: Model | None = None, *, device: str | 
         return agent_around(model)
     if "forecast" in model.metadata:
         return Forecaster.around(model)
-    if "files" in model.metadata.get("pixels", ()):
+    if isinstance(pixels := model.metadata.get("pixels"), dict) and "files" in pixels:
         return ImagePredictor.around(model)
     return TablePredictor.around(model) if "table" in model.metadata else model
 

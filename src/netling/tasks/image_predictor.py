@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -18,9 +18,18 @@ from netling.nn.layers import Rescaling
 from netling.tables.reading import ReadOptions
 from netling.tasks.arrays import ArrayPredictor, holds_arrays
 from netling.tasks.predictor import Result
+from netling.tasks.target import Target
 from netling.training.model import Model
+from netling.training.records import expect, rebuilt
 
 _READ_TOGETHER = 2**26  # bytes of pixels
+
+
+@dataclass
+class _Pixels:
+    top: float = 255  # the value of white
+    on_black: bool = False
+    files: list[int] | None = None  # the fingerprints of the files that it was trained on
 
 
 class _Seen(NamedTuple):
@@ -63,14 +72,15 @@ class ImagePredictor(ArrayPredictor):
         is_own = "target" not in network.metadata
         return "pixels" in network.metadata or (is_picture and rescales and is_own)
 
-    @property
-    def _pixels(self) -> dict[str, Any]:
-        return dict(self.network.metadata.get("pixels", {"top": 255}))
+    def __init__(self, network: Model, target: Target) -> None:
+        super().__init__(network, target)
+        self._pixels = rebuilt(_Pixels, network.metadata.get("pixels", {}), "pixels")
+        expect(0 < self._pixels.top < 1e38, "pixels")
 
     def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
         if (sources := _sources(data)) is not None:
             return self._look(sources).outputs
-        if "files" in self._pixels and isinstance(data, np.ndarray) and pixel_range(data) == 1:
+        if self._pixels.files and isinstance(data, np.ndarray) and pixel_range(data) == 1:
             raise InputError(
                 "This model takes pixels from 0 to 255, but these end at 1. Pass 255 * x."
             )
@@ -114,7 +124,7 @@ class ImagePredictor(ArrayPredictor):
                 f"{is_unknown.sum():,} images are of a class that training never saw, such as "
                 f"{entries[is_unknown.argmax()].label!r}; they count as wrong."
             )
-        if seen := np.isin(marks[is_read], self._pixels.get("files", [])).sum():
+        if seen := np.isin(marks[is_read], self._pixels.files or []).sum():
             more.append(f"The model was trained on {seen:,} of these images, which flatters it.")
         return truth[is_read], outputs[is_read], notes + more
 
@@ -139,11 +149,11 @@ class ImagePredictor(ArrayPredictor):
             x, found = reading.read_files(sources[start : start + step], (height, width), channels)
             problems |= {start + number: reason for number, reason in found.items()}
             marks += _fingerprints(x)
-            if pixels.get("on_black"):
+            if pixels.on_black:
                 is_light = _edges(x) > 127  # such as digits on paper, for a model of MNIST
                 x[is_light], inverted = 255 - x[is_light], inverted + int(is_light.sum())
             x = x.transpose(0, 3, 1, 2) if has_channels_first(shape) else x.reshape(-1, *shape)
-            scaled = x if pixels["top"] == 255 else x.astype(FLOAT32) * (pixels["top"] / 255)
+            scaled = x if pixels.top == 255 else x.astype(FLOAT32) * (pixels.top / 255)
             outputs.append(super().outputs(scaled))
         notes = reading.note_problems(sources, problems)
         if inverted:

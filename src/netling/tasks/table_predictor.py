@@ -10,7 +10,7 @@ from typing import Any
 
 from netling import datasets
 from netling.core.dtypes import Array
-from netling.errors import InputError, Interrupted, ModelFileError
+from netling.errors import InputError, Interrupted
 from netling.tables.columns import Column
 from netling.tables.encoding import Encoder, Features
 from netling.tables.features import FeatureMap

@@ -17,6 +17,8 @@ from netling.training import state_file
 from netling.training.configuration import UsersOwn, decode, encode
 from netling.training.model import Model
 
+_FROM_NONSENSE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError
+
 
 def save(model: Model, path: str | PathLike[str]) -> None:
     objective = model.objective
@@ -61,7 +63,7 @@ def load(path: str | PathLike[str], into: Model | None = None) -> Model:
         ) from None
     except InputError as error:
         raise ModelFileError(f"{path} does not fit the model: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError) as error:
+    except _FROM_NONSENSE as error:
         if into is not None:
             raise
         raise ModelFileError(f"{path} describes no valid model ({error!r}).") from None

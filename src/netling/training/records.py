@@ -31,9 +31,13 @@ def _checked(kind: Any, value: Any, place: str) -> Any:
         return _checked(next(matching, parts[0]), value, place)
     if isinstance(kind, type) and is_dataclass(kind):
         hints = _hints(kind)
-        needed = {each.name for each in fields(kind) if each.default is each.default_factory is MISSING}
+        needed = {
+            each.name for each in fields(kind) if each.default is each.default_factory is MISSING
+        }
         expect(isinstance(value, dict) and needed <= value.keys() <= hints.keys(), place)
-        return kind(**{name: _checked(hints[name], value[name], f"{place}.{name}") for name in value})
+        return kind(
+            **{name: _checked(hints[name], value[name], f"{place}.{name}") for name in value}
+        )
     if origin is dict:
         expect(isinstance(value, dict), place)
         return {key: _checked(parts[1], each, place) for key, each in value.items()}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+import math
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -10,8 +11,7 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.tensor import Tensor
-from netling.errors import InputError, ModelFileError
-from netling.tables.columns import Column
+from netling.errors import InputError
 from netling.tables.reading import ReadOptions, read_table
 from netling.tasks.forecasting import windows
 from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
@@ -21,8 +21,17 @@ from netling.tasks.predictor import HeldOut, Predictor, Result
 from netling.tasks.scoring import error, score
 from netling.tasks.target import Target
 from netling.training.model import Model
+from netling.training.records import expect, rebuilt
 
 _STEPS_SHOWN = 8
+
+
+@dataclass
+class _Saved:
+    layout: Layout
+    step: Step
+    view: View
+    trained_until: float
 
 
 class Forecaster(Predictor):
@@ -33,26 +42,21 @@ class Forecaster(Predictor):
     ) -> None:
         super().__init__(network, Target([each.name for each in layout.targets], None))
         self.layout, self.step, self.view, self.trained_until = layout, step, view, trained_until
-        network.metadata["forecast"] = {
-            "layout": asdict(layout),
-            "step": asdict(step),
-            "view": asdict(view),
-            "trained_until": trained_until,
-        }
+        network.metadata["forecast"] = asdict(_Saved(layout, step, view, trained_until))
 
     @classmethod
     def around(cls, network: Model) -> Forecaster:
-        try:
-            saved = network.metadata["forecast"]
-            columns = {
-                purpose: [Column.from_json(each) for each in saved["layout"][purpose]]
-                for purpose in ("targets", "inputs", "time", "group")
-            }
-            layout = Layout(saved["layout"]["names"], **columns)
-            step, view = Step(**saved["step"]), View(**saved["view"])
-            return cls(network, layout, step, view, saved["trained_until"])
-        except (KeyError, TypeError) as problem:
-            raise ModelFileError(f"The model file has no valid forecast ({problem!r}).") from None
+        saved = rebuilt(_Saved, network.metadata["forecast"], "forecast")
+        layout, view = saved.layout, saved.view
+        expect(all(each.is_valid for each in layout.used) and len(layout.group) < 2, "columns")
+        expect(saved.step.is_valid and abs(saved.trained_until) < math.inf, "times")
+        expect(view.takes(len(layout.targets), len(layout.inputs)), "window")
+        past = np.ones((1, view.window, len(layout.targets + layout.inputs)))
+        with np.errstate(all="ignore"):
+            row = view.rows(past, np.zeros(1)).shape[1:]
+        outputs = (view.horizon * len(layout.targets),)
+        expect(network.input_shape == row and network.output_shape_for(row) == outputs, "network")
+        return cls(network, layout, saved.step, view, saved.trained_until)
 
     def forecast(self, data: Any, **options: Any) -> dict[str, Array]:
         """The columns that `netling predict` writes: the next times, and their predictions."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +42,15 @@ class Step:
         # A logger's clock wavers: 3,598 seconds are an hour.
         rounded = (round(usual / unit) * unit for unit in _UNITS.values())
         return cls("second", next(each for each in rounded if abs(each - usual) <= usual / 50))
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether `of` could have found it, which one from a model file may not."""
+        if self.unit == "number":
+            return 0 < self.size < math.inf and not self.slots
+        is_whole = self.unit in ("second", "month") and self.size % 1 == 0
+        is_cycle = self.cycle in (DAY, WEEK) and all(0 <= each < self.cycle for each in self.slots)
+        return is_whole and 0 < self.seconds < 10_000 * YEAR and (is_cycle or not self.slots)
 
     @property
     def seconds(self) -> float:

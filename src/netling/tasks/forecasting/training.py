@@ -15,12 +15,10 @@ from netling.tasks.forecasting.forecaster import Forecaster
 from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
 from netling.tasks.forecasting.steps import DAY, WEEK, YEAR
 from netling.tasks.forecasting.times import time_columns
-from netling.tasks.forecasting.windows import seasons_of
+from netling.tasks.forecasting.windows import MOST_INPUTS, MOST_STEPS, seasons_of
 from netling.tasks.predictor import Result
 from netling.tasks.settings import Settings
 
-_MOST_STEPS = 2000  # in a window or a horizon, over all targets
-_MOST_INPUTS = 64
 _VIEWS = {
     "change": "the change from the last value",
     "growth": "the change from the last value, relative to the window's size",
@@ -34,9 +32,9 @@ def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Resul
     series, notes = read_series(table, layout, None)
     horizon = settings.horizon or 1
     window = settings.window or _usual_window(series, horizon)
-    if max(window, horizon) * len(layout.targets) > _MOST_STEPS:
+    if max(window, horizon) * len(layout.targets) > MOST_STEPS:
         raise InputError(
-            f"--window and --horizon may each cover {_MOST_STEPS:,} values, over all targets. "
+            f"--window and --horizon may each cover {MOST_STEPS:,} values, over all targets. "
             "Choose fewer steps, or sum or average the rows by a longer period."
         )
 
@@ -107,7 +105,7 @@ def _layout(table: Table, settings: Settings) -> Layout:
     taken = [each.name for each in targets + time + group]
     others = roles.other_columns(table, settings, taken)
     inputs = [each for each in others if each.role == "number"]
-    return Layout(table.names, targets, inputs[:_MOST_INPUTS], time, group)
+    return Layout(table.names, targets, inputs[:MOST_INPUTS], time, group)
 
 
 def _usual_window(series: Series, horizon: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from netling.backends.onnx import Value
 
 KINDS = "change", "growth", "level"
+MOST_STEPS = 2000  # in a window or a horizon, over all targets
+MOST_INPUTS = 64
 _MOST_INPUT_VALUES = 256  # in a window, from all columns besides the targets
 _MOST_VALUES, _MOST_WINDOWS = 20_000_000, 50_000
 _HARMONICS = {YEAR: 6, WEEK: 6, DAY: 8}
@@ -97,6 +100,18 @@ class View:
             spreads=np.where(spreads > 0, spreads, 1).tolist(),
             input_means=others.mean(0).filled(0).tolist(),
             input_factors=(1 / others.std(0)).filled(0).tolist(),
+        )
+
+    def takes(self, targets: int, inputs: int) -> bool:
+        """Whether it is whole and made for so many columns, which one from a file may not be."""
+        numbers = [*self.means, *self.input_means, *self.input_factors]
+        return (
+            self.kind in KINDS
+            and all(0 < each * targets <= MOST_STEPS for each in (self.window, self.horizon))
+            and len(self.means) == len(self.spreads) == len(self.stop_at_zero) == targets
+            and len(self.input_means) == len(self.input_factors) == inputs <= MOST_INPUTS
+            and all(map(math.isfinite, numbers))
+            and all(0 < each < math.inf for each in self.spreads + self.seasons)
         )
 
     def frame(self, windows: Tensor) -> tuple[Tensor, Tensor]:
