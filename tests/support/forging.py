@@ -26,18 +26,21 @@ def places(value, path=()):
                 yield from places(part, (*path, key))
 
 
+def change(owner, place, value):
+    with suppress(LookupError, TypeError):  # an earlier change may have taken the place away
+        for key in place[:-1]:
+            owner = owner[key]
+        if value is REMOVED:
+            del owner[place[-1]]
+        else:
+            owner[place[-1]] = copy.deepcopy(value)
+
+
 def forge(source, target, *changes):
     """Each change is a place and its new value."""
     description, arrays = state_file.read(source)
     for place, value in changes:
-        with suppress(LookupError, TypeError):  # an earlier change may have taken the place away
-            owner = description
-            for key in place[:-1]:
-                owner = owner[key]
-            if value is REMOVED:
-                del owner[place[-1]]
-            else:
-                owner[place[-1]] = copy.deepcopy(value)
+        change(description, place, value)
     state_file.write(target, description, arrays)
 
 
@@ -51,6 +54,8 @@ def use(kind, path, scratch):
                 model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
             return
         predictor = entry.load_predictor(path)
+        if kind in version_1.AGENTS:  # the file no longer says that it is one
+            return
         if kind in (*version_1.NETWORKS, "arrays"):
             predictor.target.columns(predictor.outputs(inputs))
             return

@@ -16,6 +16,7 @@ import numpy as np
 
 import netling as nl
 from netling.tasks.arrays import ArrayPredictor
+from netling.training import state_file
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
 AGENTS = {
@@ -23,7 +24,7 @@ AGENTS = {
     "ppo-continuous": ("PPO", "Pendulum-v1", {"net_arch": [8], "n_steps": 16}),
     "dqn": ("DQN", "CartPole-v1", {"net_arch": [8]}),
     "q-learning": ("QLearning", "FrozenLake-v1", {}),
-    "sarsa": ("SARSA", "MountainCar-v0", {}),
+    "sarsa": ("SARSA", "CartPole-v1", {"bins": 3}),
     "monte-carlo": ("MonteCarlo", "Blackjack-v1", {}),
     "dyna-q": ("DynaQ", "FrozenLake-v1", {}),
     "random": ("Random", "CartPole-v1", {}),
@@ -105,10 +106,13 @@ def _trained(kind, path, scratch):
         nl.train(data, **options).model.save(path)
     if kind == "arrays":
         return {"inputs": np.load(data)["x"][:4].round(2).tolist()}
-    data = min(data.rglob("*.png")) if data.is_dir() else data
-    content = data.read_bytes()
-    content = b"\n".join(content.split(b"\n")[:9]) if data.suffix == ".csv" else content
-    return {"inputs": {"name": data.name, "content": base64.b64encode(content).decode()}}
+    return {"inputs": _file(min(data.rglob("*.png")) if data.is_dir() else data)}
+
+
+def _file(path):
+    content = path.read_bytes()
+    content = b"\n".join(content.split(b"\n")[:9]) if path.suffix == ".csv" else content
+    return {"name": path.name, "content": base64.b64encode(content).decode()}
 
 
 def _agent(kind, path):
@@ -120,6 +124,35 @@ def _agent(kind, path):
     agent.save(path)
     (space := gymnasium.make(world).observation_space).seed(0)
     return {"inputs": [np.asarray(space.sample()).tolist() for _ in range(12)]}
+
+
+def drawn(shapes):
+    """Stand-ins for ResNet-18's 45 MB of weights, by a formula that is the same everywhere."""
+    arrays = {}
+    for name, shape in shapes.items():
+        size = np.prod(shape, dtype=int)
+        values = (np.arange(size) * 2654435761 % 1021 / 510 - 1).reshape(shape).astype(np.float32)
+        if len(shape) > 1:
+            arrays[name] = values * np.float32(3 * np.sqrt(shape[-1] / size))
+        else:
+            arrays[name] = values / 10 + name.endswith(("gamma", "variance"))
+    return arrays
+
+
+def _add_pretrained(scratch):
+    """All of a file but its weights. This needs the real ones once."""
+    path, data = scratch / "model", generated_data.image_folder(scratch)
+    nl.train(data, pretrained="resnet18", epochs=1).model.save(path)
+    description, arrays = state_file.read(path)
+    shapes = {name: each.shape for name, each in arrays.items() if name.startswith("weights/")}
+    state_file.write(path, description, drawn(shapes))
+    record = {
+        "description": description,
+        "shapes": shapes,
+        "inputs": _file(min(data.rglob("*.png"))),
+    }
+    record["answers"] = answers("pretrained", nl.load(path), record["inputs"], scratch).tolist()
+    (FOLDER / "pretrained.json").write_text(json.dumps(record) + "\n")
 
 
 def _add(kind, scratch):
@@ -142,3 +175,6 @@ if __name__ == "__main__":
     for missing in (each for each in KINDS if not path_of(each).exists()):
         with tempfile.TemporaryDirectory() as folder:
             _add(missing, Path(folder))
+    if not (FOLDER / "pretrained.json").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            _add_pretrained(Path(folder))

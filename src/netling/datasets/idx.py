@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from netling.core.dtypes import Array
-from netling.errors import InputError
+from netling.core.free_memory import require_memory
+from netling.errors import InputError, TooLargeError
 
 MOST_BYTES = 16 * 2**30
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -23,10 +24,16 @@ def read(path: Path) -> Array:
     try:
         with path.open("rb") as raw:
             return _parse(gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+    except TooLargeError:
+        raise
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(
             f"{path} is no whole IDX file: {error}. Delete it, and download or copy it again."
         ) from None
+
+
+def require_room(size: int, source: object) -> None:
+    require_memory(size, str(source), "Use a part of it, or pass batches to fit().")
 
 
 def _parse(file: io.BufferedIOBase) -> Array:
@@ -37,6 +44,7 @@ def _parse(file: io.BufferedIOBase) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if len(shape) != head[3] or size > MOST_BYTES:
         raise ValueError(f"its header is cut short or claims more than 16 GB, as shape {shape}")
+    require_room(size, f"An IDX file of shape {tuple(shape)}")
     content = bytearray()
     while piece := file.read(min(_PIECE, size + 1 - len(content))):
         content += piece

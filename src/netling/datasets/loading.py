@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -60,13 +59,15 @@ def load(source: str | PathLike[str]) -> Dataset:
 def _read_arrays(path: Path) -> Dataset:
     try:
         if path.suffix.lower() == ".npy":
-            return Dataset(np.load(path, mmap_mode="r").copy(), None)  # mapping checks the size
+            mapped = np.lib.format.open_memmap(path, "r")  # mapping checks the size
+            idx.require_room(mapped.nbytes, path)
+            return Dataset(np.array(mapped), None)
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
             return Dataset(*(_read_member(archive, name) for name in _roles(path, members)))  # type: ignore[arg-type]
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile and NumPy's header parser raise a dozen kinds
         raise InputError(
             f"Cannot read {path}: {error}. Expected arrays of numbers or text, as saved by "
             "np.savez(path, x=x, y=y)."
@@ -97,7 +98,9 @@ def _read_member(archive: zipfile.ZipFile, name: str | None) -> Array | None:
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         headers = np.lib.format.read_array_header_2_0, np.lib.format.read_array_header_1_0
         shape, _, dtype = headers[is_first_version](file)
-        if math.prod(shape) * dtype.itemsize > min(archive.getinfo(name).file_size, idx.MOST_BYTES):
+        size = math.prod(shape) * dtype.itemsize
+        if size > min(archive.getinfo(name).file_size, idx.MOST_BYTES):
             raise ValueError(f"{name} claims shape {shape}, more than it holds or than 16 GB")
+        idx.require_room(size, name)
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)

@@ -31,6 +31,7 @@ def _checked(kind: Any, value: Any, place: str) -> Any:
         return _checked(next(matching, parts[0]), value, place)
     if isinstance(kind, type) and is_dataclass(kind):
         hints = _hints(kind)
+        # A field that a later version adds has a default, so that older files still open.
         needed = {
             each.name for each in fields(kind) if each.default is each.default_factory is MISSING
         }

@@ -1,0 +1,206 @@
+"""Whatever a file holds, the result is an answer or a netling error."""
+
+import gzip
+import io
+import json
+import struct
+import zipfile
+from contextlib import suppress
+
+import forging
+import numpy as np
+import pytest
+import version_1
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import netling as nl
+from netling.datasets import idx
+from netling.tables.features import FeatureMap
+from netling.tables.reading import read_table
+from netling.tasks.roles import input_columns
+from netling.tasks.settings import Settings
+from netling.training import state_file
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+ODD = st.sampled_from(forging.ODD_VALUES) | JSON
+DAMAGE = st.lists(
+    st.tuples(st.floats(0, 1, exclude_max=True), st.integers(0, 4), st.binary(max_size=4)),
+    max_size=3,
+)
+
+
+def damaged(content, damage):
+    """Each damage replaces some bytes at a place with others."""
+    for place, length, new in damage:
+        start = int(place * len(content))
+        content = content[:start] + new + content[start + length :]
+    return content
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, where a weight is made infinite
+@pytest.mark.parametrize("kind", version_1.KINDS)
+@settings(max_examples=settings().max_examples // 5)
+@given(st.data())
+def test_model_descriptions(tmp_path, kind, data):
+    source = version_1.path_of(kind)
+    places = st.sampled_from([*forging.places(state_file.read(source)[0])])
+    changes = data.draw(st.lists(st.tuples(places, ODD), min_size=1, max_size=2))
+    forging.forge(source, tmp_path / "forged", *changes)
+    forging.use(kind, tmp_path / "forged", tmp_path)
+
+
+@given(
+    st.sampled_from([0x08, 0x09, 0x0B, 0x0C, 0x0D, 0x0E]),
+    st.lists(st.integers(0, 3) | st.integers(0, 2**32 - 1), max_size=9),
+    st.binary(max_size=12),
+    st.booleans(),
+    DAMAGE,
+)
+def test_idx(tmp_path, code, shape, values, is_packed, damage):
+    content = struct.pack(f">HBB{len(shape)}I", 0, code, len(shape), *shape) + values
+    (path := tmp_path / "idx").write_bytes(
+        damaged(gzip.compress(content, mtime=0) if is_packed else content, damage)
+    )
+    with suppress(nl.InputError):
+        array = idx.read(path)
+        assert damage or (array.shape, array.nbytes) == (tuple(shape), len(values))
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+ARRAYS = st.builds(
+    lambda shape, dtype: np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype),
+    st.lists(st.sampled_from([6, 0, 1, 2]), max_size=3),
+    st.sampled_from(["f4", ">f8", "f2", "u1", "i8", "?", "c8", "U2", "S2", "M8[s]", "O", "i1,i1"]),
+)
+
+
+@given(ARRAYS, DAMAGE, DAMAGE, st.sampled_from([None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
+def test_damaged_npz_and_npy(tmp_path, x, inner, outer, packing):
+    content, path = damaged(npy(x), inner), tmp_path / "data.npy"
+    if packing is not None:
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            archive.writestr(zipfile.ZipInfo("x.npy"), content, packing)
+        content, path = damaged(file.getvalue(), outer), tmp_path / "data.npz"
+    path.write_bytes(content)
+    with suppress(nl.InputError):
+        nl.datasets.load(path)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(ARRAYS, ARRAYS)
+def test_training_on_any_arrays(tmp_path, x, y):
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    with suppress(nl.InputError):
+        nl.train(tmp_path / "data.npz", hidden=[], epochs=1)
+
+
+CELLS = st.lists(
+    st.sampled_from(
+        [
+            *[
+                "0",
+                "1",
+                "7",
+                "12",
+                "31",
+                "000",
+                "2024",
+                "1e999",
+                "99999999999999999999",
+                "-",
+                "+",
+                ".",
+                ",",
+                "'",
+                "%",
+                "$",
+                "₩",
+                "원",
+                "만",
+                "억",
+                "(",
+                ")",
+                "/",
+                ":",
+                "T",
+            ],
+            *[
+                "Z",
+                "NA",
+                "inf",
+                '"',
+                "년",
+                "월",
+                "일",
+                "오후",
+                "2024-02-29",
+                "9999-99-99",
+                "23:59:60",
+                "a",
+                "가",
+                "٣",
+                "１",
+            ],
+            *" \t\n\r;|\0\xa0\ufeff\u200b",
+        ]
+    ),
+    max_size=4,
+).map("".join)
+
+
+@given(
+    st.lists(st.lists(CELLS, min_size=2, max_size=3), min_size=1, max_size=6),
+    st.sampled_from(",;\t| "),
+    st.booleans(),
+    st.sampled_from(["utf-8", "utf-8-sig", "cp949", "utf-16", "latin-1"]),
+    DAMAGE,
+)
+def test_table_clean_up(tmp_path, rows, separator, is_quoted, encoding, damage):
+    lines = [separator.join(f'"{cell}"' if is_quoted else cell for cell in row) for row in rows]
+    content = "\n".join([separator.join("abc"[: len(rows[0])]), *lines]).encode(encoding, "replace")
+    (tmp_path / "table.csv").write_bytes(damaged(content, damage))
+    with suppress(nl.InputError):
+        table = read_table(tmp_path / "table.csv")
+        features = FeatureMap.of(table, input_columns(table, Settings(), [])).apply(table)
+        assert len(features.numbers) == len(table)
+
+
+def build(width):
+    model = nl.Sequential([nl.Input(1), nl.Dense(width), nl.Dense(1)])
+    model.compile("sgd", "mse")
+    return model
+
+
+def sweep(folder):
+    x = np.linspace(0, 1, 20)[:, None]
+    return nl.sweep(
+        build, x, x, grid={"width": [2]}, repeats=2, epochs=1, workers=1, out=folder, verbose=0
+    )
+
+
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    sweep(folder := tmp_path_factory.mktemp("sweep"))
+    return (folder / "trials.jsonl").read_bytes()
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.data(), ODD, DAMAGE)
+def test_sweep_records(tmp_path, journal, data, value, damage):
+    lines = [*map(json.loads, journal.splitlines())]
+    forging.change(lines, data.draw(st.sampled_from([*forging.places(lines)])), value)
+    content = "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+    (tmp_path / "trials.jsonl").write_bytes(damaged(content, damage))
+    with suppress(nl.InputError):
+        assert "width" in str(sweep(tmp_path))
