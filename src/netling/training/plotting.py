@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, rcParams
@@ -46,7 +47,7 @@ def drawing(size: tuple[float, float], path: str | PathLike[str] | None) -> Iter
         if not text.get_text().isascii() and (font := _hangul_font()):
             text.set_fontfamily([*rcParams["font.family"], font])  # later ones fill the gaps
     if path is not None:
-        _save(figure, Path(path).expanduser())
+        _save(figure, path)
         return
     in_notebook = "ipykernel" in sys.modules
     if in_notebook or figure.canvas.required_interactive_framework:
@@ -55,7 +56,11 @@ def drawing(size: tuple[float, float], path: str | PathLike[str] | None) -> Iter
         vars(figure)["_ipython_display_"] = lambda: None
 
 
-def _save(figure: Figure, path: Path) -> None:
+def _save(figure: Figure, target: Any) -> None:
+    if not isinstance(target, str | PathLike):  # an open file
+        figure.savefig(target, dpi=150)
+        return
+    path = Path(target).expanduser()
     path = path if path.suffix else path.with_name(f"{path.name}.png")
     figure.savefig(content := io.BytesIO(), format=path.suffix[1:], dpi=150)
     write_atomically(path, content.getvalue(), durable=False)
