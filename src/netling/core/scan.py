@@ -40,7 +40,7 @@ def scan(
         shapes = [each.shape for each in whole]
         raise InputError(f"scan needs sequences of one length above 0, but got shapes {shapes}.")
     if mode.trace is not None:
-        return _Scan(mode.trace, step, first, whole, reverse).results()
+        return _Scan(mode.trace, step, first, whole, bool(reverse)).results()
     turns, order = [], -1 if reverse else 1
     for turn in range(len(whole[0]))[::order]:
         first, outputs = _checked(step, first, tuple(each[turn] for each in whole))
