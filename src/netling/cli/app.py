@@ -1,6 +1,7 @@
 """Progress goes to standard error and results to standard output. Bad input exits with 2."""
 
 import io
+import os
 import sys
 
 import typer
@@ -18,6 +19,8 @@ app = typer.Typer(
 
 
 def main() -> None:
+    # NumPy's idle threads would spin for 0.1 s after each product, on cores that training needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a label must not crash a narrow console

@@ -23,7 +23,7 @@ class RunFolder:
     def __init__(
         self, out: Path | None, data: str, options: dict[str, Any], overwrite: bool, resume: bool
     ) -> None:
-        self.data, self.overwrite = data, overwrite
+        self.out, self.data, self.overwrite = out, data, overwrite
         self.options = json.loads(json.dumps(options))
         self.folder = out or (self._latest_unfinished() if resume else None)
         record = _record_in(self.folder) if self.folder else None
@@ -90,6 +90,9 @@ class RunFolder:
         """The run has ended, so there is nothing left to resume."""
         if self.folder is not None and self._is_open:
             shutil.rmtree(self.folder / CHECKPOINT_FOLDER, ignore_errors=True)
+            with suppress(OSError):
+                if self.out is None:
+                    self.folder.rmdir()  # if a run that diverged has left it empty
 
 
 def _record_in(folder: Path) -> dict[str, Any] | None:

@@ -59,9 +59,6 @@ class Experiment:
         # This thread's own time, so that a busy machine drops frames but still learns at speed.
         seconds = max(time.thread_time() - started, _FRAME_SECONDS / 8)
         self._affordable = max(int(epochs * _FRAME_SECONDS / seconds), 1)
-        if self.run.epochs:  # an epoch that diverged may lack some of the logs
-            gaps = {name: [math.nan] * run.epochs for name in self.run.history}
-            run.history = gaps | run.history
         self.run = self.run.followed_by(run) if self.run.epochs else run
         stage = Stage(settings.learning_rate, settings.batch_size, run.epochs)
         if self.stages and self.stages[-1][:2] == stage[:2]:

@@ -28,7 +28,7 @@ from netling.rl.selection import Trial
 from netling.rl.tensor_trainer import TensorTrainer
 
 _MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer
-_MOST_WEIGHTS = 50_000_000
+_MOST_WEIGHTS, _MOST_LAYERS = 50_000_000, 200
 _BATCH = 32  # rows that `predict` runs at once
 _AT_THE_END = Clock(*map(as_tensor, (MOST_STEPS, 0, MOST_STEPS)))
 
@@ -122,6 +122,7 @@ class DeepAgent(Agent):
         self.activation = self.activation or ("relu" if self.continuous else "tanh")
         if isinstance(self.net_arch, str) or not isinstance(self.net_arch, Sequence):
             raise InputError(f"net_arch must be widths such as [64, 64], but is {self.net_arch!r}.")
+        whole_number("The number of layers in net_arch", len(self.net_arch), 0, _MOST_LAYERS)
         self.net_arch = tuple(whole_number("Each width in net_arch", n) for n in self.net_arch)
         widths = [self.observations.width, *self.net_arch, self.actions.size]
         if sum(map(int.__mul__, widths, widths[1:])) > _MOST_WEIGHTS:

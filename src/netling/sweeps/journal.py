@@ -15,6 +15,7 @@ from netling.sweeps.fingerprint import fingerprint
 from netling.sweeps.table import plain
 
 JOURNAL_NAME = "trials.jsonl"
+_FROM_DAMAGE = ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
 class Journal:
@@ -47,7 +48,7 @@ class Journal:
         first, *lines = self.path.read_bytes().split(b"\n")
         try:
             saved = dict(json.loads(first))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise InputError(
                 f"{self.path} is damaged, or no sweep's record. Choose another folder."
             ) from None
@@ -60,7 +61,7 @@ class Journal:
         if not lines or lines[-1]:
             self._append("")  # or the next record would run on from an unfinished one
         for line in lines:
-            with suppress(ValueError, TypeError, KeyError):  # a kill may have torn the line
+            with suppress(*_FROM_DAMAGE):  # a kill may have torn the line
                 record = json.loads(line)
                 if record["status"] in (OK, DIVERGED):  # a failure may have had a passing cause
                     scores = {name: float(value) for name, value in dict(record["scores"]).items()}
@@ -80,5 +81,11 @@ class Journal:
         self._append(json.dumps(record | {"key": self._key(trial)}))
 
     def _append(self, line: str) -> None:
-        with self.path.open("ab") as file:
-            file.write(f"{line}\n".encode())
+        try:
+            with self.path.open("ab") as file:
+                file.write(f"{line}\n".encode())
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.path}: {error.strerror}. The trials so far are kept, and the "
+                "same sweep with this folder goes on from them."
+            ) from None

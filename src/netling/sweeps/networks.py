@@ -34,7 +34,7 @@ from netling.tasks.arrays import (
 )
 from netling.tasks.predictor import Predictor, Result
 from netling.tasks.scoring import score
-from netling.tasks.settings import TABLE_OPTIONS, Settings, check_size
+from netling.tasks.settings import MOST_LAYERS, TABLE_OPTIONS, Settings, check_size
 from netling.tasks.table_predictor import TablePredictor, built_in
 from netling.tasks.tables import Problem
 from netling.tasks.target import Target
@@ -67,7 +67,9 @@ def plain_network(
 ) -> Model:
     """Dense layers behind those that `front` makes. `width` or `depth` replace `hidden`."""
     if width is not None or depth is not None:
-        hidden = [width or _WIDTH] * (1 if depth is None else depth)
+        hidden = [width or _WIDTH] * whole_number(
+            "depth", 1 if depth is None else depth, 0, MOST_LAYERS
+        )
     check_size(int(np.prod(shape)), hidden, outputs)
     layers = [Input(shape), *front()]
     for units in hidden:

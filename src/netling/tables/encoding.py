@@ -12,7 +12,7 @@ from netling.core.dtypes import FLOAT32, FLOAT64, Array
 if TYPE_CHECKING:
     from netling.backends.onnx import Value
 
-_CLIP = 3.0  # scaled numbers stay within this
+CLIP = 3.0  # scaled numbers stay within this
 _MOST_LEVELS = 4096
 _FEW_LEVELS = 16
 
@@ -141,11 +141,11 @@ def _median_and_spread(known: Array) -> tuple[float, float]:
 
 
 def _scaled(column: Array | Value, median: float, spread: float) -> Any:
-    """Nearly linear around the median, and bending to `_CLIP` far from it. Missing is 0."""
+    """Nearly linear around the median, and bending to `CLIP` far from it. Missing is 0."""
     with np.errstate(over="ignore"):
         scaled = (column.astype(FLOAT64) - median) / spread
     scaled = np.where(np.isnan(scaled), 0, np.clip(scaled, -1e6, 1e6))
-    return scaled / np.sqrt(1 + (scaled / _CLIP) ** 2)
+    return scaled / np.sqrt(1 + (scaled / CLIP) ** 2)
 
 
 def _levels(codes: Array) -> list[int]:

@@ -11,7 +11,7 @@ from netling.nn import activations
 from netling.optim import optimizers
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
-MOST_PARAMETERS = 2 * 10**8
+MOST_PARAMETERS, MOST_LAYERS = 2 * 10**8, 200
 TABLE_OPTIONS = (
     *("target", "numbers", "categories", "dates", "ignore", "keep_case", "time", "group"),
     *("window", "horizon"),
@@ -100,6 +100,7 @@ class Settings:
 
 
 def check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
+    whole_number("The number of hidden layers", len(hidden), 0, MOST_LAYERS)
     count = sum(a * b for a, b in zip([inputs, *hidden], [*hidden, outputs], strict=True))
     if count > MOST_PARAMETERS:
         raise InputError(

@@ -45,8 +45,8 @@ class Snapshot:
     """Everything that training changes, at one moment. Arrays are copied only when written to."""
 
     def __init__(self, model: Model) -> None:
-        self.optimizers = list(model.optimizers().values())
-        variables, moments = [*model.weights, model.random.state], []
+        self.optimizers, self.weights = list(model.optimizers().values()), model.weights
+        variables, moments = [*self.weights, model.random.state], []
         for optimizer in self.optimizers:
             variables += [optimizer.rate, optimizer.iterations]
             moments += [slot for slots in optimizer.slots.values() for slot in slots.values()]
@@ -147,8 +147,9 @@ class Fitting:
                 for callback in self.by_batch:
                     callback.on_train_batch_end(batches, {"loss": loss})
             progress.move_to(done + training.share)
+        weights = before.weights if done else self.model.weights  # the first batch may build them
         if not all(math.isfinite(each["loss"]) for each in logs) or not all(
-            np.isfinite(np.asarray(weight.data)).all() for weight in self.model.weights
+            np.isfinite(np.asarray(weight.data)).all() for weight in weights
         ):
             return self._diverge(before, logs)
         if self.validation and logs:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, INT32, UINT8
+from netling.core.dtypes import FLOAT32, INT32, UINT8, Shape
 from netling.core.tensor import Tensor
 from netling.errors import InputError, whole_number
 from netling.nn import losses
@@ -26,7 +27,12 @@ _ADAPTING_BATCH = 2**20  # elements
 
 
 def as_rows(
-    model: Model, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
+    model: Model,
+    x: Any,
+    y: Any,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    output_shape_for: Callable[[Shape], Shape | None] | None = None,
 ) -> Rows:
     """Arrays that are known to suit the model and its loss."""
     if y is None:
@@ -42,7 +48,7 @@ def as_rows(
         )
     targets = targets.astype(INT32) if targets.dtype == UINT8 else targets
     weights = data.row_weights(targets, sample_weight, class_weight)
-    outputs = model.output_shape_for(inputs.shape[1:])
+    outputs = (output_shape_for or model.output_shape_for)(inputs.shape[1:])
     if outputs is not None and model.has_standard_steps:
         model.objective.loss.check(targets, (len(inputs), *outputs))
         classes = range(max((2, *outputs[-1:])))
@@ -65,10 +71,12 @@ def as_stream(
     if isinstance(class_weight, str):
         raise InputError("With batches, give class_weight as numbers, such as {0: 1.0, 1: 5.0}.")
 
+    shapes = lru_cache(64)(model.output_shape_for)  # or each batch would walk all layers
+
     def prepare(batch: Any) -> Rows:
         if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
             raise InputError(f"Expected (x, y) or (x, y, sample_weight), but got {batch!r:.60}.")
-        return as_rows(model, *batch, class_weight=class_weight)  # type: ignore[misc]
+        return as_rows(model, *batch, class_weight=class_weight, output_shape_for=shapes)  # type: ignore[misc]
 
     return Stream(source, prepare, steps, again)
 

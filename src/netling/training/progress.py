@@ -41,6 +41,8 @@ class Progress:
 
     def move_to(self, epochs: float) -> None:
         if self._bar is not None:
+            if self._bar.n == self._bar.initial:
+                self._bar.unpause()  # or the estimate would count the time to compile
             self._bar.update(min(epochs, self.epochs) - self._bar.n)
 
     def close(self) -> None:

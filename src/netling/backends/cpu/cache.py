@@ -37,8 +37,10 @@ def write(key: str, objects: list[bytes]) -> None:
     path, code = _path(key), marshal.dumps(objects)
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, _digest(key, code) + code, durable=False)
-        _trim(path.parent)
+        write_atomically(path, (digest := _digest(key, code)) + code, durable=False)
+        # Listing a full cache takes as long as compiling, so it is done about once a megabyte.
+        if int.from_bytes(digest) % (SIZE_LIMIT // 64) < len(code):
+            _trim(path.parent)
 
 
 def _trim(folder: Path) -> None:

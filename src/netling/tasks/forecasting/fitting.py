@@ -13,7 +13,7 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError, Interrupted
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Input, Rescaling
-from netling.tables.encoding import _CLIP, Features
+from netling.tables.encoding import CLIP, Features
 from netling.tables.recipe import Fitted, fit_plain, fit_recipe
 from netling.tasks.forecasting import windows
 from netling.tasks.forecasting.linear import Examples, choose_view, ridge
@@ -49,7 +49,7 @@ class Bend(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x = clip(x, -1e6, 1e6)
-        return x / sqrt(1 + square(x / _CLIP))
+        return x / sqrt(1 + square(x / CLIP))
 
 
 class Learnt(NamedTuple):
