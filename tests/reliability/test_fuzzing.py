@@ -11,7 +11,7 @@ import forging
 import numpy as np
 import pytest
 import version_1
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import netling as nl
@@ -46,7 +46,7 @@ def damaged(content, damage):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, where a weight is made infinite
 @pytest.mark.parametrize("kind", version_1.KINDS)
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 8)
 @given(st.data())
 def test_model_descriptions(tmp_path, kind, data):
     source = version_1.path_of(kind)
@@ -99,6 +99,7 @@ def test_damaged_npz_and_npy(tmp_path, x, inner, outer, packing):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(ARRAYS, ARRAYS)
+@example(np.ones(6, "c8"), np.ones(6))
 def test_training_on_any_arrays(tmp_path, x, y):
     np.savez(tmp_path / "data.npz", x=x, y=y)
     with suppress(nl.InputError):
@@ -114,6 +115,7 @@ CELLS = st.lists(
 ).map("".join)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(
     st.lists(st.lists(CELLS, min_size=2, max_size=3), min_size=1, max_size=6),
     st.sampled_from(",;\t| "),

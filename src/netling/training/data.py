@@ -112,6 +112,8 @@ def _from_objects(given: Array, name: str, names: list[str] | None) -> Array:
 
 
 def _is_number(item: Any) -> bool:
+    if isinstance(item, np.complexfloating):  # NumPy's would convert, with a warning
+        return False
     try:
         float(item)
     except (TypeError, ValueError):
