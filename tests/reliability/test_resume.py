@@ -55,8 +55,7 @@ def outcome(printed):
     facts = json.loads(printed)
     model, report = Path(facts.pop("model")), Path(facts.pop("report"))
     assert sorted(model.parent.iterdir()) == [model, report]
-    description, arrays = state_file.read(model)
-    return facts, description, {name: array.tobytes() for name, array in arrays.items()}
+    return facts, model.read_bytes()
 
 
 def tiny_resnet(weights, include_top):

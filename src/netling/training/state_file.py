@@ -73,7 +73,15 @@ def write(path: Path, description: Any, arrays: dict[str, Array]) -> None:
     header = {"format_version": str(FORMAT_VERSION), "netling": text}
     content = safetensors.numpy.save(arrays, header | {"sha256": checksum(text, arrays)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    write_atomically(path, _in_fixed_order(content))
+
+
+def _in_fixed_order(content: bytes) -> bytes:
+    """safetensors lists its metadata in random order, but equal models should give equal files."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + memoryview(content)[end:]
 
 
 def read(path: Path) -> tuple[Any, dict[str, Array]]:
