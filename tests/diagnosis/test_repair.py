@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -85,3 +87,19 @@ def test_nothing_is_trained_once_the_time_is_up(network, waves):
     repair = run.repair(seconds=0)
     assert [each.failure for each in repair.trials] == ["out of time"]
     assert "Allow more time" in repr(repair)
+
+
+def test_a_fix_may_use_names_that_the_program_has_not_asked_for():
+    script = """
+import numpy as np
+import netling as nl
+
+x = np.random.default_rng(0).normal(size=(200, 3))
+model = nl.Sequential([nl.Dense(8, "relu"), nl.Dense(1)])
+model.compile("adam", "mse")
+run = model.fit(500 * x, x.sum(1), epochs=5, validation_split=0.2, verbose=0)
+print(run.repair().code)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "nl.Normalization(" in done.stdout, done.stderr
+    assert "nl.Adam(" in done.stdout

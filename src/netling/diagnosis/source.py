@@ -47,7 +47,7 @@ def _is_public(description: Any) -> bool:
 
 
 def _public(name: str) -> Any:
-    return vars(import_module("netling")).get(name)
+    return getattr(import_module("netling.public"), name, None)
 
 
 def made(part: Description | Own | list[Any] | str) -> Any:
