@@ -61,6 +61,8 @@ def test_shuffled_rows_with_gaps_continue_as_pandas_does(frequency, name, random
 
 MONTHS = pd.date_range("2020-01", periods=45, freq="MS")
 QUARTERS = pd.date_range("2010-01", periods=45, freq="QS")
+WEEKS = pd.date_range("2020-11-02", periods=70, freq="7D")  # 2020 has 53
+FIFTIES = pd.date_range("1948-01", periods=45, freq="MS")
 HOURS = pd.date_range("2024-02-28", periods=77, freq="h")
 
 
@@ -71,6 +73,15 @@ HOURS = pd.date_range("2024-02-28", periods=77, freq="h")
         (MONTHS, lambda d: {"기준": d.year * 100 + d.month}, "기준"),
         (MONTHS, lambda d: {"시점": f"{d:%Y.%m}"}, "시점"),
         (MONTHS, lambda d: {"연도": d.year, "월": d.month}, None),
+        (MONTHS, lambda d: {"시점": f"{d:%Y.%m}"}, None),
+        (MONTHS, lambda d: {"기준년월": d.year * 100 + d.month}, None),
+        (MONTHS, lambda d: {"t": f"{d:%b-%y}"}, None),
+        (MONTHS, lambda d: {"t": f"{d:%m/%Y}"}, None),
+        (MONTHS, lambda d: {"t": f"{d:%YM%m}"}, None),
+        (MONTHS, lambda d: {"t": f"{d:%Y %b}"}, None),
+        (WEEKS, lambda d: {"t": f"{d:%G-W%V}"}, None),
+        (FIFTIES, lambda d: {"t": f"{d:%b-%y}"}, None),
+        (FIFTIES, lambda d: {"t": f"{d:%d-%b-%y}"}, "t"),
         (MONTHS, lambda d: {"a": d.year, "b": d.month}, "a,b"),
         (QUARTERS, lambda d: {"t": f"{d.year}Q{d.quarter}"}, "t"),
         (QUARTERS, lambda d: {"t": f"{d.year}년 {d.quarter}분기"}, None),
@@ -92,6 +103,17 @@ def test_plain_numbers_and_no_time_at_all():
     assert following(read({"t": np.arange(30) / 10, "y": y}, "t")[0], 2).tolist() == [3.0, 3.1]
     assert following(read({"year": np.arange(1990, 2020), "y": y})[0], 1).tolist() == [2020]
     assert following(read({"y": y})[0], 2).tolist() == [31, 32]
+
+
+def test_a_column_named_like_a_time_orders_the_rows_or_is_refused():
+    y = np.arange(30) * 1.5
+    series, _ = read({"timestamp": 1_700_000_000 - 60 * np.arange(30), "y": y})
+    assert following(series, 1).tolist() == [1_700_000_060]
+    assert following(read({"month": np.arange(30) % 12 + 1, "y": y})[0], 1).tolist() == [31]
+    with pytest.raises(nl.InputError, match="oldest first, add --ignore 'Period'"):
+        read({"Period": [f"round {30 - n}" for n in range(30)], "y": y})
+    with pytest.raises(nl.InputError, match="'Jan-20' can be a day or a year"):
+        read({"t": pd.date_range("2024-01-20", periods=30).strftime("%b-%d"), "y": y})
 
 
 def test_a_wavering_clock_keeps_its_steps(random):

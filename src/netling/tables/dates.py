@@ -15,6 +15,7 @@ MONTH_NAME = (
 )
 YEAR, MONTH, DAY = "(?P<year>[12][0-9]{3})", "(?P<month>[0-9]{1,2})", "(?P<day>[0-9]{1,2})"
 ANY_YEAR = "(?P<year>[12][0-9]{3}|[0-9]{2})"
+SHORT_MONTH = rf"{MONTH_NAME}-(?P<year>[0-9]{{2}})"  # Mar-24, as Excel saves 2024-03
 GAP = r"\s*[-/.]\s*"
 WEEKDAY = r"(?:\(?(?:[월화수목금토일](?:요일)?|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\)?,?\s*)?"
 TIME = (
@@ -34,7 +35,11 @@ CLEAR = [
     whole_cell(rf"{ANY_YEAR}\s*년\s*{MONTH}\s*월(?:\s*{DAY}\s*일)?"),
     whole_cell(rf"{DAY}(?:st|nd|rd|th|\.)?[- ]?{MONTH_NAME}[-, ]*{ANY_YEAR}"),
     whole_cell(rf"{MONTH_NAME}[- ](?:{DAY}(?:st|nd|rd|th)?[-, ]+)?{YEAR}"),
-    whole_cell(rf"{YEAR}(?:[-/]|\. ){MONTH}\.?"),
+    whole_cell(rf"{YEAR}(?:[-/m]|\. ){MONTH}\.?"),
+    whole_cell(rf"{YEAR}[- ]{MONTH_NAME}"),
+    whole_cell(rf"{MONTH}[-/](?P<year>(?:19|20)[0-9]{{2}})"),
+    whole_cell(SHORT_MONTH),
+    whole_cell(rf"{YEAR}-?w(?P<week>[0-5]?[0-9])"),
     whole_cell(rf"{YEAR}[-. ]*q(?P<quarter>[1-4])"),
     whole_cell(rf"{YEAR}[-.년 ]*(?P<quarter>[1-4])\s*(?:q|(?:/4\s*)?분기)"),
     whole_cell(rf"q(?P<quarter>[1-4])[- ]*{YEAR}"),
@@ -81,7 +86,7 @@ def from_parts(parts: pl.DataFrame) -> NDArray[np.datetime64]:
             text = text.str.head(3).replace(MONTHS, [str(number) for number in range(1, 13)])
         return text.cast(pl.Int64).fill_null(default).to_numpy()
 
-    year, month, day = part("year"), part("month"), part("day", default=1)
+    year, month, day = part("year"), part("month", default=1), part("day", default=1)
     month = 3 * part("quarter") - 2 if "quarter" in parts.columns else month
     hour, minute, second = part("hour"), part("minute"), part("second")
     year = np.where(year >= 100, year, year + np.where(year < 50, 2000, 1900))
@@ -92,6 +97,9 @@ def from_parts(parts: pl.DataFrame) -> NDArray[np.datetime64]:
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     exists = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+    if "week" in parts.columns:  # its Monday; by ISO 8601, 4 January is in week 1
+        first = np.busday_offset(days + np.timedelta64(3, "D"), 0, "backward", weekmask="Mon")
+        days = first + (part("week") - 1).astype("timedelta64[W]")
     exists &= (hour <= 24) & (minute < 60) & (second <= 60)
     seconds = (hour * 3600 + minute * 60 + second).astype("timedelta64[s]")
     return np.where(exists, days + seconds, NOT_A_DATE)

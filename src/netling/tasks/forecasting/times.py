@@ -8,13 +8,17 @@ from netling.core.dtypes import FLOAT64, Array
 from netling.errors import InputError
 from netling.tables.columns import Column, infer_column
 from netling.tables.reading import Table
-from netling.tasks.forecasting.steps import DAY, HOUR, seconds_of
+from netling.tasks.forecasting.steps import DAY, HOUR, YEAR, seconds_of
 from netling.tasks.roles import find_columns
 from netling.tasks.settings import Settings
 
 _HOUR_NAME = re.compile(r"(?i)^(hour|hr|time|시|시간|시각|시간대)$")
 _MONTH_NAME = re.compile(r"(?i)^(month|mnth|mon|월)$")
 _YEAR_NAME = re.compile(r"(?i)^(year|yr|년|년도|연도)$")
+_TIME_NAME = re.compile(
+    r"(?i)^(date_?(time)?|time_?(stamp)?|period|day|week|month|quarter|year_?month|yyyymm|ds"
+    r"|(기준)?(날짜|일자|일시|시점|기간|년월|연월|월|주차|분기))$"
+)
 _CLOCK = r"^([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}))?$"
 
 
@@ -31,7 +35,10 @@ def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[C
             first = infer_column(table, names[0], role="number")
         except InputError as error:
             wanted = "dates or numbers, such as 2024-03-01, 2024-03 or 17"
-            raise InputError(f"--time needs {wanted}. {error}") from None
+            way_out = f" If the rows are in order, oldest first, add --ignore {first.name!r}."
+            raise InputError(
+                f"--time needs {wanted}. {error}{way_out * (not settings.time)}"
+            ) from None
     if len(names) == 1 and table[names[0]].n_unique() <= len(table) / 2:
         finer = _HOUR_NAME if first.role == "date" else _MONTH_NAME
         if first.role == "date" or _YEAR_NAME.match(first.name):
@@ -49,7 +56,17 @@ def _unnamed_time(table: Table, settings: Settings, targets: list[str]) -> list[
     dates = [name for name in free if infer_column(table, name).role == "date"]
     if len(dates) > 1:
         raise InputError(f"Which column is the time? Pass --time with one of: {', '.join(dates)}")
-    return dates or [name for name in free if _YEAR_NAME.match(name)][:1]
+    years = [name for name in free if _YEAR_NAME.match(name)]
+    # Without a time, a file with the newest row first would be continued into its past.
+    series = max(
+        (table[name].n_unique() for name in find_columns(table, settings.group)), default=1
+    )
+    named = [
+        name
+        for name in free
+        if _TIME_NAME.match(name) and table[name].n_unique() * series > 0.9 * len(table)
+    ]
+    return dates or [*years, *named][:1]
 
 
 def _part(table: Table, name: str) -> Column:
@@ -90,7 +107,7 @@ def _numbers(table: Table, column: Column) -> Array:
     from netling.tables.parsing import refuse_odd
 
     if column.role == "date":
-        return seconds_of(column.dates(table))
+        return seconds_of(_dates(table, column))
     if column.role == "number":
         return column.numbers(table)
     text = as_text(table[column.name]).str.replace("시$", ":00")
@@ -98,6 +115,33 @@ def _numbers(table: Table, column: Column) -> Array:
     is_odd = np.isnan(fields[:, 0]) & text.is_not_null().to_numpy()
     refuse_odd(table, column.name, is_odd, "a time of day such as 13:30")
     return np.asarray(fields[:, 0] + np.nan_to_num(fields[:, 1:]) @ [1 / 60, 1 / HOUR])
+
+
+def _dates(table: Table, column: Column) -> Array:
+    """A series tells more about years of two digits than each cell does."""
+    from netling.tables.cells import as_text
+    from netling.tables.dates import SHORT_MONTH
+
+    dates, cells = column.dates(table), table[column.name]
+    if cells.dtype.is_temporal() or cells.dtype.is_numeric():
+        return dates
+    text, known = as_text(cells).str.to_lowercase(), seconds_of(dates[~np.isnat(dates)])
+    if text.str.contains("[0-9]{4}").any() or len(np.unique(known)) < 2:
+        return dates
+    distances = np.abs(np.diff(known))
+    if text.str.contains(f"^{SHORT_MONTH}$").any() and np.median(distances) > 0.9 * YEAR:
+        raise InputError(
+            f"In {column.name!r}, {cells.drop_nulls()[0]!r} can be a day or a year. "
+            "Write the dates with a year of four digits."
+        )
+    # 49, 50, 51 were read as 2049, 1950, 1951, with most of a century in between.
+    ordered = np.sort(known)
+    gaps = np.diff(ordered)
+    if gaps.max() <= ordered[0] + 100 * YEAR - ordered[-1]:
+        return dates
+    months = dates.astype("datetime64[M]")
+    earlier = months - np.timedelta64(100, "Y") + (dates - months)
+    return np.where(seconds_of(dates) > ordered[gaps.argmax()], earlier, dates)
 
 
 def _unpacked(numbers: Array) -> list[Array]:
