@@ -1,6 +1,7 @@
 """Which columns tell the time, and the time that they tell."""
 
 import re
+from itertools import takewhile
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from netling.tasks.settings import Settings
 
 _HOUR_NAME = re.compile(r"(?i)^(hour|hr|time|시|시간|시각|시간대)$")
 _MONTH_NAME = re.compile(r"(?i)^(month|mnth|mon|월)$")
+_QUARTER_NAME = re.compile(r"(?i)^(quarter|qtr|분기)$")
+_DAY_NAME = re.compile(r"(?i)^(day|일)$")
 _YEAR_NAME = re.compile(r"(?i)^(year|yr|년|년도|연도)$")
 _TIME_NAME = re.compile(
     r"(?i)^(date_?(time)?|time_?(stamp)?|period|day|week|month|quarter|year_?month|yyyymm|ds"
@@ -23,7 +26,7 @@ _CLOCK = r"^([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}))?$"
 
 
 def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[Column]:
-    """Those named in `--time`, or else the table's date. An hour or a month beside it is added."""
+    """Those named in `--time`, or else the table's date. Finer parts beside it are added."""
     names = find_columns(table, settings.time) or _unnamed_time(table, settings, targets)
     if both := set(names) & set(targets):
         raise InputError(f"{min(both)!r} cannot be both the target and the time. Choose one.")
@@ -40,14 +43,24 @@ def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[C
                 f"--time needs {wanted}. {error}{way_out * (not settings.time)}"
             ) from None
     if len(names) == 1 and table[names[0]].n_unique() <= len(table) / 2:
-        finer = _HOUR_NAME if first.role == "date" else _MONTH_NAME
-        if first.role == "date" or _YEAR_NAME.match(first.name):
-            names += [name for name in table.names if finer.match(name) and name != names[0]][:1]
+        others = [name for name in table.names if name not in (*names, *targets)]
+        if first.role == "date":
+            names += _named(others, _HOUR_NAME)
+        elif _YEAR_NAME.match(first.name):
+            names += _named(others, _MONTH_NAME, _DAY_NAME, _HOUR_NAME) or _named(
+                others, _QUARTER_NAME
+            )
     if len(names) > (2 if first.role == "date" else 5):
         raise InputError(
             f"--time takes a date, a date and an hour, or year,month,day,hour,minute; not {names}."
         )
     return [first, *(_part(table, name) for name in names[1:])]
+
+
+def _named(names: list[str], *patterns: re.Pattern[str]) -> list[str]:
+    """A name for each pattern, up to the first that has none."""
+    found = (next(filter(each.match, names), "") for each in patterns)
+    return list(takewhile(bool, found))
 
 
 def _unnamed_time(table: Table, settings: Settings, targets: list[str]) -> list[str]:
@@ -73,7 +86,8 @@ def _part(table: Table, name: str) -> Column:
     from netling.tables.cells import as_text  # it loads Polars
 
     is_clock = as_text(table[name]).str.contains("^[0-9]{1,2}(시$|:|\\.[0-9]{2}\\.)").any()
-    return infer_column(table, name, role="text" if is_clock else "number")
+    is_word = _MONTH_NAME.match(name) or _QUARTER_NAME.match(name)
+    return infer_column(table, name, role="text" if is_clock or is_word else "number")
 
 
 def read_times(table: Table, columns: list[Column]) -> tuple[Array, bool]:
@@ -110,11 +124,28 @@ def _numbers(table: Table, column: Column) -> Array:
         return seconds_of(_dates(table, column))
     if column.role == "number":
         return column.numbers(table)
+    if _MONTH_NAME.match(column.name) or _QUARTER_NAME.match(column.name):
+        return _months(table, column.name)
     text = as_text(table[column.name]).str.replace("시$", ":00")
     fields = text.str.extract_groups(_CLOCK).struct.unnest().cast(pl.Float64).to_numpy()
     is_odd = np.isnan(fields[:, 0]) & text.is_not_null().to_numpy()
     refuse_odd(table, column.name, is_odd, "a time of day such as 13:30")
     return np.asarray(fields[:, 0] + np.nan_to_num(fields[:, 1:]) @ [1 / 60, 1 / HOUR])
+
+
+def _months(table: Table, name: str) -> Array:
+    """3, 3월 and March as 3; a quarter as its first month."""
+    import polars as pl
+
+    from netling.tables.cells import as_text
+    from netling.tables.dates import MONTHS
+    from netling.tables.parsing import refuse_odd
+
+    text = as_text(table[name]).str.to_lowercase()
+    numbered = text.str.head(3).replace(MONTHS, [str(number) for number in range(1, 13)])
+    months = numbered.str.extract("^[mq]?([0-9]+)").cast(pl.Float64).to_numpy()
+    refuse_odd(table, name, np.isnan(months) & text.is_not_null().to_numpy(), "a month or quarter")
+    return 3 * months - 2 if _QUARTER_NAME.match(name) else months
 
 
 def _dates(table: Table, column: Column) -> Array:
