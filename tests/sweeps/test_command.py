@@ -49,6 +49,14 @@ def test_a_table_is_swept_scored_saved_and_resumed(command, tmp_path):
     assert "holds another sweep" in other.err
 
 
+def test_values_may_be_added_to_a_finished_sweep_but_none_is_lost(command):
+    line = "penguins --target species --epochs 2 --out kept --vary"
+    command(f"{line} hidden=none,4x4")
+    for other in "hidden=none", "lr=0.1", "hidden=none,4x4 --vary lr=0.1":
+        assert "would be lost" in command(f"{line} {other}", status=2).err
+    assert "2 were done earlier" in command(f"{line} hidden=none,4x4,4").err
+
+
 def test_arrays_are_swept_and_answered_in_their_own_units(command):
     facts = json.loads(command("digits --vary hidden=16 --vary epochs=1,20 --json").out)
     assert (facts["best"]["epochs"], facts["score"] > 0.85) == (20, True)

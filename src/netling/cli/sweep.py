@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -85,7 +85,7 @@ def sweep(
     grid = varying.parse_grid(vary or [])
     Space(grid).count(trials, repeats)
     networks.check_grid(grid, settings)
-    _check_folder(out)
+    _check_folder(out, grid)
     prepared = networks.prepare(data, settings, ReadOptions(**reading))
     folder = out or outputs.model_path(None, False, data).parent
     print(f"Keeping trials in {folder}. To resume, repeat with --out {folder}", file=sys.stderr)
@@ -109,12 +109,19 @@ def sweep(
         print(*(f"Wrote {path}" for path in paths.values()), sep="\n")
 
 
-def _check_folder(out: Path | None) -> None:
-    """A sweep that is resumed replaces its own files, but nobody else's."""
-    from netling.sweeps.journal import JOURNAL_NAME
+def _check_folder(out: Path | None, grid: dict[str, Any]) -> None:
+    """A resumed sweep replaces its own files, but only with ones that hold as much."""
+    from netling.sweeps.journal import JOURNAL_NAME, settings_left_out
+    from netling.sweeps.space import Space
 
     outputs.check_folder(out, overwrite=True)
-    if out is not None and not (out / JOURNAL_NAME).exists():
-        for name in _WRITTEN.values():
-            if (out / name).exists():
-                raise InputError(f"{out / name} exists, and is no sweep's. Choose another --out.")
+    written = [out / name for name in _WRITTEN.values() if out and (out / name).exists()]
+    if out is None or not written:
+        return
+    if not (out / JOURNAL_NAME).exists():
+        raise InputError(f"{written[0]} exists, and is no sweep's. Choose another --out.")
+    if names := settings_left_out(out, Space(grid)):
+        raise InputError(
+            f"{out} holds a sweep with other values of {' and '.join(names)}, whose table and best "
+            "model would be lost. List its values too, or choose another --out."
+        )

@@ -12,6 +12,7 @@ from netling.errors import InputError
 from netling.files import write_atomically
 from netling.sweeps.experiment import DIVERGED, OK, Experiment, Outcome, Trial
 from netling.sweeps.fingerprint import fingerprint
+from netling.sweeps.space import FIT_SETTINGS, Between, Space
 from netling.sweeps.table import plain
 
 JOURNAL_NAME = "trials.jsonl"
@@ -89,3 +90,22 @@ class Journal:
                 f"Cannot write {self.path}: {error.strerror}. The trials so far are kept, and the "
                 "same sweep with this folder goes on from them."
             ) from None
+
+
+def settings_left_out(folder: Path, space: Space) -> list[str]:
+    """The names for which the folder's trials had values that `space` does not try."""
+    tried: dict[str, list[Any]] = {name: [] for name in space.axes}
+    for line in (folder / JOURNAL_NAME).read_bytes().splitlines():
+        with suppress(ValueError, TypeError, KeyError):
+            for name, value in dict(json.loads(line)["settings"]).items():
+                tried.setdefault(name, []).append(value)
+
+    def is_kept(name: str, values: list[Any]) -> bool:
+        axis = space.axes.get(name)
+        if axis is None:  # the record has these also if they were not varied
+            return name in FIT_SETTINGS and min(values) == max(values)
+        if isinstance(axis, Between):
+            return bool(values) and axis.low <= min(values) <= max(values) <= axis.high
+        return bool(values) and set(values) <= set(map(plain, axis))
+
+    return [name for name, values in tried.items() if not is_kept(name, values)]
