@@ -138,3 +138,16 @@ def test_a_count_is_never_forecast_below_zero(random):
     assert outputs.min() == 0
     falling = daily(np.arange(100.0, 0, -1))  # it has never turned at zero
     assert nl.train(falling, "y", horizon=5, **QUICK).model.predict(falling)[-1] < -3
+
+
+def test_the_report_shows_the_series_and_no_network_that_was_dropped(random):
+    y = random.standard_normal(200).cumsum()
+    result = nl.train(daily(y), "y", window=5, horizon=3, **QUICK)
+    course, page = result.held_out.course, result.report().html()
+    np.testing.assert_array_equal(course.truth, y[162:])
+    assert np.abs(course.outputs - y[159:-3]).mean() < np.abs(course.outputs - y[162:]).mean()
+    assert "y, forecast 3 ahead" in page
+    assert "steps from 2020-06-11" in page
+    assert "linear part alone" in page
+    assert "How it learnt" not in page
+    assert "A network of" not in page

@@ -94,6 +94,16 @@ def _checksum(arrays: Sequence[Array]) -> int:
     return checksum
 
 
+class Course(NamedTuple):
+    """A stretch of a series, beside what was forecast for it."""
+
+    title: str
+    start: str  # the time of step 0
+    steps: Array
+    truth: Array
+    outputs: Array
+
+
 class HeldOut(NamedTuple):
     """The rows that a model was scored on."""
 
@@ -102,6 +112,7 @@ class HeldOut(NamedTuple):
     pictures: Array | None = None  # the inputs, if they are images
     names: Sequence[str] | None = None  # by which the user finds each row, such as its file
     cells: dict[str, Sequence[Any]] | None = None  # of a table's most important columns
+    course: Course | None = None
 
 
 @dataclass(repr=False)
@@ -121,6 +132,7 @@ class Result:
     options: dict[str, Any] = field(default_factory=dict)  # those that `train` was given
     retrain: Callable[..., Result] | None = None  # on the same data, with some options changed
     trials: Repair | None = None  # the fixes that `repair` tried on the way to this result
+    run_was_dropped: bool = False  # whether the model does without the network of `run`
 
     @cached_property
     def findings(self) -> Findings:

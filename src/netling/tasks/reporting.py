@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from netling.diagnosis.findings import counted
-from netling.report import Page, Table, Tile, Tiles, sections
+from netling.report import Page, Series, Table, Tile, Tiles, line_chart, sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import are_pictures
 from netling.tables.features import USED_ROLES
@@ -32,6 +32,12 @@ def report_of(result: Result) -> Page:
     if result.trials is not None:
         sections.add_repair(page, result.trials)
     if scores is not None and result.held_out is not None:
+        if course := result.held_out.course:
+            lines = ("actual", course.truth), ("predicted", course.outputs)
+            series = [Series(label, values, course.steps) for label, values in lines]
+            page.section(
+                "Over time", line_chart(course.title, series, f"steps from {course.start}")
+            )
         rows = wording.scored_rows(result, scores)
         add_answers(page, _answers(result.held_out, target), rows, _details(scores))
     sections.add_importance(
@@ -39,11 +45,12 @@ def report_of(result: Result) -> Page:
         [(name, rise, wording.rise(rise, target)) for name, rise in result.importance.items()],
         "RMSE" if target.classes is None else "the share of wrong answers",
     )
-    if run is not None:
+    if run is not None and not result.run_was_dropped:
         sections.add_learning(page, run)
     page.section("The data", " ".join(result.notes), _columns(result))
     if run is not None:
-        text = f"{_settings(run)} The same seed gives the same model."
+        network = "The model is a ridge regression." if result.run_was_dropped else _settings(run)
+        text = f"{network} The same seed gives the same model."
         sections.add_settings(page, reproduction(result.source, result.options), text)
     return page
 
@@ -74,7 +81,7 @@ def _subtitle(result: Result) -> str:
     facts.append("regression" if target.classes is None else f"{len(target.classes)} classes")
     if result.training_rows is not None:
         facts.append(counted(result.training_rows, "training row"))
-    if result.run is not None:
+    if result.run is not None and not result.run_was_dropped:
         facts.append(f"{counted(result.run.epochs, 'epoch')} in {result.run.seconds:.2g} s")
     return " · ".join(facts)
 

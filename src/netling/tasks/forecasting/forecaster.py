@@ -17,13 +17,13 @@ from netling.tasks.forecasting import windows
 from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
 from netling.tasks.forecasting.steps import Step
 from netling.tasks.forecasting.windows import View
-from netling.tasks.predictor import HeldOut, Predictor, Result
+from netling.tasks.predictor import Course, HeldOut, Predictor, Result
 from netling.tasks.scoring import error, score
 from netling.tasks.target import Target
 from netling.training.model import Model
 from netling.training.records import expect, rebuilt
 
-_STEPS_SHOWN = 8
+_STEPS_SHOWN, _STEPS_DRAWN = 8, 200
 
 
 @dataclass
@@ -125,7 +125,23 @@ class Forecaster(Predictor):
         groups = np.array([name and f"{name}, " for name in series.groups])
         steps = np.array([f" (+{step + 1})" for step in range(view.horizon)])
         names = groups[series.group_numbers[origins[which]]] + dates + steps[ahead]
-        return Result(self, scores, held_out=HeldOut(truth, outputs, names=names))
+        course = self._course(series, rows[is_known], ahead, outputs)
+        return Result(self, scores, held_out=HeldOut(truth, outputs, names=names, course=course))
+
+    def _course(self, series: Series, rows: Array, ahead: Array, outputs: Array) -> Course:
+        """The first target's latest forecasts from furthest away, of one group."""
+        group = series.group_numbers[rows[ahead.argmax()]]
+        drawn = np.flatnonzero((ahead == ahead.max()) & (series.group_numbers[rows] == group))
+        drawn = drawn[np.argsort(rows[drawn])][-_STEPS_DRAWN:]
+        part = series.take(rows[drawn])
+        name = " of ".join(filter(None, [self.target.names[0], series.groups[group]]))
+        return Course(
+            f"{name}, forecast {ahead.max() + 1} ahead",
+            self.step.spelled(part.times[:1])[0],
+            part.places - part.places[0],
+            part.values[:, 0],
+            outputs[drawn, 0],
+        )
 
     def export_onnx(self, path: str | PathLike[str]) -> None:
         from netling.tasks.exporting import export_forecast

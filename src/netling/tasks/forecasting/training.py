@@ -79,7 +79,7 @@ def train_forecast(data: Any, settings: Settings, options: ReadOptions) -> Resul
             result.model, learnt = fit(series, learnt)
         except KeyboardInterrupt:
             raise Interrupted(model) from None  # the finished model is the better one
-    result.training_rows = len(series.times)
+    result.training_rows, result.run_was_dropped = len(series.times), learnt.is_linear
     result.notes = [*table.notes, *_decisions(layout, series, learnt), *notes]
     return result
 
