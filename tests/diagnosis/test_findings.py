@@ -202,3 +202,14 @@ def test_convolutions_recurrent_layers_and_embeddings(random):
         run = model.fit(x, y, verbose=0)
         assert ("unscaled_inputs" in codes(run, probes=False)) == is_unscaled
         assert [each.kind for each in run.layers if each.gradient > 0] == [*kinds, "Dense"]
+
+
+def test_a_classifier_that_is_mostly_right_is_not_called_a_guess():
+    digits = nl.datasets.load("digits")
+    nl.seed(0)
+    model = nl.Sequential([nl.Flatten(), nl.Dense(32, "relu"), nl.Dense(10)])
+    model.compile("adam", "cross_entropy", ["accuracy"])
+    run = model.fit(64.0 * digits.x, digits.y, epochs=4, validation_split=0.2, verbose=0)
+    assert run.history["val_accuracy"][-1] > 0.4
+    assert run.history["val_loss"][-1] > np.log(10)
+    assert [each.code for each in run.diagnose()] == ["unscaled_inputs"]

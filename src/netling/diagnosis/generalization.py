@@ -87,6 +87,8 @@ def _no_better(case: Case, held: _Validation | None) -> Finding | None:
         has_seen_a_pattern = held.signal > 3 or smoothed(held.curve).min() < 0.88 * held.baseline
         if has_seen_a_pattern and held.training_loss < _NO_BETTER * case.baseline:
             return None
+        if case.judge.classifies and held.signal > 6:  # often right, but too sure when wrong
+            return None
         kind, loss, baseline, source = "validation", held.loss, held.baseline, held.source
     if loss < _NO_BETTER * baseline:
         return None
