@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.report import Page, Series, line_chart
+from netling.report import Matrix, Page, Series, line_chart
 from netling.training.plotting import _hangul_font
 
 MARKUP = "<script>alert('$x$')</script>"
@@ -98,3 +98,12 @@ def test_hangul_in_a_plot(tmp_path):
     run = nl.Run()
     run.record({"loss": 1.0, "정확도 $x": 0.5})
     assert run.plot(tmp_path / "curve.png").axes[1].get_title() == "정확도 $x"
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_upright"),
+    [(["cat", "dog", "fox"], False), (["Iris-setosa", "Iris-versicolor", "Iris-virginica"], True)],
+)
+def test_long_class_names_stand_upright_so_that_no_column_is_cut_off(labels, is_upright):
+    page = Page("", "").section("", Matrix(labels, np.eye(3, dtype=int).tolist(), ""))
+    assert ('class="nl-matrix nl-many"' in page.html()) == is_upright
