@@ -61,6 +61,7 @@ def test_requests_that_cannot_fit(python, tmp_path):
             "fit(nl.Dense(10**5), nl.Dropout(0.5))": "smaller batch",
             "fit(nl.UpSampling2D(500), nl.Conv2D(4, 3), shape=(1, 1, 1))": "smaller batch",
             "nl.Sequential([nl.Input((10**5, 10**5)), nl.Flatten()])": "values in a row",
+            "nl.Sequential([nl.Dense(10**6)]).predict(np.ones((10**6, 1)))": "GB is free",
             "nl.jit(lambda x: x[:, None] * x)(np.ones(10**6, 'f'))": "GB is free",
             "nl.MaxPool2D(10**9)": "at most 4,096",
             "nl.train('penguins', hidden=[10**9])": "narrower",
@@ -91,6 +92,7 @@ def test_files_that_claim_huge_shapes(python, tmp_path):
     for kind, place, value, expected in [
         ("convolutional", ("MaxPool2D", "pool_size"), 10**9, "at most"),
         ("convolutional", ("Conv2DTranspose", "strides"), 10**9, "at most"),
+        ("convolutional", ("Conv2DTranspose", "strides"), 4000, "at most"),
         ("convolutional", ("UpSampling2D", "size"), 4000, "values in a row"),
         ("convolutional", ("Conv2D", "filters"), 10**9, "more than the file holds"),
         ("convolutional", ("Input", "shape"), [10**6, 10**6, 1], "values in a row"),

@@ -1,5 +1,6 @@
 """Layers that apply the same small kernel at every position. Channels come last."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,8 @@ class _Transposed(_Convolution):
     ) -> None:
         super().__init__(filters, kernel_size, strides, padding, **options)
         self.output_padding = self.sizes("output_padding", output_padding, 0)
+        # Each position within a stride is compiled as a convolution of its own.
+        whole_number("The product of the strides", math.prod(self.strides), most=1024)
 
     def _channel_axes(self, channels: int) -> Shape:
         return self.filters, channels

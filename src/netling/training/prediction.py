@@ -11,6 +11,7 @@ import numpy as np
 
 from netling.backends.jit import CompiledCall
 from netling.core.dtypes import FLOAT32, INT32, Array, Shape
+from netling.core.free_memory import require_memory
 from netling.core.indexing import check_range
 from netling.core.maths import isfinite
 from netling.core.mode import no_grad
@@ -111,6 +112,8 @@ def _in_batches(forward: Callable[[Array], Array], x: Array, size: int) -> Array
         count = len(batch)
         outputs = forward(batch if count == size else batch.take(np.arange(size), 0, mode="clip"))
         if result is None:
+            what = f"The result for {len(x):,} rows"
+            require_memory(len(x) * outputs[:1].nbytes, what, "Predict a part at a time.")
             result = np.empty((len(x), *outputs.shape[1:]), outputs.dtype)
         result[start : start + count] = outputs[:count]
     assert result is not None
