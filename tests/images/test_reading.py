@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import sys
 import unicodedata
 import zlib
 
@@ -160,6 +161,15 @@ def test_links_and_names_in_other_encodings(tmp_path):
     assert images.y.tolist() == [0, 1]
     assert b"\\xbb" in images.files[1].encode()
     assert "gone.png" in images.notes[-1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("name", ["개", "고양이", "train/불량", "학습/b"])
+def test_a_class_name_from_a_korean_zip_is_refused_with_its_fix(tmp_path, name):
+    other = "test/a" if "/" in name else "a"
+    write(tmp_path, f"{other}/1.png", os.fsdecode(f"{name}/1.png".encode("cp949")))
+    with pytest.raises(nl.InputError, match=r"not UTF-8.*unzip -O cp949"):
+        nl.images.load(tmp_path, 8)
 
 
 @pytest.mark.parametrize("parts", [("train", "valid", "test"), ("학습", "검증", "테스트")])

@@ -99,7 +99,7 @@ def labelled(folder: str, classes: frozenset[str] = frozenset()) -> tuple[list[E
     entries, notes = [], []
     for place, part in _parts(root, classes).items():
         for each in _class_folders(_unwrapped(place, classes)):
-            name, files = _name(each), images_within(each, (os.path.realpath(place),))
+            name, files = _class_name(each), images_within(each, (os.path.realpath(place),))
             entries += [Entry(path, name, part) for path in files]
     if not entries and _name(root) in classes:  # the folder of one class
         entries = [Entry(path, _name(root), TEST) for path in images_within(root)]
@@ -120,6 +120,19 @@ def labelled(folder: str, classes: frozenset[str] = frozenset()) -> tuple[list[E
 
 def _name(path: str) -> str:
     return shown(os.path.basename(os.path.abspath(path)))
+
+
+def _class_name(folder: str) -> str:
+    """A name is too short to tell its encoding: the bytes of 개 are Chinese text too."""
+    try:
+        os.fsencode(os.path.basename(folder)).decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"The name of the folder {shown(folder)} is not UTF-8, so it cannot name a class. That "
+            "happens when a zip file from Windows is unpacked on another system. If the names are "
+            "Korean, unpack it again with `unzip -O cp949 FILE.zip`. Or rename the folders."
+        ) from None
+    return _name(folder)
 
 
 def _parts(root: str, classes: frozenset[str]) -> dict[str, str]:
