@@ -128,7 +128,7 @@ def test_bad_options(options, message):
 @pytest.mark.skipif(not TEMPERATURES.is_file(), reason="daily-min-temperatures.csv is absent")
 def test_melbournes_final_two_years_beat_the_last_value():
     result = nl.train(TEMPERATURES, "Temp", time="Date", window=30, horizon=7)
-    assert result.held_out.names[0] == "1989-01-01 (+1)"
+    assert result.held_out.names[0] == "1989-01-01 (+2)"  # the file lacks 31 December 1988
     assert result.scores.score < 0.85 * result.scores.baseline
 
 
@@ -151,3 +151,23 @@ def test_the_report_shows_the_series_and_no_network_that_was_dropped(random):
     assert "linear part alone" in page
     assert "How it learnt" not in page
     assert "A network of" not in page
+
+
+@pytest.mark.parametrize(
+    ("frequency", "spell", "name"),
+    [
+        ("SMS", lambda d: {"t": d}, "t"),
+        ("BME", lambda d: {"t": d}, "t"),
+        ("W-MON", lambda d: {"t": int(f"{d:%G%V}")}, "t"),  # the last four look like months
+        ("MS", lambda d: {"year": d.year, "month": d.month}, "date"),
+    ],
+)
+def test_a_saved_model_keeps_its_calendar_for_a_few_rows(frequency, spell, name, tmp_path):
+    dates = pd.date_range(end="2024-02-29", periods=80, freq=frequency)
+    frame = pd.DataFrame(map(spell, dates))
+    time, frame = ",".join(frame), frame.assign(y=np.arange(80.0))
+    nl.train(frame, "y", time=time, window=4, horizon=6, **QUICK).model.save(tmp_path / "model")
+    forecast = nl.load(tmp_path / "model").forecast(frame[-4:])
+    assert list(forecast) == [name, "prediction"]
+    wanted = pd.date_range(dates[-1], periods=7, freq=frequency)[1:]
+    np.testing.assert_array_equal(forecast[name], wanted)

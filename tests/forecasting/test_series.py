@@ -44,6 +44,16 @@ def following(series, count=5):
         ("MS", "1 month"),
         ("ME", "1 month"),
         (pd.DateOffset(months=1), "1 month"),
+        ("SMS", "1/2 month (days 1, 15)"),
+        ("SME", "1/2 month (days 15, last)"),
+        ("BMS", "1 month"),
+        ("BME", "1 month"),
+        ("BQE", "3 months"),
+        ("WOM-3FRI", "1 month"),
+        ("LWOM-THU", "1 month"),
+        ("2W", "2 weeks"),
+        ("15D", "15 days"),
+        ("31D", "31 days"),
         ("QS", "3 months"),
         ("YE", "1 year"),
     ],
@@ -80,6 +90,9 @@ HOURS = pd.date_range("2024-02-28", periods=77, freq="h")
         (MONTHS, lambda d: {"t": f"{d:%YM%m}"}, None),
         (MONTHS, lambda d: {"t": f"{d:%Y %b}"}, None),
         (WEEKS, lambda d: {"t": f"{d:%G-W%V}"}, None),
+        (WEEKS, lambda d: {"t": int(f"{d:%G%V}")}, "t"),
+        (WEEKS, lambda d: {"YearWeek": f"{d:%G%V}"}, None),
+        (WEEKS, lambda d: {"연도": f"{d:%G}", "주차": d.week}, "연도,주차"),
         (FIFTIES, lambda d: {"t": f"{d:%b-%y}"}, None),
         (FIFTIES, lambda d: {"t": f"{d:%d-%b-%y}"}, "t"),
         (MONTHS, lambda d: {"Year": d.year, "Month": f"{d:%B}"}, None),
@@ -101,6 +114,36 @@ def test_times_as_people_write_them(dates, spell, time):
     series, notes = read(frame[::-1], time)
     assert not notes
     np.testing.assert_array_equal(following(series), dates[-5:])
+
+
+DAYS = pd.date_range("2015-01-01", "2024-12-31")
+WORKING = pd.offsets.BDay()
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS[DAYS.day.isin([1, 11, 21])],
+        DAYS[DAYS.day.isin([10, 20]) | DAYS.is_month_end],
+        DAYS[DAYS.day.isin([1, 6, 11, 16, 21, 26])],
+        DAYS[DAYS.day.isin([10, 25])].map(WORKING.rollforward),
+        DAYS[(DAYS.day == 15) | DAYS.is_month_end].map(WORKING.rollback),
+        DAYS[DAYS.day == 25].map(WORKING.rollback),
+    ],
+)
+def test_days_of_the_month_continue_from_any_end(dates):
+    for end in range(40, 52):
+        series, notes = read({"t": dates[:end], "y": np.arange(end)})
+        assert not notes
+        np.testing.assert_array_equal(following(series, 30), dates[end : end + 30])
+
+
+@pytest.mark.parametrize("frequency", ["BMS", "BME", "W-MON", "2W-MON"])
+def test_holidays_do_not_change_the_schedule(frequency):
+    dates = pd.date_range("2015-01-01", periods=90, freq=frequency)
+    moved = dates + WORKING * (-1 if frequency == "BME" else 1)
+    series, _ = read({"t": dates.where(np.arange(90) % 5 != 2, moved)[:60], "y": np.arange(60)})
+    np.testing.assert_array_equal(following(series, 30), dates[60:])
 
 
 def test_plain_numbers_and_no_time_at_all():

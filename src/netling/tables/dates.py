@@ -97,12 +97,17 @@ def from_parts(parts: pl.DataFrame) -> NDArray[np.datetime64]:
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     exists = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
-    if "week" in parts.columns:  # its Monday; by ISO 8601, 4 January is in week 1
-        first = np.busday_offset(days + np.timedelta64(3, "D"), 0, "backward", weekmask="Mon")
-        days = first + (part("week") - 1).astype("timedelta64[W]")
+    if "week" in parts.columns:
+        days = week_starts(days, part("week"))
     exists &= (hour <= 24) & (minute < 60) & (second <= 60)
     seconds = (hour * 3600 + minute * 60 + second).astype("timedelta64[s]")
     return np.where(exists, days + seconds, NOT_A_DATE)
+
+
+def week_starts(years: NDArray[np.datetime64], weeks: NDArray[np.int64]) -> NDArray[np.datetime64]:
+    """The Monday of each week. By ISO 8601, 4 January is in week 1."""
+    first = np.busday_offset(years + np.timedelta64(3, "D"), 0, "backward", weekmask="Mon")
+    return np.asarray(first + (weeks - 1).astype("timedelta64[W]"))
 
 
 def from_serial_numbers(text: pl.Series) -> NDArray[np.datetime64]:

@@ -35,6 +35,8 @@ class Layout:
 
     @property
     def time_name(self) -> str:
+        if len(self.time) > 1 and self.time[0].role != "date":
+            return "date"  # put together from a year and its parts
         return self.time[0].name if self.time else "row"
 
 
@@ -78,7 +80,7 @@ def with_time_index(data: Any) -> Any:
 def read_series(table: Table, layout: Layout, step: Step | None) -> tuple[Series, list[str]]:
     """The series and notes for the user. Without training's `step`, it is found from the times."""
     values = np.column_stack([each.numbers(table) for each in layout.targets + layout.inputs])
-    times, are_dates = read_times(table, layout.time)
+    times, are_dates = read_times(table, layout.time, step)
     groups, labels = _groups(table, layout.group)
     has_target = np.asarray(np.isfinite(values[:, : len(layout.targets)]).all(1))
     notes, name = note_missing_targets(has_target), layout.time_name

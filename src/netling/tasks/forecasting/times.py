@@ -9,18 +9,19 @@ from netling.core.dtypes import FLOAT64, Array
 from netling.errors import InputError
 from netling.tables.columns import Column, infer_column
 from netling.tables.reading import Table
-from netling.tasks.forecasting.steps import DAY, HOUR, YEAR, seconds_of
+from netling.tasks.forecasting.steps import DAY, HOUR, YEAR, Step, seconds_of
 from netling.tasks.roles import find_columns
 from netling.tasks.settings import Settings
 
 _HOUR_NAME = re.compile(r"(?i)^(hour|hr|time|시|시간|시각|시간대)$")
 _MONTH_NAME = re.compile(r"(?i)^(month|mnth|mon|월)$")
 _QUARTER_NAME = re.compile(r"(?i)^(quarter|qtr|분기)$")
+_WEEK_NAME = re.compile(r"(?i)^((iso_?)?week|wk|주|주차)$")
 _DAY_NAME = re.compile(r"(?i)^(day|일)$")
 _YEAR_NAME = re.compile(r"(?i)^(year|yr|년|년도|연도)$")
 _TIME_NAME = re.compile(
     r"(?i)^(date_?(time)?|time_?(stamp)?|period|day|week|month|quarter|year_?month|yyyymm|ds"
-    r"|(기준)?(날짜|일자|일시|시점|기간|년월|연월|월|주차|분기))$"
+    r"|(year|iso)_?week|yyyyww|(기준)?(날짜|일자|일시|시점|기간|년월|연월|월|주차|분기))$"
 )
 _CLOCK = r"^([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}))?$"
 
@@ -47,8 +48,10 @@ def time_columns(table: Table, settings: Settings, targets: list[str]) -> list[C
         if first.role == "date":
             names += _named(others, _HOUR_NAME)
         elif _YEAR_NAME.match(first.name):
-            names += _named(others, _MONTH_NAME, _DAY_NAME, _HOUR_NAME) or _named(
-                others, _QUARTER_NAME
+            names += (
+                _named(others, _MONTH_NAME, _DAY_NAME, _HOUR_NAME)
+                or _named(others, _QUARTER_NAME)
+                or _named(others, _WEEK_NAME)
             )
     if len(names) > (2 if first.role == "date" else 5):
         raise InputError(
@@ -90,14 +93,21 @@ def _part(table: Table, name: str) -> Column:
     return infer_column(table, name, role="text" if is_clock or is_word else "number")
 
 
-def read_times(table: Table, columns: list[Column]) -> tuple[Array, bool]:
+def read_times(table: Table, columns: list[Column], trained: Step | None) -> tuple[Array, bool]:
     """Each row's time, NaN where it has none; and whether these are seconds since 1970."""
     if not columns:
         return np.arange(1, len(table) + 1, dtype=FLOAT64), False
     parts = [_numbers(table, column) for column in columns]
     if columns[0].role == "date":
         return parts[0] + np.rint(sum(parts[1:]) * HOUR), True
-    if len(parts) == 1:
+    if len(parts) == 2 and _WEEK_NAME.match(columns[1].name) and _are_weeks(*parts):
+        return _mondays(*parts), True
+    if len(parts) == 1 and not (trained and trained.unit == "number"):
+        year, week = _digit_pairs(parts[0], 2)
+        # 202401 to 202412 are months, unless the model was trained on weeks.
+        may_be_months = trained.unit == "month" if trained else not (week > 12).any()
+        if not may_be_months and not (parts[0] % 1 > 0).any() and _are_weeks(year, week):
+            return _mondays(year, week), True
         parts = _unpacked(parts[0])
     if len(parts) == 1:
         return parts[0], False
@@ -111,6 +121,18 @@ def read_times(table: Table, columns: list[Column]) -> tuple[Array, bool]:
     starts = seconds_of(np.nan_to_num(months).astype(np.int64).astype("datetime64[M]"))
     times = starts + (day - 1) * DAY + np.rint(hour * HOUR) + minute * 60
     return np.where(np.isnan(months), np.nan, times), True
+
+
+def _are_weeks(year: Array, week: Array) -> bool:
+    return not ((year < 1800) | (year > 2200) | (week < 0) | (week > 53)).any()
+
+
+def _mondays(year: Array, week: Array) -> Array:
+    from netling.tables.dates import week_starts
+
+    years = np.nan_to_num(year - 1970).astype(np.int64).astype("datetime64[Y]")
+    mondays = seconds_of(week_starts(years, np.nan_to_num(week).astype(np.int64)))
+    return np.where(np.isnan(year + week), np.nan, mondays)
 
 
 def _numbers(table: Table, column: Column) -> Array:
