@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -56,14 +56,14 @@ class _Splat(ir.Constant):  # type: ignore[misc]
         return f"splat ({self.constant})"
 
 
-@cache
+@lru_cache(256)  # each new number of rows brings new constants
 def _splat(dtype: str, lanes: int, bits: bytes) -> Any:
     number = struct.unpack("d", bits)[0]
     element = ir.Constant(ELEMENTS[dtype], number if dtype.startswith("float") else int(number))
     return _Splat(vector_type(dtype, lanes), element)
 
 
-@cache
+@lru_cache(256)
 def _lane_numbers(numbers: tuple[int, ...]) -> Any:
     return ir.Constant(vector_type("int32", len(numbers)), list(numbers) if any(numbers) else None)
 
