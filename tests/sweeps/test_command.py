@@ -83,6 +83,15 @@ def test_the_three_parts_share_no_row_group_or_moment(tmp_path, option):
         assert sum(len({row // 4 for row in part}) for part in parts) == 50
 
 
+def test_copies_of_a_picture_stay_in_one_of_the_three_parts(tmp_path, random):
+    pictures = np.repeat(random.integers(0, 256, (100, 8, 8), np.uint8), 3, axis=0)
+    np.savez(tmp_path / "copies.npz", x=pictures, y=np.arange(300) // 3 % 2)
+    prepared = networks.prepare(str(tmp_path / "copies.npz"), Settings(), ReadOptions())
+    parts = [prepared.training[0], prepared.validation[0]]
+    parts.append(prepared.test[1](SimpleNamespace(outputs=lambda x: x)))
+    assert [len(np.unique(part, axis=0)) for part in parts] == [64, 16, 20]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -25,12 +25,10 @@ from netling.tables.features import rows_of
 from netling.tables.network import Categories
 from netling.tables.reading import ReadOptions
 from netling.tasks import influence
+from netling.tasks.array_training import Part, hold_out, parts_of
 from netling.tasks.arrays import (
     ArrayPredictor,
-    checked_targets,
-    find_target,
     is_image_folder,
-    truth_of,
 )
 from netling.tasks.predictor import Predictor, Result
 from netling.tasks.scoring import score
@@ -39,10 +37,8 @@ from netling.tasks.table_predictor import TablePredictor, built_in
 from netling.tasks.tables import Problem
 from netling.tasks.target import Target
 from netling.training.callbacks import EarlyStopping
-from netling.training.data import as_inputs
 from netling.training.model import Model
 from netling.training.sequential import Sequential
-from netling.training.splitting import split
 
 _VALIDATION_SHARE = 0.2
 _ROWS_SEEN = 500_000  # what the default number of epochs aims at
@@ -216,48 +212,36 @@ def _table_front(cardinalities: list[int]) -> list[Layer]:
 
 
 def _prepare_arrays(data: datasets.Dataset, settings: Settings) -> Prepared:
-    x, y = as_inputs(data.x, None, None), checked_targets(data.x, data.y)
-    target = find_target(y, settings.task)
-    truth, rows = truth_of(target, y), np.arange(len(x))
-    share = 0.2 if settings.test_share is None else settings.test_share
-
-    def parted(rows: Array, share: float) -> tuple[Array, Array]:
-        kept, held = split(len(rows), share, truth[rows] if target.classes else None, settings.seed)
-        return rows[kept], rows[held]
-
-    x_test, truth_test = x[:0], truth[:0]
-    if data.x_test is not None and data.y_test is not None:
-        x_test = as_inputs(data.x_test, None, None)
-        truth_test = truth_of(target, checked_targets(x_test, data.y_test))
-        if x_test.shape[1:] != x.shape[1:]:
-            raise InputError(f"Test rows have shape {x_test.shape[1:]}, others {x.shape[1:]}.")
-    elif share:
-        rows, test = parted(rows, share)
-        x_test, truth_test = x[test], truth[test]
-    taught, held = parted(rows, _VALIDATION_SHARE)
-    target.learn_usual(truth[taught])
-    mean, spread = truth[taught].mean(0), truth[taught].std(0)
+    target, rows, test, notes = parts_of(data, settings)
+    kept, held, _ = hold_out(rows, target, replace(settings, test_share=_VALIDATION_SHARE))
+    training, validation = rows.take(kept), rows.take(held)
+    target.learn_usual(training.truth)
+    mean, spread = training.truth.mean(0), training.truth.std(0)
     spread = np.where(spread > 0, spread, 1)
-    targets = truth if target.classes else ((truth - mean) / spread).astype(FLOAT32)
+
+    def as_learnt(part: Part) -> Pair:
+        return part.x, part.truth if target.classes else ((part.truth - mean) / spread).astype(
+            FLOAT32
+        )
 
     def around(network: Model) -> Predictor:
         if target.classes is None:  # it learnt standardized targets
             network = Sequential([network, Rescaling(spread, mean)])
-            network.output_shape_for(x.shape[1:])
+            network.output_shape_for(training.x.shape[1:])
             network.compile(loss="mse", metrics="r2")
         model = ArrayPredictor(network, target)
         model.remember_training_data(data.x)
         return model
 
-    is_images = x.ndim > 2 and x.min() >= 0
+    is_images = training.x.ndim > 2 and training.x.min() >= 0
     return Prepared(
         target,
-        (x[taught], targets[taught]),
-        (x[held], targets[held]),
-        (truth_test, lambda model: model.outputs(x_test)) if len(x_test) else None,
-        partial(_array_front, (float(x[taught].max()) or 1) if is_images else None),
+        as_learnt(training),
+        as_learnt(validation),
+        None if test is None else (test.truth, lambda model: model.outputs(test.x)),
+        partial(_array_front, (float(training.x.max()) or 1) if is_images else None),
         around,
-        {"notes": [_note(len(taught), len(held), len(x_test))]},
+        {"notes": [*notes, _note(len(kept), len(held), len(test.x) if test else 0)]},
     )
 
 

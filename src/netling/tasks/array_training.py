@@ -36,22 +36,30 @@ class Part(NamedTuple):
 
 
 def train_arrays(data: datasets.Dataset, settings: Settings) -> Result:
+    target, training, test, notes = parts_of(data, settings)
+    result = learn(training, test, target, settings)
+    result.model.remember_training_data(data.x)
+    result.notes += notes
+    return result
+
+
+def parts_of(
+    data: datasets.Dataset, settings: Settings
+) -> tuple[Target, Part, Part | None, list[str]]:
+    """What is predicted, the rows to train on, those to score on, and notes."""
     x, y = as_inputs(data.x, None, None), checked_targets(data.x, data.y)
     target = find_target(y, settings.task)
-    training, test = Part(x, truth_of(target, y)), None
-    notes: list[str] = []
+    rows = Part(x, truth_of(target, y))
     if data.x_test is not None and data.y_test is not None:
         truth = truth_of(target, checked_targets(data.x_test, data.y_test))
         test = Part(as_inputs(data.x_test, None, None), truth)
         if test.x.shape[1:] != x.shape[1:]:
             raise InputError(f"Test rows have shape {test.x.shape[1:]}, others {x.shape[1:]}.")
-    elif settings.test_share != 0:
-        kept, held, notes = hold_out(training, target, settings)
-        training, test = training.take(kept), training.take(held)
-    result = learn(training, test, target, settings)
-    result.model.remember_training_data(data.x)
-    result.notes += notes
-    return result
+        return target, rows, test, []
+    if settings.test_share == 0:
+        return target, rows, None, []
+    kept, held, notes = hold_out(rows, target, settings)
+    return target, rows.take(kept), rows.take(held), notes
 
 
 def hold_out(rows: Part, target: Target, settings: Settings) -> tuple[Array, Array, list[str]]:
