@@ -19,8 +19,6 @@ from netling.optim import optimizers
 from netling.sweeps.entry import Pair, sweep
 from netling.sweeps.result import Sweep
 from netling.sweeps.space import Between
-from netling.tables import holdout
-from netling.tables.encoding import Encoder
 from netling.tables.features import rows_of
 from netling.tables.network import Categories
 from netling.tables.reading import ReadOptions
@@ -33,8 +31,8 @@ from netling.tasks.arrays import (
 from netling.tasks.predictor import Predictor, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import MOST_LAYERS, TABLE_OPTIONS, Settings, check_size
-from netling.tasks.table_predictor import TablePredictor, built_in
-from netling.tasks.tables import Problem
+from netling.tasks.table_predictor import built_in
+from netling.tasks.tables import Encoding, Problem
 from netling.tasks.target import Target
 from netling.training.callbacks import EarlyStopping
 from netling.training.model import Model
@@ -165,40 +163,22 @@ def _note(training: int, validation: int, test: int) -> str:
 
 
 def _prepare_table(problem: Problem, settings: Settings) -> Prepared:
-    features, truth, target = problem.features, problem.truth, replace(problem.target)
+    features, truth = problem.features, problem.truth
     kept, test = np.arange(len(truth)), np.arange(0)
     if settings.test_share != 0:
         kept, test, _ = problem.hold_out()
-    # The validation rows are kept apart in the same way as the test rows.
-    if problem.time is not None and problem.times is not None:
-        inner = holdout.by_time(problem.time, problem.times[kept], _VALIDATION_SHARE)
-    else:
-        labels = None if target.classes is None else truth[kept]
-        groups = None if problem.groups is None else problem.groups[kept]
-        inner = holdout.at_random(len(kept), _VALIDATION_SHARE, labels, groups, settings.seed)
-    taught, held = kept[inner.training], kept[inner.test]
-    target.learn_usual(truth[taught])
-    classes = None if target.classes is None else len(target.classes)
-    encoder = Encoder.fit(rows_of(features, taught), truth[taught], classes)
-
-    def encoded(rows: Array) -> Pair:
-        return encoder.encode(rows_of(features, rows)), encoder.encode_targets(truth[rows])
-
-    def around(network: Model) -> Predictor:
-        model = TablePredictor(network, target, problem.layout, encoder)
-        model.remember_training_data(*features)
-        return model
-
-    inputs = problem.layout.inputs
+    taught, held, _ = problem.split(kept, _VALIDATION_SHARE)
+    encoding = Encoding(problem, taught)
+    inputs, target = problem.layout.inputs, encoding.target
     return Prepared(
         target,
-        encoded(taught),
-        encoded(held),
+        encoding.encoded(taught),
+        encoding.encoded(held),
         (truth[test], lambda model: model.from_features(rows_of(features, test)))
         if len(test)
         else None,
-        partial(_table_front, encoder.cardinalities),
-        around,
+        partial(_table_front, encoding.encoder.cardinalities),
+        encoding.predictor,
         {
             "notes": [*problem.notes, _note(len(taught), len(held), len(test))],
             "columns": problem.columns,

@@ -9,7 +9,7 @@ from netling.core.dtypes import Array
 from netling.errors import InputError, Interrupted
 from netling.tables import holdout
 from netling.tables.columns import find_column
-from netling.tables.encoding import Features
+from netling.tables.encoding import Encoder, Features
 from netling.tables.features import FeatureMap, rows_of
 from netling.tables.reading import ReadOptions, read_table
 from netling.tasks import influence, roles
@@ -23,6 +23,7 @@ from netling.tasks.table_predictor import (
     fit_table,
     note_missing_targets,
 )
+from netling.training.model import Model
 
 _FEWEST_ROWS = 5
 _SMALL = 10_000  # rows; up to here each one counts, and training twice is cheap
@@ -70,13 +71,20 @@ class Problem:
         rows, share = len(self.truth), self.settings.test_share
         if share is None:
             share = min(max(_ENOUGH_TO_SCORE / rows, 0.05), 0.2)
+        return self.split(np.arange(rows), share)
+
+    def split(self, rows: Array, share: float) -> holdout.Holdout:
+        """Hold a share of these rows out: by time, by group or at random."""
         if self.time is not None and self.times is not None:
-            return holdout.by_time(self.time, self.times, share)
-        labels = None if self.target.classes is None else self.truth
-        chosen = holdout.at_random(rows, share, labels, self.groups, self.settings.seed)
-        return (
-            chosen if self.group is None else chosen._replace(how=f"whole groups by {self.group}")
-        )
+            kept, held, how = holdout.by_time(self.time, self.times[rows], share)
+        else:
+            labels = None if self.target.classes is None else self.truth[rows]
+            groups = None if self.groups is None else self.groups[rows]
+            kept, held, how = holdout.at_random(
+                len(rows), share, labels, groups, self.settings.seed
+            )
+            how = how if self.group is None else f"whole groups by {self.group}"
+        return holdout.Holdout(rows[kept], rows[held], how)
 
     def keep(self, rows: Array) -> None:
         """Forget all other rows, and score on a fifth of these."""
@@ -95,6 +103,26 @@ class Problem:
         model = fit_table(features, truth, groups, self.target, self.layout, self.settings)
         model.remember_training_data(*self.features)
         return model
+
+
+class Encoding:
+    """A problem's rows as a plain network takes them, with scales from the `taught` rows alone."""
+
+    def __init__(self, problem: Problem, taught: Array) -> None:
+        self.problem, self.target, truth = problem, replace(problem.target), problem.truth[taught]
+        self.target.learn_usual(truth)
+        classes = None if self.target.classes is None else len(self.target.classes)
+        self.encoder = Encoder.fit(rows_of(problem.features, taught), truth, classes)
+
+    def encoded(self, rows: Array) -> tuple[Array, Array]:
+        x = self.encoder.encode(rows_of(self.problem.features, rows))
+        return x, self.encoder.encode_targets(self.problem.truth[rows])
+
+    def predictor(self, network: Model) -> TablePredictor:
+        """The trained network as a model that takes raw tables and answers in their terms."""
+        predictor = TablePredictor(network, self.target, self.problem.layout, self.encoder)
+        predictor.remember_training_data(*self.problem.features)
+        return predictor
 
 
 def find_copies(features: Features, truth: Array) -> tuple[Array | None, str | None]:
