@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import netling as nl
 from netling.cli import main
-from netling.sweeps import Between, networks
+from netling.sweeps import Between, preparing
 from netling.sweeps.varying import parse_grid
 from netling.tables.reading import ReadOptions
 from netling.tasks.settings import Settings
@@ -71,7 +71,7 @@ def test_arrays_are_swept_and_answered_in_their_own_units(command):
 def test_the_three_parts_share_no_row_group_or_moment(tmp_path, option):
     lines = [f"{n % 7},{n // 2},p{n // 4},{n}.5" for n in range(200)]
     (path := tmp_path / "visits.csv").write_text("\n".join(["dose,day,patient,y", *lines]))
-    prepared = networks.prepare(str(path), Settings(target="y", **option), ReadOptions())
+    prepared = preparing.prepare(str(path), Settings(target="y", **option), ReadOptions())
     test = {int(value) for value in prepared.test[0][:, 0]}
     known = np.concatenate([prepared.training[1], prepared.validation[1]])[:, 0]
     rest = np.array(sorted(set(range(200)) - test))[known.argsort().argsort()]
@@ -86,7 +86,7 @@ def test_the_three_parts_share_no_row_group_or_moment(tmp_path, option):
 def test_copies_of_a_picture_stay_in_one_of_the_three_parts(tmp_path, random):
     pictures = np.repeat(random.integers(0, 256, (100, 8, 8), np.uint8), 3, axis=0)
     np.savez(tmp_path / "copies.npz", x=pictures, y=np.arange(300) // 3 % 2)
-    prepared = networks.prepare(str(tmp_path / "copies.npz"), Settings(), ReadOptions())
+    prepared = preparing.prepare(str(tmp_path / "copies.npz"), Settings(), ReadOptions())
     parts = [prepared.training[0], prepared.validation[0]]
     parts.append(prepared.test[1](SimpleNamespace(outputs=lambda x: x)))
     assert [len(np.unique(part, axis=0)) for part in parts] == [64, 16, 20]

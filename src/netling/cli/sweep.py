@@ -75,7 +75,7 @@ def sweep(
 ) -> None:
     """Train a network for each combination of settings, and keep the best."""
     given = without(locals(), "data", "vary", "hidden", "out", "as_json")
-    from netling.sweeps import SweepInterrupted, networks, varying
+    from netling.sweeps import SweepInterrupted, networks, preparing, varying
     from netling.sweeps.space import Space
     from netling.tables.reading import ReadOptions
     from netling.tasks.settings import Settings
@@ -86,7 +86,7 @@ def sweep(
     Space(grid).count(trials, repeats)
     networks.check_grid(grid, settings)
     _check_folder(out, grid)
-    prepared = networks.prepare(data, settings, ReadOptions(**reading))
+    prepared = preparing.prepare(data, settings, ReadOptions(**reading))
     folder = out or outputs.model_path(None, False, data).parent
     print(f"Keeping trials in {folder}. To resume, repeat with --out {folder}", file=sys.stderr)
     try:
