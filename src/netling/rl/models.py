@@ -19,7 +19,7 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.nn.initializers import orthogonal
 from netling.nn.layer import Layer
-from netling.nn.layers import Dense
+from netling.nn.layers import Dense, in_turn
 from netling.rl.spaces import MOST_FEATURES, Actions
 from netling.training.configuration import built_in
 from netling.training.model import Model
@@ -92,9 +92,7 @@ class Stack(Layer):
             layer.build_once((1, inputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x)
-        return x
+        return in_turn(self.layers, x)
 
 
 class Network(Layer):

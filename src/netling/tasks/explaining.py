@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from netling.diagnosis import Finding, Findings
 from netling.diagnosis.findings import FOLLOWS, NO_SIGNAL_ADVICE
+from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import figure
 
 if TYPE_CHECKING:
     from netling.tasks.scoring import Scores
     from netling.training.run import Run
 
-NETWORK_OPTIONS = "hidden", "activation", "dropout", "optimizer", "learning_rate", "batch_size"
 
 # Scales are not among them, as `train` sees to those itself.
 _ADVICE = {

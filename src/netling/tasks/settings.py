@@ -16,6 +16,7 @@ TABLE_OPTIONS = (
     *("target", "numbers", "categories", "dates", "ignore", "keep_case", "time", "group"),
     *("window", "horizon"),
 )
+NETWORK_OPTIONS = ("hidden", "activation", "dropout", "optimizer", "learning_rate", "batch_size")
 IMAGE_OPTIONS = ("model", "pretrained", "fine_tune")
 
 Names = str | int | Sequence[str | int] | None
@@ -95,8 +96,8 @@ class Settings:
     @property
     def network_options(self) -> dict[str, Any]:
         """The parts of a network that the user chose. With any, a table gets one plain network."""
-        names = "hidden", "activation", "dropout", "optimizer", "learning_rate", "batch_size"
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        values = {name: getattr(self, name) for name in NETWORK_OPTIONS}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:

@@ -115,6 +115,19 @@ def note_missing_targets(present: Array) -> list[str]:
     )
 
 
+def fit_features(
+    features: Features, truth: Array, classes: int | None, groups: Array | None, settings: Settings
+) -> Fitted:
+    """By the recipe, or if the settings choose a part of the network, by a plain one."""
+    options = settings.network_options | ({"epochs": settings.epochs} if settings.epochs else {})
+    options |= {"seed": settings.seed, "device": settings.device, "verbose": settings.verbose}
+    if settings.hidden:
+        inputs = sum(each.shape[1] for each in features)
+        check_size(inputs, settings.hidden, classes or truth.shape[1])
+    fit: Callable[..., Fitted] = fit_plain if settings.network_options else fit_recipe
+    return fit(features, truth, classes, groups=groups, **options)
+
+
 def fit_table(
     features: Features,
     truth: Array,
@@ -127,13 +140,8 @@ def fit_table(
     target = replace(target)
     target.learn_usual(truth)
     classes = None if target.classes is None else len(target.classes)
-    options: dict[str, Any] = {"groups": groups, "seed": settings.seed, "verbose": settings.verbose}
-    options |= settings.network_options | ({"epochs": settings.epochs} if settings.epochs else {})
-    if settings.hidden:
-        check_size(sum(each.shape[1] for each in features), settings.hidden, classes or 1)
-    fit: Callable[..., Fitted] = fit_plain if settings.network_options else fit_recipe
     try:
-        encoder, network = fit(features, truth, classes, device=settings.device, **options)
+        encoder, network = fit_features(features, truth, classes, groups, settings)
     except Interrupted as stop:
         raise Interrupted(
             TablePredictor(stop.model.network, target, layout, stop.model.encoder)

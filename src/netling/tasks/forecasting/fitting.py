@@ -1,6 +1,5 @@
 """A forecast's network: a linear part that extrapolates, and a correction for what is curved."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,14 +11,15 @@ from netling.core.maths import clip, sqrt, square
 from netling.core.tensor import Tensor
 from netling.errors import InputError, Interrupted
 from netling.nn.layer import Layer
-from netling.nn.layers import Dense, Input, Rescaling
+from netling.nn.layers import Dense, Input, Rescaling, in_turn
 from netling.tables.encoding import CLIP, Features
-from netling.tables.recipe import Fitted, fit_plain, fit_recipe
+from netling.tables.recipe import Fitted
 from netling.tasks.forecasting import windows
 from netling.tasks.forecasting.linear import Examples, choose_view, ridge
 from netling.tasks.forecasting.series import Series
 from netling.tasks.forecasting.windows import View
-from netling.tasks.settings import Settings, check_size
+from netling.tasks.settings import Settings
+from netling.tasks.table_predictor import fit_features
 from netling.training.configuration import built_in
 from netling.training.run import Run
 from netling.training.sequential import Sequential
@@ -38,9 +38,7 @@ class Corrected(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         answer: Tensor = self.linear(x)
-        for layer in self.correction:
-            x = layer(x)
-        return answer + x if self.correction else answer
+        return answer + in_turn(self.correction, x) if self.correction else answer
 
 
 @built_in
@@ -118,19 +116,8 @@ def _fit(
 
 
 def _fit_correction(x: Array, errors: Array, settings: Settings) -> Fitted:
-    options = settings.network_options | ({"epochs": settings.epochs} if settings.epochs else {})
-    check_size(x.shape[1], settings.hidden or (), errors.shape[1])
-    recipe: Callable[..., Fitted] = fit_plain if settings.network_options else fit_recipe
-    return recipe(
-        Features(x, np.zeros((len(x), 0), INT32)),
-        errors,
-        None,
-        groups=np.arange(len(x)) * _STRETCHES // len(x),
-        seed=settings.seed,
-        device=settings.device,
-        verbose=settings.verbose,
-        **options,
-    )
+    features = Features(x, np.zeros((len(x), 0), INT32))
+    return fit_features(features, errors, None, np.arange(len(x)) * _STRETCHES // len(x), settings)
 
 
 def _as_layers(fitted: Fitted) -> list[Layer]:
