@@ -176,7 +176,7 @@ def predict(
     from netling.tables.reading import ReadOptions
     from netling.tables.writing import write_csv
     from netling.tasks import entry
-    from netling.tasks.wording import printable
+    from netling.text import printable
 
     options, path = ReadOptions(**reading), _model_file(model)
     if out is not None and out.exists():

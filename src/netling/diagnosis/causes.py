@@ -9,12 +9,13 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
 from netling.diagnosis.case import Case
-from netling.diagnosis.findings import Finding, figure
+from netling.diagnosis.findings import Finding
 from netling.diagnosis.judging import logits, outputs_of
 from netling.diagnosis.layers import Seen
 from netling.diagnosis.twins import twin
 from netling.errors import InputError
 from netling.nn.layers import Rescaling
+from netling.text import figure
 
 Struggles = Callable[[], bool]
 

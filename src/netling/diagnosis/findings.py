@@ -51,12 +51,3 @@ class Findings(list[Finding]):
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self)) or "No findings: the run looks healthy."
-
-
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent where people would not write one."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from netling.diagnosis.case import Case
-from netling.diagnosis.findings import counted, figure
 from netling.diagnosis.plans import Plan
 from netling.diagnosis.probes import usual_rate
+from netling.text import counted, figure
 from netling.training.callbacks import EarlyStopping
 
 _ADAM_RATE = 0.003

@@ -8,9 +8,10 @@ import numpy as np
 from netling.core.dtypes import Array
 from netling.diagnosis import probes
 from netling.diagnosis.case import FEWEST_TO_SPLIT, Case, smoothed
-from netling.diagnosis.findings import NO_SIGNAL_ADVICE, Finding, counted, figure
+from netling.diagnosis.findings import NO_SIGNAL_ADVICE, Finding
 from netling.diagnosis.judging import outputs_of
 from netling.errors import Diverged
+from netling.text import counted, figure
 
 _NO_BETTER = 0.96  # of a constant guess's loss
 _FEW_ROWS = 200

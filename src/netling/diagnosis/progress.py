@@ -7,8 +7,9 @@ import numpy as np
 
 from netling.diagnosis import probes
 from netling.diagnosis.case import Case
-from netling.diagnosis.findings import Finding, counted, figure
+from netling.diagnosis.findings import Finding
 from netling.diagnosis.probes import Outcome
+from netling.text import counted, figure
 
 # Shares of a constant guess's loss. Most runs could do a little better, so that is worth a finding
 # only if their settings are suspect.

@@ -10,10 +10,11 @@ import numpy as np
 
 from netling.diagnosis.case import Case
 from netling.diagnosis.causes import CAUSES, dead_units
-from netling.diagnosis.findings import FOLLOWS, Finding, Findings, figure
+from netling.diagnosis.findings import FOLLOWS, Finding, Findings
 from netling.diagnosis.generalization import generalization
 from netling.diagnosis.layers import LayerStatistics
 from netling.diagnosis.progress import Progress
+from netling.text import figure
 
 if TYPE_CHECKING:
     from netling.training.run import Run

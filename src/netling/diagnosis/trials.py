@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from textwrap import indent
 from typing import Any
 
-from netling.diagnosis.findings import Findings, figure
+from netling.diagnosis.findings import Findings
 from netling.errors import Diverged
+from netling.text import figure, table
 from netling.training.fitting import OutOfTime
 
 _LEAST_GAIN = 0.03  # of the loss
@@ -103,10 +105,9 @@ class Repair:
         if self.before is None:
             return "No option is left to try." if self.findings else "There is nothing to repair."
         rows = self.table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"Found: {each.title.lower()}. {each.evidence}" for each in self.findings[:1]]
         lines += [f"Tried in {self.seconds:.1f} s, and scored on {self.scored_on}:"]
-        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += [indent(table(rows, left=range(len(rows[0]))), "  ")]
         if self.best is None:
             is_late = any(each.failure == "out of time" for each in (self.before, *self.trials))
             return "\n".join([*lines, "No fix helped." + " Allow more time." * is_late])

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import netling as nl
+from netling.diagnosis.source import written
 from netling.playground import network
 from netling.playground.settings import Settings
 from netling.playground.sources import Part, Source
@@ -20,21 +21,14 @@ class Stage(NamedTuple):
     epochs: int
 
 
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    written = repr(value)
-    return f'"{written[1:-1]}"' if isinstance(value, str) and '"' not in value else written
-
-
 def _is_exported(part: Part) -> bool:
     return part.func.__name__ in nl.__all__
 
 
 def quote(part: Part) -> str:
     """The call that makes a part."""
-    arguments = [*map(_literal, part.args)]
-    arguments += [f"{name}={_literal(value)}" for name, value in part.keywords.items()]
+    arguments = [*map(written, part.args)]
+    arguments += [f"{name}={written(value)}" for name, value in part.keywords.items()]
     return f"{'nl.' * _is_exported(part)}{part.func.__name__}({', '.join(arguments)})"
 
 
@@ -63,8 +57,8 @@ def write(settings: Settings, source: Source, stages: Sequence[Stage], result: s
         "])",
         "model.compile(",
         f"    optimizer={quote(network.optimizer(settings, stages[0].learning_rate))},",
-        f"    loss={_literal(source.loss)},",
-        f"    metrics={_literal([source.metric])},",
+        f"    loss={written(source.loss)},",
+        f"    metrics={written([source.metric])},",
         ")",
     ]
     for before, stage in zip([stages[0], *stages], stages, strict=False):

@@ -10,7 +10,6 @@ import numpy as np
 
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
-from netling.diagnosis.findings import figure
 from netling.errors import InputError
 from netling.playground.choices import MOST_CLASSES
 from netling.playground.script import quote
@@ -29,6 +28,7 @@ from netling.playground.uploads import Upload
 from netling.tables.encoding import Features
 from netling.tables.features import USED_ROLES
 from netling.tables.network import Categories
+from netling.text import figure
 
 BUNDLED = "penguins"
 _FULL_COLOUR = 2  # standard deviations of a quantity

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
-from netling.diagnosis.findings import counted
 from netling.report.blocks import Block, Matrix, Pictures, Table
 from netling.report.charts import scatter_chart
 from netling.report.page import Page
+from netling.text import amount, counted
 
 _MOST_CHARTS, _MOST_CLASSES, _CONFUSIONS = 4, 26, 15
 _MISTAKES, _PICTURES = 8, 12
@@ -63,7 +63,7 @@ def _confusion(answers: Answers, classes: Sequence[object]) -> Matrix | Table:
 def _error_sizes(errors: Array) -> Table:
     shares = 50, 80, 95, 100
     sizes = np.percentile(np.abs(errors), shares)
-    rows = [[f"{share}%", _amount(size)] for share, size in zip(shares, sizes, strict=True)]
+    rows = [[f"{share}%", amount(size)] for share, size in zip(shares, sizes, strict=True)]
     return Table(["share of predictions", "off by at most"], rows, title="How large the errors are")
 
 
@@ -91,8 +91,8 @@ def _of_quantities(truth: Array, outputs: Array, targets: Sequence[str]) -> _Mis
 
     def facts(row: int) -> list[str]:
         at = row, int(scaled[row].argmax())
-        error = "+" * int(errors[at] > 0) + _amount(errors[at])
-        return [_amount(truth[at]), _amount(outputs[at]), error, targets[at[1]]][: len(header)]
+        error = "+" * int(errors[at] > 0) + amount(errors[at])
+        return [amount(truth[at]), amount(outputs[at]), error, targets[at[1]]][: len(header)]
 
     header = ["actual", "predicted", "error", *["of"] * (len(targets) > 1)]
     return _Mistakes(np.argsort(-scaled.max(1), kind="stable"), header, facts)
@@ -127,10 +127,6 @@ def _add_mistakes(page: Page, answers: Answers) -> None:
         header = [*["where"] * (names is not None), *header, *(cells or ())]
         block = Table(header, list(rows.values())[:_MISTAKES])
     page.section("The worst mistakes", f"{text} Some may be errors in the data.", block)
-
-
-def _amount(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _cell(value: object) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.diagnosis.case import Case
-from netling.diagnosis.findings import counted, figure
 from netling.diagnosis.judging import Judge
 from netling.diagnosis.reproduction import code_of_run
 from netling.report import sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import Tile, Tiles, are_pictures
 from netling.report.page import Page
+from netling.text import counted, figure
 from netling.training.data import Rows
 from netling.training.model import Model
 from netling.training.notes import Notes, copied

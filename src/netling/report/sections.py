@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.diagnosis import Findings, LayerStatistics, Repair
-from netling.diagnosis.findings import counted, figure
 from netling.report.blocks import Advice, Bars, Block, Code, Table
 from netling.report.charts import Chart, Series, line_chart
 from netling.report.page import Page
+from netling.text import counted, figure
 
 if TYPE_CHECKING:
     from netling.training.run import Run

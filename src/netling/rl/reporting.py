@@ -2,12 +2,12 @@
 
 import io
 
-from netling.diagnosis.findings import figure
 from netling.report import Illustration, Page, Series, Table, Tile, Tiles, line_chart
 from netling.report.charts import Chart
 from netling.rl.recording import Recording
 from netling.rl.review import Review
 from netling.rl.tabular import TabularAgent
+from netling.text import figure
 
 
 def page_of(review: Review, recording: Recording | None) -> Page:

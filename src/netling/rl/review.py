@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from netling.diagnosis.findings import figure
 from netling.rl.agent import Agent
 from netling.rl.random_agent import Random
 from netling.rl.score import Score
 from netling.rl.tabular import TabularAgent
+from netling.text import figure
 
 
 @dataclass

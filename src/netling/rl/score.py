@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netling.text import counted
+
 
 @dataclass(frozen=True)
 class Score:
@@ -35,7 +37,7 @@ class Score:
         count = len(self.rewards)
         cut = f", of which {self.cut_off} did not end in {max(self.lengths):,} steps"
         return (
-            f"{self.mean:,.4g} +/- {self.std:,.3g} over {count:,} episode{'s' * (count != 1)}"
+            f"{self.mean:,.4g} +/- {self.std:,.3g} over {counted(count, 'episode')}"
             + cut * bool(self.cut_off)
         ).replace("e+0", "e")
 

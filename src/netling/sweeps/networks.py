@@ -14,6 +14,7 @@ from netling.nn.layers import Dense, Dropout, Input
 from netling.optim import optimizers
 from netling.sweeps.space import Between
 from netling.tasks.settings import MOST_LAYERS, Settings, check_size
+from netling.text import flag
 from netling.training.model import Model
 from netling.training.sequential import Sequential
 
@@ -57,7 +58,7 @@ def check_grid(grid: Mapping[str, Any], settings: Settings) -> None:
     """Refuse a value that no trial could use, before any data is read."""
     given = {*settings.network_options, *["epochs"] * (settings.epochs is not None)}
     for name in given & grid.keys():
-        raise InputError(f"--{name.replace('_', '-')} fixes what --vary varies. Drop one of them.")
+        raise InputError(f"{flag(name)} fixes what --vary varies. Drop one of them.")
     if grid.keys() & {"width", "depth"} and "hidden" in {*given, *grid}:
         raise InputError(
             "hidden already gives the width and the depth. Vary either hidden, or those two; one "

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from netling.sweeps.table import Table, label
-from netling.tasks.wording import printable
+from netling.text import printable
 from netling.training.plotting import BLUE, ORANGE, drawing, tidy
 
 # Okabe and Ito's, told apart with any kind of colour blindness.

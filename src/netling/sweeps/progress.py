@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from netling.sweeps.experiment import FAILED, Outcome
-from netling.tasks.wording import printable
+from netling.text import printable
 
 _LINES = 10
 

@@ -12,7 +12,7 @@ from netling.sweeps.experiment import Experiment
 from netling.sweeps.space import Choices
 from netling.sweeps.standings import Standings
 from netling.sweeps.table import label
-from netling.tasks.wording import printable
+from netling.text import printable
 from netling.training.model import Model
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 
 from netling.errors import choose
 from netling.tables.writing import write_csv
-from netling.tasks import wording
+from netling.text import amount, printable, table
 from netling.training.configuration import encode
 
 _MOST_ROWS_SHOWN = 40
@@ -74,14 +74,14 @@ class Table(list[dict[str, Any]]):
             ["*" * (row is best), *(_cell(row, name) for name in names), _remark(row)]
             for row in rows
         ]
-        lines = [wording.table(cells, left=(0, len(names) + 1))]
+        lines = [table(cells, left=(0, len(names) + 1))]
         if is_long:
             which = "The best" if self.ranked else "The first"
             lost = sum(row["status"] != "ok" for row in self)
             lines.append(f"{which} {len(rows)} of {len(self):,} rows; {lost:,} failed or diverged.")
         errors = dict.fromkeys(row["error"] for row in self if row["status"] == "failed")
         for error in list(errors)[:_MOST_ERRORS_SHOWN]:
-            lines.append(f"Failed: {shorten(wording.printable(error), 400, placeholder=' ...')}")
+            lines.append(f"Failed: {shorten(printable(error), 400, placeholder=' ...')}")
         return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -120,8 +120,9 @@ def _cell(row: dict[str, Any], name: str) -> str:
 
 
 def _figure(value: float | None) -> str:
-    is_short = value is None or 1000 <= abs(value) < 1e9
-    return wording.figure(value) if is_short else f"{value:#.4g}"
+    if value is None:
+        return "-"
+    return amount(value) if 1000 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
 def _remark(row: dict[str, Any]) -> str:

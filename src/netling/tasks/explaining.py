@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from netling.diagnosis import Finding, Findings
 from netling.diagnosis.findings import FOLLOWS, NO_SIGNAL_ADVICE
 from netling.tasks.settings import NETWORK_OPTIONS
-from netling.tasks.wording import figure
+from netling.tasks.wording import metric_value
+from netling.text import flag
 
 if TYPE_CHECKING:
     from netling.tasks.scoring import Scores
@@ -62,7 +63,7 @@ def _no_better(scores: Scores) -> Finding | None:
         return None
     if scores.confusion is None:
         is_better = scores.score < 0.98 * scores.baseline or not scores.baseline
-        score, baseline = f"RMSE is {figure(scores.score)}", figure(scores.baseline)
+        score, baseline = f"RMSE is {metric_value(scores.score)}", metric_value(scores.baseline)
     else:
         # With a rare class, a useful model may not win on accuracy, but it ranks the rows well.
         chance = math.sqrt(scores.baseline * (1 - scores.baseline) / scores.rows)
@@ -82,18 +83,17 @@ def as_arguments(options: dict[str, Any]) -> list[str]:
     """Options as the command takes them."""
     arguments = []
     for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
         if name == "hidden" and value is not None:
             value = (
                 ",".join(map(str, value if isinstance(value, list | tuple) else [value])) or "none"
             )
         if name == "day_first" and value is False:
-            flag, value = "--month-first", True
+            name, value = "month_first", True
         if value is True:
-            arguments.append(flag)
+            arguments.append(flag(name))
         elif value is not None and value is not False:
             for each in value if isinstance(value, list | tuple) else [value]:
-                arguments += [flag, fspath(each) if isinstance(each, PathLike) else str(each)]
+                arguments += [flag(name), fspath(each) if isinstance(each, PathLike) else str(each)]
     return arguments
 
 

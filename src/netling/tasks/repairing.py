@@ -17,6 +17,7 @@ from netling.tasks.explaining import as_arguments, reproduction
 from netling.tasks.predictor import Result
 from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import headline
+from netling.text import flag
 from netling.training.fitting import time_limit
 from netling.training.run import Run
 
@@ -109,6 +110,6 @@ def _candidates(findings: Findings, options: Options, run: Run) -> list[Options]
 
 
 def _in_words(change: Options) -> str:
-    dropped = [f"--{name.replace('_', '-')}" for name, value in change.items() if value is None]
+    dropped = [flag(name) for name, value in change.items() if value is None]
     words = [" ".join(as_arguments(change)), f"without {', '.join(dropped)}" * bool(dropped)]
     return ", ".join(filter(None, words))

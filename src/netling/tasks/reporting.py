@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from netling.diagnosis.findings import counted
 from netling.report import Page, Series, Table, Tile, Tiles, line_chart, sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import are_pictures
@@ -12,6 +11,7 @@ from netling.tasks.explaining import reproduction
 from netling.tasks.predictor import HeldOut, Result
 from netling.tasks.scoring import Scores
 from netling.tasks.target import Target
+from netling.text import counted
 from netling.training.run import Run
 
 _MOST_DETAILS, _MOST_COLUMNS = 26, 60
@@ -97,8 +97,10 @@ def _detail(result: Result) -> str:
     elif target.classes is not None:
         guess = f"Always answering “{wording.commonest(target)}”"
     if target.classes is None:
-        text = f"On {rows}, the model is typically off by {wording.figure(scores.score)} (RMSE)."
-        return text + f" {guess} is off by {wording.figure(scores.baseline)}." * bool(
+        text = (
+            f"On {rows}, the model is typically off by {wording.metric_value(scores.score)} (RMSE)."
+        )
+        return text + f" {guess} is off by {wording.metric_value(scores.baseline)}." * bool(
             scores.baseline
         )
     text = f"The model is right on {scores.score:.1%} of {rows}."
@@ -106,7 +108,7 @@ def _detail(result: Result) -> str:
 
 
 def _tiles(scores: Scores, target: Target) -> list[Tile]:
-    shown = wording.figure if target.classes is None else "{:.1%}".format
+    shown = wording.metric_value if target.classes is None else "{:.1%}".format
     beside = "" if scores.baseline is None else f"baseline {shown(scores.baseline)}"
     tiles = [Tile(wording.metric_name(scores.metric), shown(scores.score), beside)]
     scope = "mean over classes"
@@ -115,7 +117,7 @@ def _tiles(scores: Scores, target: Target) -> list[Tile]:
     for name, value in scores.metrics.items():
         if name != scores.metric and value is not None:
             note = _MEANINGS.get(name, scope * bool(target.classes))
-            tiles.append(Tile(wording.metric_name(name), wording.figure(value), note))
+            tiles.append(Tile(wording.metric_name(name), wording.metric_value(value), note))
     return tiles
 
 

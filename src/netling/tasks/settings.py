@@ -9,6 +9,7 @@ from netling.backends.interface import device_named
 from netling.errors import InputError, choose, number, whole_number
 from netling.nn import activations
 from netling.optim import optimizers
+from netling.text import flag
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MOST_PARAMETERS, MOST_LAYERS = 2 * 10**8, 200
@@ -87,7 +88,7 @@ class Settings:
         """Raise if one of these options is set, instead of ignoring it."""
         for name in names:
             if getattr(self, name):
-                raise InputError(f"--{name.replace('_', '-')} {reason}. Drop it.")
+                raise InputError(f"{flag(name)} {reason}. Drop it.")
 
     @property
     def forecasts(self) -> bool:

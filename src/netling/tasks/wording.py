@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import unicodedata
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +11,7 @@ from netling.tables.features import USED_ROLES
 from netling.tasks.predictor import Result
 from netling.tasks.scoring import Scores
 from netling.tasks.target import Target
+from netling.text import amount, printable, table
 
 if TYPE_CHECKING:
     from netling.diagnosis import Findings
@@ -50,7 +49,7 @@ def metric_name(name: str) -> str:
 
 def rise(value: float, target: Target) -> str:
     """A column's importance."""
-    return f"{value:+.1%}" if target.classes else "+" * (value >= 0) + figure(value)
+    return f"{value:+.1%}" if target.classes else "+" * (value >= 0) + metric_value(value)
 
 
 def _columns(result: Result) -> str:
@@ -100,7 +99,7 @@ def commonest(target: Target) -> str:
 
 def headline(scores: Scores, target: Target) -> str:
     if target.classes is None:
-        score, baseline = f"RMSE {figure(scores.score)}", figure(scores.baseline)
+        score, baseline = f"RMSE {metric_value(scores.score)}", metric_value(scores.baseline)
     else:
         score, baseline = f"accuracy {scores.score:.1%}", f"{scores.baseline or 0:.1%}"
     if scores.baseline is None:
@@ -111,7 +110,7 @@ def headline(scores: Scores, target: Target) -> str:
 
 def _other_metrics(scores: Scores, target: Target) -> str:
     others = ", ".join(
-        f"{metric_name(name)} {figure(value)}"
+        f"{metric_name(name)} {metric_value(value)}"
         for name, value in scores.metrics.items()
         if name != scores.metric and value is not None
     )
@@ -127,7 +126,9 @@ def detail_rows(scores: Scores) -> list[list[str]]:
     """A header, and the scores of each class or target."""
     names = list(next(iter(scores.details.values())))
     rows = [["target" if scores.confusion is None else "class", *map(metric_name, names)]]
-    return rows + [[name, *map(figure, each.values())] for name, each in scores.details.items()]
+    return rows + [
+        [name, *map(metric_value, each.values())] for name, each in scores.details.items()
+    ]
 
 
 def _details(scores: Scores) -> str:
@@ -148,31 +149,9 @@ def _details(scores: Scores) -> str:
     )
 
 
-def figure(value: float | None) -> str:
-    """About four significant digits, without an exponent where people would not write one."""
+def metric_value(value: float | None) -> str:
+    """Three decimals where scores usually lie, so that they line up."""
     if value is None:
         return "-"
-    if isinstance(value, int) or 1000 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    return f"{value:.3f}" if 0.1 <= abs(value) < 10 or not value else f"{value:.4g}"
-
-
-def printable(text: object) -> str:
-    """Users' text on one line, with nothing that a terminal would obey."""
-    return "".join(each if each.isprintable() else " " for each in str(text))
-
-
-def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
-    """Columns aligned to the right, but for those in `left`. Hangul is two cells wide."""
-
-    def width(text: str) -> int:
-        return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
-
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-
-    def padded(place: int, cell: str) -> str:
-        gap = " " * (widths[place] - width(cell))
-        return cell + gap if place in left else gap + cell
-
-    return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells)
+    is_usual = not isinstance(value, int) and (0.1 <= abs(value) < 10 or not value)
+    return f"{value:.3f}" if is_usual else amount(value)

@@ -2,6 +2,7 @@
 
 from netling.core.variable import Variable
 from netling.nn.layer import Layer
+from netling.text import table
 
 
 def summarize(model: Layer) -> str:
@@ -14,8 +15,7 @@ def summarize(model: Layer) -> str:
             kind = type(layer).__name__ + ("" if activation == "linear" else f", {activation}")
             shape = "?" if layer.output_shape is None else str((None, *layer.output_shape))
             rows.append((f"{name} ({kind})".strip(), shape, f"{own:,}" if layer.built else "?"))
-    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = [f"{a:<{first}}  {b:<{second}}  {c:>{third}}" for a, b, c in rows]
+    lines = table(rows, left=(0, 1)).splitlines()
     lines.insert(1, "-" * len(lines[0]))
     trainable = sum(weight.size for weight in model.trainable_weights)
     lines += [

@@ -14,6 +14,7 @@ from netling.tables.reading import Table
 from netling.tasks.forecasting.steps import Step
 from netling.tasks.forecasting.times import read_times
 from netling.tasks.table_predictor import note_missing_targets
+from netling.text import counted
 
 APART = 2**32  # steps between two series, so that no window reaches from one into the other
 _TOLERATED = 0.1  # the share of rows that may repeat a time, or lie between steps
@@ -191,7 +192,7 @@ def _note_gaps(series: Series) -> list[str]:
     longest, count = int(missing.argmax()), int(np.count_nonzero(missing))
     after = series.step.spelled(series.times[[longest]])[0]
     return [
-        f"{missing.sum():,} steps are missing, in {count:,} gap{'s' * (count > 1)}; the longest "
+        f"{missing.sum():,} steps are missing, in {counted(count, 'gap')}; the longest "
         f"has {missing[longest]:,}, after {after}. Windows repeat the value before a gap, and "
         "missing steps are not scored."
     ]

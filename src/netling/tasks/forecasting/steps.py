@@ -9,6 +9,7 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.tasks.forecasting.schedules import Schedule
+from netling.text import counted
 
 HOUR, DAY, WEEK, YEAR = 3600, 86_400, 604_800, 31_556_952  # in seconds
 _UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": 60, "second": 1}
@@ -129,7 +130,7 @@ class Step:
         name = next(name for name, length in units.items() if not self.size % length)
         count, cycle = round(self.size / units[name]), "week" if self.cycle == WEEK else "day"
         some = f" ({len(self.slots):,} in each {cycle})" if self.slots else ""
-        return f"{count:,} {name}{'s' * (count > 1)}{some}"
+        return counted(count, name) + some
 
 
 def seconds_of(dates: Array) -> Array:

@@ -1,0 +1,44 @@
+"""Numbers, names and tables as users read them."""
+
+import unicodedata
+from collections.abc import Sequence
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent where people would not write one."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def amount(value: float) -> str:
+    """The same with four digits, for values in the user's own units."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def flag(option: str) -> str:
+    """An option's name as the command spells it."""
+    return "--" + option.replace("_", "-")
+
+
+def printable(text: object) -> str:
+    """Users' text on one line, with nothing that a terminal would obey."""
+    return "".join(each if each.isprintable() else " " for each in str(text))
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    """Columns aligned to the right, but for those in `left`. Hangul is two cells wide."""
+
+    def width(text: str) -> int:
+        return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - width(cell))
+        return cell + gap if place in left else gap + cell
+
+    return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells)
