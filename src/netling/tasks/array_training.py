@@ -15,7 +15,8 @@ from netling.images import similarity
 from netling.images.layers import channels_last
 from netling.nn.layers import Input, Rescaling
 from netling.tables import holdout
-from netling.tasks.arrays import ArrayPredictor, checked_targets, find_target, truth_of
+from netling.tasks.array_targets import checked_targets, find_target, truth_of
+from netling.tasks.arrays import ArrayPredictor
 from netling.tasks.image_predictor import ImagePredictor, describe_pixels
 from netling.tasks.networks import convolutional, dense, transfer
 from netling.tasks.networks.lesson import Lesson

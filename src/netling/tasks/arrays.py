@@ -1,4 +1,4 @@
-"""A model of arrays, and what their targets mean."""
+"""A model of arrays, and telling arrays from other data."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from netling import datasets
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array
+from netling.core.dtypes import FLOAT32, Array
 from netling.core.mode import no_grad, switched
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
@@ -21,10 +19,10 @@ from netling.images import folders
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
 from netling.tables.reading import ReadOptions
+from netling.tasks.array_targets import checked_targets, target_names, truth_of
 from netling.tasks.predictor import Predictor
-from netling.tasks.settings import CLASSIFICATION
-from netling.tasks.target import Target, check_classes, looks_like_classes
-from netling.training.data import as_inputs, as_numbers, class_labels
+from netling.tasks.target import Target
+from netling.training.data import as_inputs
 from netling.training.model import Model
 from netling.training.prediction import suitable_batch
 
@@ -41,7 +39,7 @@ class ArrayPredictor(Predictor):
             isinstance(loss, losses.BinaryCrossEntropy) and width == 1
         ):
             return cls(network, Target(["y"], list(range(max(width, 2)))))
-        return cls(network, Target(_names(width), None))
+        return cls(network, Target(target_names(width), None))
 
     def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
         x = as_inputs(_test_part(data)[0], None, None)
@@ -117,57 +115,3 @@ def _test_part(data: Any) -> tuple[Any, Any]:
     if isinstance(data, datasets.Dataset):
         return (data.x, data.y) if data.x_test is None else (data.x_test, data.y_test)
     return data if isinstance(data, tuple) else (data, None)
-
-
-def _names(count: int) -> list[str]:
-    return ["y"] if count == 1 else [f"y{number}" for number in range(count)]
-
-
-def checked_targets(x: Any, y: Any) -> Array:
-    if y is None:
-        raise InputError("The data has no targets. Add an array y, or the IDX file of labels.")
-    targets = np.asarray(y)
-    if targets.dtype.kind not in "US":
-        as_numbers(targets, "y")
-    if targets.shape[:1] != np.shape(x)[:1] or not targets.size:
-        raise InputError(f"x has shape {np.shape(x)}, y {targets.shape}. Each row needs a target.")
-    return (targets.astype(str) if targets.dtype.kind == "S" else targets).reshape(len(y), -1)
-
-
-def _is_one_hot(y: Array) -> bool:
-    is_binary = y.dtype.kind != "U" and bool(np.isin(y, (0, 1)).all())
-    return y.shape[1] > 1 and is_binary and class_labels(y) is not None
-
-
-def find_target(y: Array, task: str | None) -> Target:
-    is_text, is_one_hot = y.dtype.kind == "U", _is_one_hot(y)
-    if task is None:
-        distinct = np.unique(y) if y.dtype.kind in "iu" and y.shape[1] == 1 else np.zeros(0)
-        numbered = (
-            0 < 5 * len(distinct) <= len(y)
-            and distinct[0] in (0, 1)
-            and distinct[-1] <= len(distinct)
-        )
-        is_labels = is_text or is_one_hot or numbered or (y.shape[1] == 1 and looks_like_classes(y))
-    else:
-        is_labels = task == CLASSIFICATION
-    if not is_labels:
-        return Target(_names(y.shape[1]), None)
-    if y.shape[1] > 1 and not is_one_hot:
-        raise InputError(f"Classes need one label in each row, but y has {y.shape[1]} columns.")
-    found = np.arange(y.shape[1]) if is_one_hot else np.unique(y)
-    is_whole = found.dtype.kind == "f" and (found == np.floor(found)).all()
-    classes = (found.astype(np.int64) if is_whole else found).tolist()
-    check_classes("y", classes)
-    return Target(["y"], classes)
-
-
-def truth_of(target: Target, y: Array) -> Array:
-    if target.classes is None:
-        if y.shape[1] != len(target.names):
-            raise InputError(f"Expected {len(target.names)} targets a row, but y has {y.shape[1]}.")
-        as_numbers(y, "y")
-        return y.astype(FLOAT64)
-    labels, places = np.unique(y.argmax(1) if y.shape[1] > 1 else y[:, 0], return_inverse=True)
-    position = {label: number for number, label in enumerate(target.classes)}
-    return np.array([position.get(label, -1) for label in labels.tolist()], INT32)[places]

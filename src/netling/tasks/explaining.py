@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-import shlex
 from dataclasses import replace
-from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from netling.diagnosis import Finding, Findings
 from netling.diagnosis.findings import FOLLOWS, NO_SIGNAL_ADVICE
 from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import metric_value
-from netling.text import flag
 
 if TYPE_CHECKING:
     from netling.tasks.scoring import Scores
@@ -77,42 +74,3 @@ def _no_better(scores: Scores) -> Finding | None:
     guess = scores.baseline_name or "always giving the same answer"
     evidence = f"On the held-out {scores.unit} the {score}, against {baseline} for {guess}."
     return Finding("no_better_than_baseline", evidence, NO_SIGNAL_ADVICE)
-
-
-def as_arguments(options: dict[str, Any]) -> list[str]:
-    """Options as the command takes them."""
-    arguments = []
-    for name, value in options.items():
-        if name == "hidden" and value is not None:
-            value = (
-                ",".join(map(str, value if isinstance(value, list | tuple) else [value])) or "none"
-            )
-        if name == "day_first" and value is False:
-            name, value = "month_first", True
-        if value is True:
-            arguments.append(flag(name))
-        elif value is not None and value is not False:
-            for each in value if isinstance(value, list | tuple) else [value]:
-                arguments += [flag(name), fspath(each) if isinstance(each, PathLike) else str(each)]
-    return arguments
-
-
-def reproduction(source: str | None, options: dict[str, Any]) -> str:
-    """The command that trains the same model, or the call if the data was no file."""
-    given = {name: value for name, value in options.items() if value is not None}
-    given = {"target": given.get("target")} | given | {"seed": given.get("seed", 0)}
-    given = {
-        name: value
-        for name, value in given.items()
-        if name != "verbose" and (name, value) not in (("device", "cpu"), ("target", None))
-    }
-    if source is None:
-        return f"nl.train({', '.join(['data', *(f'{k}={v!r}' for k, v in given.items())])})"
-    path = "./" * source.startswith("-") + source
-    return " ".join(map(quoted, ["netling", "train", path, *as_arguments(given)]))
-
-
-def quoted(argument: str) -> str:
-    """As `shlex.quote`, which would also quote plain Hangul."""
-    is_plain = argument and all(each.isalnum() or each in "_-./,=" for each in argument)
-    return argument if is_plain else shlex.quote(argument)

@@ -13,8 +13,8 @@ from netling.diagnosis import Findings, Repair, Trial
 from netling.diagnosis.case import Case
 from netling.diagnosis.probes import usual_rate
 from netling.errors import Diverged, number
-from netling.tasks.explaining import as_arguments, reproduction
 from netling.tasks.predictor import Result
+from netling.tasks.reproduction import as_arguments, reproduction
 from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import headline
 from netling.text import flag

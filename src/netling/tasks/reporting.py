@@ -7,8 +7,8 @@ from netling.report.answers import Answers, add_answers
 from netling.report.blocks import are_pictures
 from netling.tables.features import USED_ROLES
 from netling.tasks import wording
-from netling.tasks.explaining import reproduction
 from netling.tasks.predictor import HeldOut, Result
+from netling.tasks.reproduction import reproduction
 from netling.tasks.scoring import Scores
 from netling.tasks.target import Target
 from netling.text import counted

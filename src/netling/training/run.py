@@ -102,7 +102,7 @@ class Run:
 
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the learning curves. They are saved to `path` if it is given, and else shown."""
-        from netling.training.plotting import plot_history
+        from netling.training.curves import plot_history
 
         return plot_history(self.history, path)
 
