@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -70,6 +70,16 @@ def choose(what: str, name: object, choices: Mapping[str, Choice]) -> Choice:
     close = get_close_matches(plain(str(name)), spellings, n=1)
     hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
     raise InputError(f"Unknown {what} {name!r}.{hint} The choices are: {', '.join(choices)}.")
+
+
+def one_of(what: str, name: object, names: Iterable[str]) -> str:
+    """`choose`, for the right spelling of the name itself."""
+    return choose(what, name, {each: each for each in names})
+
+
+def needs_extra(problem: str, extra: str) -> str:
+    """The message for a library that is not installed."""
+    return f'{problem}. Install it from the clone with: pip install ".[{extra}]"'
 
 
 def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:

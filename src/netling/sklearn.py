@@ -4,18 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
 
 from netling.core.dtypes import INT32, Array
+from netling.errors import needs_extra
 from netling.tables.features import FeatureMap
 from netling.tables.reading import read_table
 from netling.tasks import roles
@@ -23,6 +14,20 @@ from netling.tasks.settings import Settings
 from netling.tasks.table_predictor import Layout, fit_table
 from netling.tasks.tables import find_copies
 from netling.tasks.target import Target, check_classes
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import (
+        check_array,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+except ModuleNotFoundError:
+    raise ModuleNotFoundError(needs_extra("An estimator needs scikit-learn", "sklearn")) from None
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from netling.cli.app import app
-from netling.errors import NetlingError
+from netling.errors import NetlingError, needs_extra
 
 
 @app.command()
@@ -18,9 +18,7 @@ def playground(
 ) -> None:
     """Watch a network learn, on a local page in the browser."""
     if not all(map(find_spec, ["starlette", "uvicorn", "websockets"])):
-        raise NetlingError(
-            'The playground needs its extra. In the clone, run: pip install ".[playground]"'
-        )
+        raise NetlingError(needs_extra("The playground needs a web server", "playground"))
     import threading
     import webbrowser
 

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from netling.cli import outputs
 from netling.cli.app import app
 from netling.cli.options import AsJson
-from netling.errors import InputError, Interrupted, NetlingError, choose, whole_number
+from netling.errors import InputError, Interrupted, NetlingError, choose, one_of, whole_number
 
 
 @app.command()
@@ -39,8 +39,8 @@ def rl(
     from netling.rl.review import Review
 
     kind = choose("algorithm", algorithm, KINDS)
-    names = {each.name: each.name for each in fields(kind) if each.name != "env"}
-    given = {choose("setting", name, names): value for name, value in map(_pair, settings or [])}
+    names = [each.name for each in fields(kind) if each.name != "env"]
+    given = {one_of("setting", name, names): value for name, value in map(_pair, settings or [])}
     whole_number("--episodes", episodes)
     outputs.check_folder(out, overwrite)
     if ":" in env:

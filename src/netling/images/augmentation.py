@@ -10,7 +10,7 @@ from netling.core.indexing import gather
 from netling.core.maths import clip, cos, floor, sin, where
 from netling.core.mode import is_training
 from netling.core.tensor import Tensor
-from netling.errors import choose, number
+from netling.errors import number, one_of
 from netling.nn.windows import Spatial
 from netling.training.configuration import built_in
 
@@ -75,7 +75,7 @@ class RandomFlip(_Warp):
     def __init__(self, mode: str = "horizontal", **options: Any) -> None:
         super().__init__(**options)
         modes = "horizontal", "vertical", "horizontal_and_vertical"
-        self.mode = choose("mode", mode, {each: each for each in modes})
+        self.mode = one_of("mode", mode, modes)
 
     def sources(self, rows: Tensor, columns: Tensor, images: int) -> tuple[Tensor, Tensor]:
         def flipped(positions: Tensor, direction: str) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 from urllib.parse import parse_qs, urlencode
 
-from netling.errors import InputError, choose
+from netling.errors import InputError, choose, one_of
 from netling.playground import choices
 from netling.playground.points import SHAPES
 from netling.playground.terms import TERMS
@@ -37,9 +37,8 @@ def text(name: str, given: Any) -> str:
     return given
 
 
-def _one_of(names: Iterable[str]) -> Reader:
-    known = {each: each for each in names}
-    return lambda name, given: choose(name, str(given)[:40], known)
+def _among(names: Collection[str]) -> Reader:
+    return lambda name, given: one_of(name, str(given)[:40], names)
 
 
 def _several(read: Reader, least: int, most: int) -> Reader:
@@ -53,7 +52,7 @@ def _several(read: Reader, least: int, most: int) -> Reader:
 
 
 def _features(name: str, given: Any) -> tuple[str, ...]:
-    chosen = _several(lambda _, each: _one_of(TERMS)("feature", each), 0, len(TERMS))(name, given)
+    chosen = _several(lambda _, each: _among(TERMS)("feature", each), 0, len(TERMS))(name, given)
     if not chosen:
         raise InputError("The network needs at least one input. Switch another feature on first.")
     return tuple(each for each in TERMS if each in chosen)
@@ -67,7 +66,7 @@ def _setting(default: Any, read: Reader, restarts: bool = True) -> Any:
 class Settings:
     """A change to a setting that `restarts` begins a new run. With the others, the run goes on."""
 
-    data: str = _setting("circle", _one_of([*SHAPES, "penguins", "table"]))
+    data: str = _setting("circle", _among([*SHAPES, "penguins", "table"]))
     noise: float = _setting(0.0, within(0, 0.5))
     test_share: float = _setting(0.3, within(0.1, 0.9))
     seed: int = _setting(0, within(0, 999_999, int))
@@ -75,8 +74,8 @@ class Settings:
     hidden: tuple[int, ...] = _setting(
         (5, 3), _several(within(1, choices.MOST_NEURONS, int), 0, choices.MOST_LAYERS)
     )
-    activation: str = _setting("tanh", _one_of(choices.ACTIVATIONS))
-    optimizer: str = _setting("Adam", _one_of(choices.OPTIMIZERS))
+    activation: str = _setting("tanh", _among(choices.ACTIVATIONS))
+    optimizer: str = _setting("Adam", _among(choices.OPTIMIZERS))
     l1: float = _setting(0.0, within(0, 1))
     l2: float = _setting(0.0, within(0, 1))
     dropout: float = _setting(0.0, within(0, 0.9))
@@ -85,7 +84,7 @@ class Settings:
     speed: int = _setting(60, within(1, 3000, int), restarts=False)  # epochs a second
     # For tables. Empty text leaves the choice to the playground.
     target: str = _setting("", text)
-    task: str = _setting("", _one_of(["", "classification", "regression"]))
+    task: str = _setting("", _among(["", "classification", "regression"]))
     ignore: tuple[str, ...] = _setting((), _several(text, 0, choices.MOST_COLUMNS))
     across: str = _setting("", text, restarts=False)
     up: str = _setting("", text, restarts=False)

@@ -14,7 +14,7 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.dtypes import Array
 from netling.core.random import numpy_generator, seeded
-from netling.errors import Diverged, InputError, Interrupted, choose, whole_number
+from netling.errors import Diverged, InputError, Interrupted, one_of, whole_number
 from netling.rl.checks import check_counts
 from netling.rl.game import Policy
 from netling.rl.history import History
@@ -81,10 +81,10 @@ class Agent(Watched):
                 f"{cls.__name__} takes the environment first and settings by name, as in "
                 f"rl.{cls.__name__}('CartPole-v1', seed=0). It needs no {arguments[0]!r}."
             )
-        names = {each.name: each.name for each in fields(cls)}
+        names = [each.name for each in fields(cls)]
         if cls.__module__.startswith("netling."):  # a user's subclass may take more
             for name in settings.keys() - names:
-                choose("setting", name, names)
+                one_of("setting", name, names)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

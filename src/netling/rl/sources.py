@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from netling.errors import InputError
+from netling.errors import InputError, needs_extra
 from netling.rl.game import Game, time_limit
 from netling.rl.spaces import Observations, actions_of, parts_of
 from netling.rl.tensor_env import TensorEnv
@@ -16,9 +16,7 @@ def gymnasium_module() -> Any:
     try:
         import gymnasium
     except ImportError:
-        raise InputError(
-            'Environments need Gymnasium. Install it from the clone with: pip install ".[rl]"'
-        ) from None
+        raise InputError(needs_extra("An environment needs Gymnasium", "rl")) from None
     return gymnasium
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from netling.backends.guards import is_library
 from netling.backends.settings import set_threads
-from netling.errors import InputError
+from netling.errors import InputError, needs_extra
 from netling.sweeps.cores import Receiver
 from netling.sweeps.experiment import Experiment, Job, Report
 
@@ -27,7 +27,7 @@ class Cluster(ExitStack):
         try:
             from distributed import Client
         except ImportError:
-            raise InputError('A cluster needs Dask. Install it: pip install ".[cluster]"') from None
+            raise InputError(needs_extra("A cluster needs Dask", "cluster")) from None
         self.experiment, self.receive = experiment, receive
         self._shared: Any = None
         try:

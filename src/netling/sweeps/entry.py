@@ -11,7 +11,7 @@ import numpy as np
 
 from netling.backends.settings import get_threads
 from netling.core.dtypes import Array
-from netling.errors import InputError, choose, whole_number
+from netling.errors import InputError, one_of, whole_number
 from netling.sweeps.cluster import Cluster
 from netling.sweeps.cores import Cores
 from netling.sweeps.experiment import Experiment
@@ -69,9 +69,9 @@ def sweep(
             "Different losses cannot be compared by their values. Compile a metric, and name it: "
             'monitor="val_mae", for example.'
         )
-    known = {name: name for name in (*_FIT_OPTIONS, *sweep.__kwdefaults__)}  # type: ignore[misc]
+    known = *_FIT_OPTIONS, *sweep.__kwdefaults__  # type: ignore[misc]
     for name in fit_options.keys() - _FIT_OPTIONS:
-        raise InputError(f"Write {choose('option', name, known)} instead of {name}.")
+        raise InputError(f"Write {one_of('option', name, known)} instead of {name}.")
     seed, columns = whole_number("seed", seed, 0), data.column_names(x)
     workers = get_threads() if workers is None else whole_number("workers", workers)
     training = _checked(x, y, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
-from netling.errors import InputError
+from netling.errors import InputError, needs_extra
 from netling.sweeps.space import Between, Choices, Space
 
 # Optuna learns only between rounds, so what it proposes does not depend on which worker is faster.
@@ -22,7 +22,7 @@ class Search:
         try:
             import optuna
         except ImportError:
-            raise InputError('A search needs Optuna. Install it: pip install ".[search]"') from None
+            raise InputError(needs_extra("A search needs Optuna", "search")) from None
         self._space, self._count = space, count
         self._size = max(_FEWEST_IN_ROUND, -(-count // _MOST_ROUNDS))
         self._learner = optuna.samplers.TPESampler(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.errors import InputError, choose, number, whole_number
+from netling.errors import InputError, number, one_of, whole_number
 from netling.nn.layer import Layer
 
 MOST_TRIALS = 100_000
@@ -110,7 +110,7 @@ class Space:
             named += self.axes
         for name in self.axes:
             if name not in (known := [*named, *FIT_SETTINGS]):
-                meant = choose("setting for build", name, {each: each for each in known})
+                meant = one_of("setting for build", name, known)
                 raise InputError(f"The grid has {name!r}, but build spells it {meant!r}.")
         passed = [name for name in dict.fromkeys([*self.axes, *FIT_SETTINGS]) if name in named]
         try:

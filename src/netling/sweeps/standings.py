@@ -7,7 +7,7 @@ import statistics
 import threading
 from typing import Any
 
-from netling.errors import choose
+from netling.errors import one_of
 from netling.sweeps.experiment import OK, Job, Outcome, Packed, Report, Trial
 from netling.sweeps.journal import Journal
 from netling.sweeps.progress import Progress
@@ -59,8 +59,8 @@ class Standings:
 
     def _note(self, trial: Trial, outcome: Outcome) -> None:
         if outcome.status == OK and self._leader is None:
-            known = {name: name for name in outcome.scores if name.startswith("val_")}
-            self.monitor = choose("score to monitor", self.monitor, known)
+            known = [name for name in outcome.scores if name.startswith("val_")]
+            self.monitor = one_of("score to monitor", self.monitor, known)
         outcomes = self._unfinished.setdefault(trial.row, {})
         outcomes[trial.repeat] = outcome
         if len(outcomes) < self._repeats:

@@ -7,7 +7,7 @@ from os import PathLike
 from textwrap import shorten
 from typing import Any
 
-from netling.errors import choose
+from netling.errors import one_of
 from netling.tables.writing import write_csv
 from netling.text import amount, printable, table
 from netling.training.configuration import encode
@@ -33,7 +33,7 @@ class Table(list[dict[str, Any]]):
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)
-        name = key if key in self.columns else choose("column", key, {n: n for n in self.columns})
+        name = key if key in self.columns else one_of("column", key, self.columns)
         return [row[name] for row in self]
 
     def _plain_columns(self) -> dict[str, list[Any]]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from netling.errors import choose
+from netling.errors import one_of
 from netling.tables.labels import label_key
 from netling.tables.reading import ReadOptions, Table, find_column
 
@@ -90,7 +90,7 @@ def infer_column(
         if role in ("category", "constant") and case_matters(table, name):
             role, reason, keep_case = "category", "labels told apart by letter case", True
     else:
-        role, reason = choose("role", role, {known: known for known in ROLES}), "as requested"
+        role, reason = one_of("role", role, ROLES), "as requested"
 
     if role == "number":
         numbers = read_numbers(table, name, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from netling import datasets
 from netling.backends.interface import device_named
-from netling.errors import InputError, choose
+from netling.errors import InputError, one_of
 from netling.tables.reading import ReadOptions
 from netling.tasks.array_training import train_arrays
 from netling.tasks.arrays import ArrayPredictor, holds_arrays, is_image_folder
@@ -29,10 +29,8 @@ def train(data: Any, target: Names = None, **options: Any) -> Result:
     `data` is a file, a folder, a data frame, arrays `(x, y)`, or a built-in name. The options are
     the command's, with underscores: `hidden=[128, 64]`, `ignore=["id"]`, `day_first=True`.
     """
-    reading, known = (
-        {each.name: each.name for each in fields(kind)} for kind in (ReadOptions, Settings)
-    )
-    given = {choose("option", name, known | reading): value for name, value in options.items()}
+    reading, known = ([each.name for each in fields(kind)] for kind in (ReadOptions, Settings))
+    given = {one_of("option", name, known + reading): value for name, value in options.items()}
     settings = Settings(target=target, **{name: given[name] for name in given.keys() & known})
     read_options = ReadOptions(**{name: given[name] for name in given.keys() & reading})
     result = _train(data, settings, read_options)

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from netling.backends.interface import device_named
-from netling.errors import InputError, choose, number, whole_number
+from netling.errors import InputError, number, one_of, whole_number
 from netling.nn import activations
 from netling.optim import optimizers
 from netling.text import flag
@@ -70,13 +70,11 @@ class Settings:
         if self.time is not None and self.group is not None and not self.forecasts:
             raise InputError("Rows can be held out by --time or by --group, but not by both.")
         if self.task is not None:
-            self.task = choose(
-                "task", self.task, {each: each for each in (CLASSIFICATION, REGRESSION)}
-            )
+            self.task = one_of("task", self.task, (CLASSIFICATION, REGRESSION))
         if self.forecasts and self.task == CLASSIFICATION:
             raise InputError("A forecast is of quantities. Drop --task, or --window and --horizon.")
         if self.model is not None:
-            self.model = choose("model", self.model, {"cnn": "cnn", "mlp": "mlp"})
+            self.model = one_of("model", self.model, ("cnn", "mlp"))
         if self.pretrained is not None and self.model == "mlp":
             raise InputError("--pretrained gives a CNN, so it cannot go with --model mlp.")
         if self.fine_tune and self.pretrained is None:
