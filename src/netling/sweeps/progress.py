@@ -1,26 +1,15 @@
 """Showing how far a sweep is: a bar in terminals and notebooks, and a few lines in logs."""
 
-import sys
-from typing import Any
-
 from netling.sweeps.experiment import FAILED, Outcome
 from netling.text import printable
-
-_LINES = 10
+from netling.training.progress import LINES, bar, progress_stream
 
 
 class Progress:
     def __init__(self, trials: int, verbose: int) -> None:
         self.trials, self.done = trials, 0
         self._is_shown, self._has_failed = bool(verbose), False
-        self._bar: Any = None
-        in_notebook = "ipykernel" in sys.modules
-        self._stream = sys.stdout if in_notebook else sys.stderr  # notebooks paint the latter red
-        if verbose and (in_notebook or (sys.stderr and sys.stderr.isatty())):
-            from tqdm import tqdm
-
-            layout = "trial {n}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}"
-            self._bar = tqdm(total=trials, file=self._stream, bar_format=layout, nrows=24)
+        self._bar = bar("trial {n}/{total}", trials) if verbose else None
 
     def resume(self, count: int) -> None:
         self.done += count
@@ -38,14 +27,14 @@ class Progress:
         if self._bar is not None:
             self._bar.set_postfix_str(state, refresh=False)
             self._bar.update()
-        elif self.done % -(-self.trials // _LINES) == 0 or self.done == self.trials:
+        elif self.done % -(-self.trials // LINES) == 0 or self.done == self.trials:
             self._say(f"trial {self.done}/{self.trials}: {state}")
 
     def _say(self, line: str) -> None:
         if self._bar is not None:
-            self._bar.write(line, self._stream)
+            self._bar.write(line, progress_stream())
         elif self._is_shown:
-            print(line, file=self._stream, flush=True)
+            print(line, file=progress_stream(), flush=True)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,7 +1,6 @@
 """What netling's Matplotlib figures share: colours, fonts, and being saved or shown."""
 
 import io
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from netling.files import write_atomically
+from netling.training.progress import in_notebook
 
 BLUE, ORANGE = "#0072B2", "#D55E00"  # told apart with any kind of colour blindness
 
@@ -47,10 +47,9 @@ def drawing(size: tuple[float, float], path: str | PathLike[str] | None) -> Iter
     if path is not None:
         _save(figure, path)
         return
-    in_notebook = "ipykernel" in sys.modules
-    if in_notebook or figure.canvas.required_interactive_framework:
+    if in_notebook() or figure.canvas.required_interactive_framework:
         pyplot.show()
-    if in_notebook:  # or it would be shown again, as a cell's last value
+    if in_notebook():  # or it would be shown again, as a cell's last value
         vars(figure)["_ipython_display_"] = lambda: None
 
 

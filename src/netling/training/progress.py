@@ -2,12 +2,37 @@
 
 import shutil
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from netling.training.run import describe
 from netling.training.tally import Logs
 
-_LINES = 10
+LINES = 10  # in a log
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def progress_stream() -> TextIO:
+    return sys.stdout if in_notebook() else sys.stderr  # notebooks paint the latter red
+
+
+def bar(counter: str, total: int, **options: Any) -> Any:
+    """A tqdm bar whose layout starts with `counter`, or None where only a log is kept."""
+    if not (in_notebook() or (sys.stderr and sys.stderr.isatty())):
+        return None
+    from tqdm import tqdm
+
+    return tqdm(
+        total=total,
+        file=progress_stream(),
+        bar_format=counter + " |{bar:20}| {elapsed}<{remaining}{postfix}",
+        miniters=0,
+        ncols=None if in_notebook() else shutil.get_terminal_size().columns - 1,
+        nrows=24,  # tqdm hides its bar in a terminal that reports no size
+        **options,
+    )
 
 
 class Progress:
@@ -15,22 +40,9 @@ class Progress:
 
     def __init__(self, epochs: int, verbose: int, done: int = 0) -> None:
         self.epochs = epochs
-        self._every = 0 if not verbose else 1 if verbose == 2 else -(-epochs // _LINES)
-        self._bar: Any = None
-        in_notebook = "ipykernel" in sys.modules
-        if verbose == 1 and (in_notebook or (sys.stderr and sys.stderr.isatty())):
-            from tqdm import tqdm
-
-            self._bar = tqdm(
-                total=epochs,
-                file=sys.stdout if in_notebook else sys.stderr,  # notebooks paint the latter red
-                bar_format="epoch {desc}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}",
-                desc=str(done),
-                initial=done,
-                miniters=0,
-                ncols=None if in_notebook else shutil.get_terminal_size().columns - 1,
-                nrows=24,  # tqdm hides its bar in a terminal that reports no size
-            )
+        self._every = 0 if not verbose else 1 if verbose == 2 else -(-epochs // LINES)
+        layout = "epoch {desc}/{total}"
+        self._bar = bar(layout, epochs, desc=str(done), initial=done) if verbose == 1 else None
 
     def finish_epoch(self, done: int, logs: Logs) -> None:
         if self._bar is not None:
