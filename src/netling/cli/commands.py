@@ -17,16 +17,22 @@ from netling.cli import outputs
 from netling.cli.app import app
 from netling.cli.options import (
     AsJson,
-    Columns,
+    Categories,
     Data,
+    Dates,
     DayFirst,
     Decimal,
     Device,
     Encoding,
     Header,
+    Ignore,
+    KeepCase,
     ModelPath,
+    Numbers,
     Separator,
     Sheet,
+    Target,
+    Task,
     widths,
     without,
 )
@@ -42,13 +48,13 @@ _NOT_FOR_THE_LIBRARY = "out", "overwrite", "resume", "repair", "repair_seconds",
 @app.command()
 def train(
     data: Data,
-    target: Annotated[Columns, Option(help="The column to predict, or several: a,b.")] = None,
-    task: Annotated[str | None, Option(help="classification or regression.")] = None,
-    numbers: Annotated[Columns, Option(help="Columns to use as numbers.")] = None,
-    categories: Annotated[Columns, Option(help="Columns to use as categories.")] = None,
-    dates: Annotated[Columns, Option(help="Columns to use as dates.")] = None,
-    ignore: Annotated[Columns, Option(help="Columns to leave out.")] = None,
-    keep_case: Annotated[Columns, Option(help="Columns in which Aa and aa differ.")] = None,
+    target: Target = None,
+    task: Task = None,
+    numbers: Numbers = None,
+    categories: Categories = None,
+    dates: Dates = None,
+    ignore: Ignore = None,
+    keep_case: KeepCase = None,
     time: Annotated[str | None, Option(help="Score on the latest rows by this column.")] = None,
     group: Annotated[str | None, Option(help="Score on unseen values of this column.")] = None,
     window: Annotated[int | None, Option(help="Forecast from so many past steps.")] = None,
@@ -109,7 +115,7 @@ def train(
         result.model.save(path)
     written = _reported(result, path.with_name(outputs.REPORT_NAME))
     run.close()
-    _show(result, as_json, **written, model=str(path))
+    outputs.show(result, result.to_json() if as_json else None, written | {"model": str(path)})
 
 
 def _trained(
@@ -211,7 +217,8 @@ def evaluate(
     options = without(locals(), "model", "data", "as_json", "device")
     from netling.tasks import entry
 
-    _show(entry.load_predictor(_model_file(model), device).evaluate(data, **options), as_json)
+    result = entry.load_predictor(_model_file(model), device).evaluate(data, **options)
+    outputs.show(result, result.to_json() if as_json else None, {})
 
 
 @app.command()
@@ -225,10 +232,3 @@ def export(model: ModelPath, out: Annotated[Path, Option(help="The .onnx file to
 
 def _model_file(path: Path) -> Path:
     return path / outputs.MODEL_NAME if path.is_dir() else path
-
-
-def _show(result: "Result", as_json: bool, **written: Any) -> None:
-    if as_json:
-        print(json.dumps(result.to_json() | written))
-    else:
-        print(result, *(f"Wrote {path}" for path in written.values()), sep="\n")

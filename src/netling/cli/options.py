@@ -25,7 +25,13 @@ DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read a date like 01/02/2024.")
 ]
 Device = Annotated[str, Option(help="cpu, gpu, or jax for JAX's default device.")]
-Columns = list[str] | None
+Target = Annotated[list[str] | None, Option(help="The column to predict, or several: a,b.")]
+Task = Annotated[str | None, Option(help="classification or regression.")]
+Numbers = Annotated[list[str] | None, Option(help="Columns to use as numbers.")]
+Categories = Annotated[list[str] | None, Option(help="Columns to use as categories.")]
+Dates = Annotated[list[str] | None, Option(help="Columns to use as dates.")]
+Ignore = Annotated[list[str] | None, Option(help="Columns to leave out.")]
+KeepCase = Annotated[list[str] | None, Option(help="Columns in which Aa and aa differ.")]
 
 
 def without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:

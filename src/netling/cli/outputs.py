@@ -1,9 +1,11 @@
-"""Where a run's files go. No earlier run's model or report is overwritten unasked."""
+"""Where a run's results go. No earlier run's model or report is overwritten unasked."""
 
+import json
 import os
 import re
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from netling.errors import InputError
 
@@ -44,3 +46,11 @@ def model_path(out: Path | None, overwrite: bool, data: str) -> Path:
             continue
         break
     return folder / MODEL_NAME
+
+
+def show(text: object, facts: dict[str, Any] | None, written: dict[str, str]) -> None:
+    """Print a result and its files: as JSON if `facts` are given, and else as text."""
+    if facts is not None:
+        print(json.dumps(facts | written))
+    else:
+        print(text, *(f"Wrote {path}" for path in written.values()), sep="\n")

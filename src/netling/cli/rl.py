@@ -1,6 +1,5 @@
 """`netling rl`."""
 
-import json
 import sys
 from ast import literal_eval
 from dataclasses import fields
@@ -63,11 +62,9 @@ def rl(
     except InputError as error:
         recording = None
         print(f"There is no GIF. {error}", file=sys.stderr)
-    written["report"] = str(page_of(review, recording).save(path.with_name("report.html")).path)
-    if as_json:
-        print(json.dumps(review.to_json() | written))
-    else:
-        print(review, *(f"Wrote {each}" for each in written.values()), sep="\n")
+    page = page_of(review, recording).save(path.with_name(outputs.REPORT_NAME))
+    written["report"] = str(page.path)
+    outputs.show(review, review.to_json() if as_json else None, written)
 
 
 def _pair(text: str) -> tuple[str, Any]:

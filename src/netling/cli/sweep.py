@@ -1,6 +1,5 @@
 """`netling sweep`."""
 
-import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +12,21 @@ from netling.cli import outputs
 from netling.cli.app import app
 from netling.cli.options import (
     AsJson,
-    Columns,
+    Categories,
     Data,
+    Dates,
     DayFirst,
     Decimal,
     Device,
     Encoding,
     Header,
+    Ignore,
+    KeepCase,
+    Numbers,
     Separator,
     Sheet,
+    Target,
+    Task,
     widths,
     without,
 )
@@ -40,18 +45,18 @@ _WRITTEN = {"model": outputs.MODEL_NAME, "csv": "table.csv", "plot": "sweep.png"
 @app.command()
 def sweep(
     data: Data,
-    target: Annotated[Columns, Option(help="The column to predict, or several: a,b.")] = None,
+    target: Target = None,
     vary: Annotated[list[str] | None, Option(help=_VARY)] = None,
     repeats: Annotated[int, Option(help="Seeds to train each combination with.")] = 1,
     trials: Annotated[int | None, Option(help="Let Optuna pick so many combinations.")] = None,
     workers: Annotated[int | None, Option(help="Processes to use; else one a core.")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
-    task: Annotated[str | None, Option(help="classification or regression.")] = None,
-    numbers: Annotated[Columns, Option(help="Columns to use as numbers.")] = None,
-    categories: Annotated[Columns, Option(help="Columns to use as categories.")] = None,
-    dates: Annotated[Columns, Option(help="Columns to use as dates.")] = None,
-    ignore: Annotated[Columns, Option(help="Columns to leave out.")] = None,
-    keep_case: Annotated[Columns, Option(help="Columns in which Aa and aa differ.")] = None,
+    task: Task = None,
+    numbers: Numbers = None,
+    categories: Categories = None,
+    dates: Dates = None,
+    ignore: Ignore = None,
+    keep_case: KeepCase = None,
     time: Annotated[str | None, Option(help="Judge on the latest rows by this column.")] = None,
     group: Annotated[str | None, Option(help="Judge on unseen values of this column.")] = None,
     test_share: Annotated[float | None, Option(help="Share of rows to score the best.")] = None,
@@ -100,13 +105,10 @@ def sweep(
     result.model.save(paths["model"])
     found.table.to_csv(paths["csv"])
     found.plot(paths["plot"])
-    if as_json:
-        facts = {"table": found.table, "monitor": found.monitor, "best": found.best_settings}
-        print(json.dumps(result.to_json() | facts | paths))
-    else:
-        parts = replace(result, scores=None), found, replace(result, columns=[], notes=[])
-        print("\n\n".join(filter(None, map(str, parts))))
-        print(*(f"Wrote {path}" for path in paths.values()), sep="\n")
+    facts = {"table": found.table, "monitor": found.monitor, "best": found.best_settings}
+    parts = replace(result, scores=None), found, replace(result, columns=[], notes=[])
+    text = "" if as_json else "\n\n".join(filter(None, map(str, parts)))
+    outputs.show(text, result.to_json() | facts if as_json else None, paths)
 
 
 def _check_folder(out: Path | None, grid: dict[str, Any]) -> None:
