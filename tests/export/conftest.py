@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from running import netling  # noqa: F401
 
 
 class Exported:

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import netling as nl
-from netling.cli import main
 from netling.nn.activations import ACTIVATIONS
 
 
@@ -131,20 +130,13 @@ def test_typed_categories_are_given_as_text(exported, random):
     assert_close(found[0], predictor.predict(frame))
 
 
-def command(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["netling", *map(str, arguments)])
-    with pytest.raises(SystemExit) as stop:
-        main()
-    return stop.value.code
-
-
 @pytest.mark.parametrize("classifies", [True, False])
-def test_the_command_exports_a_model_of_arrays(opened, monkeypatch, tmp_path, random, classifies):
+def test_the_command_exports_a_model_of_arrays(opened, netling, tmp_path, random, classifies):
     x = random.random((80, 3, 3), np.float32)
     y = np.array(["가", "나", "다"])[x[:, 0].argmax(1)] if classifies else x[:, 0, :2]
     predictor = nl.train(nl.datasets.Dataset(x, y, None, None), hidden=[8], epochs=2).model
     predictor.save(tmp_path / "model.netling")
-    assert command(monkeypatch, "export", tmp_path, "--out", tmp_path / "new" / "a.onnx") == 0
+    netling("export", tmp_path, "--out", tmp_path / "new" / "a.onnx")
     run = opened(tmp_path / "new" / "a.onnx")
     if classifies:
         assert run.metadata["classes"] == ["가", "나", "다"]
@@ -152,16 +144,15 @@ def test_the_command_exports_a_model_of_arrays(opened, monkeypatch, tmp_path, ra
     assert_close(run(x)[-1], predictor.outputs(x))
 
 
-def test_the_command_keeps_the_model_file(opened, monkeypatch, tmp_path, capsys):
+def test_the_command_keeps_the_model_file(opened, netling, tmp_path):
     model, path = nl.Sequential([nl.Input(2), nl.Dense(3)]), tmp_path / "model.netling"
     model.save(path)
     before = path.read_bytes()
-    assert command(monkeypatch, "export", path, "--out", path) == 2
-    assert "would overwrite" in capsys.readouterr().err
-    assert command(monkeypatch, "export", path, "--out", tmp_path) == 2
+    assert "would overwrite" in netling("export", path, "--out", path, status=2).err
+    netling("export", path, "--out", tmp_path, status=2)
     assert path.read_bytes() == before
     for _ in range(2):
-        assert command(monkeypatch, "export", path, "--out", tmp_path / "a.onnx") == 0
+        netling("export", path, "--out", tmp_path / "a.onnx")
     assert_like_predict(opened(tmp_path / "a.onnx"), model, np.eye(2, dtype=np.float32))
 
 

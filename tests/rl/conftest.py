@@ -1,4 +1,5 @@
 import pytest
+from running import netling  # noqa: F401
 
 
 @pytest.fixture

@@ -11,21 +11,7 @@ from PIL import Image, ImageSequence
 
 import netling as nl
 from netling import rl
-from netling.cli import main
 from netling.rl.review import Review
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["netling", "rl", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def frames_of(path):
@@ -83,18 +69,18 @@ def test_a_report_keeps_a_name_as_text(scripted):
     assert "data:image/png" in page.html()
 
 
-def test_the_command_writes_the_agent_its_report_and_a_gif(command, tmp_path):
+def test_the_command_writes_the_agent_its_report_and_a_gif(netling, tmp_path):
     line = "CliffWalking-v1 --algorithm q_learning --steps 8000 --set gamma=0.9 --out run --json"
-    status, out, progress = command(line)
-    assert (status, json.loads(out)["mean_reward"]) == (0, -13)
-    assert "step 8,000/8,000" in progress
+    done = netling("rl", *line.split())
+    assert json.loads(done.out)["mean_reward"] == -13
+    assert "step 8,000/8,000" in done.err
     agent = nl.load(tmp_path / "run" / "model.netling")
     assert (agent.gamma, agent.evaluate(episodes=1).mean) == (0.9, -13)
     assert len(frames_of(tmp_path / "run" / "episode.gif")) == 14
     report = (tmp_path / "run" / "report.html").read_text("utf-8")
     assert "QLearning scores -13 on CliffWalking-v1" in report
     assert "data:image/gif" in report
-    assert command(line)[0] == 2  # nothing is overwritten unasked
+    netling("rl", *line.split(), status=2)  # nothing is overwritten unasked
 
 
 @pytest.mark.parametrize(
@@ -110,10 +96,10 @@ def test_the_command_writes_the_agent_its_report_and_a_gif(command, tmp_path):
         ("CartPole-v1 --episodes 0", "--episodes must be"),
     ],
 )
-def test_the_command_refuses_bad_input(line, message, command, tmp_path):
-    status, out, error = command(line)
-    assert (status, out) == (2, "")
-    assert message in error
+def test_the_command_refuses_bad_input(line, message, netling, tmp_path):
+    done = netling("rl", *line.split(), status=2)
+    assert done.out == ""
+    assert message in done.err
     assert not list(tmp_path.iterdir())
 
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from running import netling  # noqa: F401
 
 import netling as nl
 

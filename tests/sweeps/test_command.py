@@ -1,6 +1,5 @@
 import csv
 import json
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.cli import main
 from netling.sweeps import Between, preparing
 from netling.sweeps.varying import parse_grid
 from netling.tables.reading import ReadOptions
@@ -17,18 +15,8 @@ from netling.tasks.settings import Settings
 
 
 @pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["netling", "sweep", *line.split(), "--workers", "1"])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return SimpleNamespace(out=printed.out, err=printed.err)
-
-    return run
+def command(netling):
+    return lambda line, status=0: netling("sweep", *line.split(), "--workers", 1, status=status)
 
 
 def test_a_table_is_swept_scored_saved_and_resumed(command, tmp_path):
