@@ -90,9 +90,7 @@ def assemble(
     if separator is not None:
         check_widths(body, header.width, notes)
     frame = name_columns(body.cells, header, expected)
-    return Table(
-        frame, body.lines, options, header.names is not None, tuple(notes), separator, decimal
-    )
+    return Table(frame, body.lines, options, tuple(notes), separator, decimal)
 
 
 def join(blocks: list[Block], decimal: str) -> Block:

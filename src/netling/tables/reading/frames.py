@@ -33,7 +33,7 @@ def read_frame(source: Any, options: ReadOptions, expected: Expected) -> Table:
         raise InputError("The table has no rows of data.")
     frame = pl.DataFrame(cells)
     decimal = table_decimal(frame.select(pl.col(pl.String)))
-    return Table(frame, np.arange(1, height + 1), options, header is not None, decimal=decimal)
+    return Table(frame, np.arange(1, height + 1), options, decimal=decimal)
 
 
 def split_into_columns(source: Any) -> tuple[list[str] | None, list[Any]]:

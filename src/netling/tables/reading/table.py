@@ -40,7 +40,6 @@ class Table:
     frame: pl.DataFrame
     lines: NDArray[np.int64]  # where each row was in its source, from 1
     options: ReadOptions
-    has_header: bool = True
     notes: tuple[str, ...] = ()
     separator: str | None = None  # None unless the source was a text file
     decimal: str | None = None  # the decimal mark, if the table's cells leave no doubt
