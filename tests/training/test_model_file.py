@@ -149,3 +149,9 @@ def test_a_failed_save_keeps_the_old_file(classifier, path, monkeypatch):
     with pytest.raises(nl.ModelFileError, match="No space left"):
         classifier(nl.Dense(9)).save(path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_a_transposed_view_is_stored_as_it_reads(tmp_path):
+    view = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    state_file.write(tmp_path / "state", {}, {"view": view})
+    np.testing.assert_array_equal(state_file.read(tmp_path / "state")[1]["view"], view)

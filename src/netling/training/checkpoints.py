@@ -129,7 +129,7 @@ class Checkpoint:
         if moment is None or moment.epochs == self.epochs_written:
             return
         names = {variable: name for name, variable in state_file.variables_of(self.model).items()}
-        arrays = {names[each]: _plain(value) for each, value in moment.values.items()}
+        arrays = {names[each]: np.asarray(value) for each, value in moment.values.items()}
         description = {
             "fingerprint": self._fingerprint,
             "callbacks": [_packed(each, names, arrays) for each in moment.callbacks],
@@ -148,10 +148,6 @@ class Checkpoint:
         self._due = now + max(FEWEST_SECONDS, _PAUSE * (now - started))
 
 
-def _plain(value: Any) -> Array:
-    return np.asarray(value, order="C")  # it may be a view, or on a device
-
-
 def _packed(value: Any, names: dict[Variable, str], arrays: dict[str, Array]) -> Any:
     """A callback's attributes as JSON. Arrays among them are added to `arrays`."""
     if isinstance(value, Variable):
@@ -161,7 +157,7 @@ def _packed(value: Any, names: dict[Variable, str], arrays: dict[str, Array]) ->
     if isinstance(value, list):
         return [_packed(each, names, arrays) for each in value]
     if hasattr(value, "__array__"):
-        arrays[name := f"callbacks/{len(arrays)}"] = _plain(value)
+        arrays[name := f"callbacks/{len(arrays)}"] = np.asarray(value)
         return {"array": name}
     return value
 

@@ -69,6 +69,8 @@ def checksum(description: str, arrays: dict[str, Array]) -> str:
 def write(path: Path, description: Any, arrays: dict[str, Array]) -> None:
     import safetensors.numpy
 
+    # safetensors stores an array's memory as it lies, and would scramble a transposed view.
+    arrays = {name: np.asarray(each, order="C") for name, each in arrays.items()}
     text = json.dumps(description)
     header = {"format_version": str(FORMAT_VERSION), "netling": text}
     content = safetensors.numpy.save(arrays, header | {"sha256": checksum(text, arrays)})
