@@ -269,3 +269,15 @@ def test_an_endless_episode_is_stopped():
     score = rl.QLearning("CliffWalking-v1").evaluate(episodes=1)
     assert (score.lengths, score.cut_off) == ([10_000], 1)
     assert "did not end" in str(score)
+
+
+def test_gymnasiums_wrappers_can_film_a_tensor_environment():
+    class Drawn(rl.CartPole):
+        def render(self, state):
+            return np.zeros((4, 6, 3), np.uint8)
+
+    env = gymnasium.wrappers.RenderCollection(Drawn().to_gymnasium())
+    env.reset(seed=0)
+    env.step(0)
+    assert [frame.shape for frame in env.render()] == [(4, 6, 3)] * 2
+    assert rl.CartPole().to_gymnasium().render_mode is None

@@ -33,6 +33,8 @@ class OneCopy(gymnasium.Env[Any, Any]):
         self.rules, self._random = rules, Generator(0)
         self._copy = Copies(rules, 1, self._random)
         self._state: State = ()
+        if type(rules).render is not TensorEnv.render:  # Gymnasium's recorders ask for the mode
+            self.render_mode = "rgb_array"
         # The rules are an argument, so that a change to one of their attributes is noticed.
         self._start, self._step = jit(_start), jit(_step)
 
