@@ -179,7 +179,7 @@ ASKING = [
 def test_without_jax_the_error_says_what_to_install(ask, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     for device in "gpu", "jax":
-        with pytest.raises(nl.InputError, match=r"needs JAX.*netling\[gpu\]"):
+        with pytest.raises(nl.InputError, match=r"needs JAX.*\.\[gpu\]"):
             ask(device)
     with pytest.raises(nl.InputError, match=r"Unknown device 'cuda'.*cpu, gpu, jax"):
         ask("cuda")
@@ -191,5 +191,5 @@ def test_without_a_gpu_nothing_falls_back(ask, device):
 
     if jax.default_backend() == "gpu":
         pytest.skip("this machine has a GPU")
-    with pytest.raises(nl.InputError, match=r"no GPU.*netling\[gpu\]"):
+    with pytest.raises(nl.InputError, match=r"no GPU.*\.\[gpu\]"):
         ask("gpu")

@@ -170,4 +170,4 @@ def test_onnx_loads_on_use_and_its_absence_says_what_to_install(tmp_path):
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
     assert "InputError" in done.stderr
-    assert 'pip install "netling[onnx]"' in done.stderr
+    assert 'pip install ".[onnx]"' in done.stderr

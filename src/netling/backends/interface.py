@@ -11,7 +11,7 @@ from netling.core.graph import Graph, Node
 from netling.core.variable import Variable
 from netling.errors import InputError, choose
 
-INSTALL_FOR_GPU = "pip install 'netling[gpu]'"
+INSTALL_FOR_GPU = 'pip install ".[gpu]" in the clone'
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,11 @@
 """From graphs to ONNX files. Importing this package loads `onnx`, so it is imported on use."""
 
-from netling.errors import InputError
+from netling.errors import InputError, needs_extra
 
 try:
     import onnx  # noqa: F401
 except ImportError as error:
-    raise InputError(
-        f"Exporting to ONNX needs the package onnx ({error}). Install it with: "
-        'pip install "netling[onnx]"'
-    ) from None
+    raise InputError(needs_extra(f"Exporting needs the package onnx ({error})", "onnx")) from None
 
 from netling.backends.onnx.builder import Builder, Value
 from netling.backends.onnx.export import add_function, to_onnx, write
