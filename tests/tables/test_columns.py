@@ -87,7 +87,7 @@ def test_date_order():
     doubtful = ["01/02/2024", "03/02/2024"]
     with pytest.raises(InputError, match="--day-first or --month-first"):
         infer_column(table_of(doubtful), "x")
-    column = infer_column(table_of(doubtful), "x", ReadOptions(day_first=True))
+    column = infer_column(table_of(doubtful, day_first=True), "x")
     for cell, date in [
         ("01/02/2024", "2024-02-01"),
         ("12/25/2024", "2024-12-25"),

@@ -5,14 +5,14 @@ The modules that do the parsing are imported inside functions, since they load P
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netling.errors import one_of
 from netling.tables.labels import label_key
-from netling.tables.reading import ReadOptions, Table, find_column
+from netling.tables.reading import Table, find_column
 
 __all__ = ["ROLES", "Column", "find_column", "infer_column", "label_key"]
 
@@ -73,18 +73,12 @@ class Column:
 
 
 def infer_column(
-    table: Table,
-    name: str,
-    options: ReadOptions | None = None,
-    role: str | None = None,
-    keep_case: bool = False,
+    table: Table, name: str, role: str | None = None, keep_case: bool = False
 ) -> Column:
     """Work out a column's role, unless `role` gives it, and the way its cells are written."""
     from netling.tables.parsing import read_dates, read_numbers, refuse_odd
     from netling.tables.roles import case_matters, decide_role
 
-    if options and (options.decimal or options.day_first is not None):
-        table = replace(table, options=options)
     if role is None:
         role, reason = decide_role(table, name)
         if role in ("category", "constant") and case_matters(table, name):
