@@ -93,7 +93,7 @@ def test_copies_of_a_picture_stay_in_one_of_the_three_parts(tmp_path, random):
         ("--vary width=10,20,...,45", "do not lead to 45"),
         ("--vary width=1,2,...,99999999999", "at most 100,000 steps"),
         ("--vary width=1,2,...,9000 --vary epochs=1,2,...,9000", "the limit is 100,000"),
-        ("--vary depth=5000", "the limit is 100 layers"),
+        ("--vary depth=5000", "depth may be at most 200"),
         ("--vary lr=0.001..0.1", "number of trials"),
         ("--vary lr=nan", "takes numbers"),
         ("--vary dropout=0,1", "below 1"),

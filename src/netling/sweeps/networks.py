@@ -18,7 +18,6 @@ from netling.text import flag
 from netling.training.model import Model
 from netling.training.sequential import Sequential
 
-_DEEPEST = 100
 _WIDTH, _HIDDEN = 64, (128, 64)
 
 
@@ -67,7 +66,9 @@ def check_grid(grid: Mapping[str, Any], settings: Settings) -> None:
     for name, axis in grid.items():
         values: Any = (axis.low, axis.high) if isinstance(axis, Between) else axis
         for value in values:
-            if name not in ("width", "depth"):
+            if name == "width":
+                whole_number(name, value)
+            elif name == "depth":
+                whole_number(name, value, 0, MOST_LAYERS)
+            else:
                 replace(settings, **{name: value})
-            elif whole_number(name, value, int(name == "width")) > _DEEPEST and name == "depth":
-                raise InputError(f"depth is {value}, but the limit is {_DEEPEST} layers.")
