@@ -1,5 +1,6 @@
 """Traps of tracing: whatever changes, a compiled function gives what the plain one would."""
 
+import itertools
 import multiprocessing
 import os
 import sys
@@ -244,3 +245,32 @@ def test_a_forked_child_goes_on():
     child.start()
     child.join(60)
     assert child.exitcode == 99
+
+
+def test_a_global_with_the_name_of_an_attribute_is_not_watched(monkeypatch):
+    weight, optimizer, traces = nl.Variable(1.0), nl.SGD(0.1), itertools.count()
+
+    @nl.jit
+    def train():
+        next(traces)
+        (weight * sum(globals()["rate"] for _ in "x")).backward()
+
+    @nl.jit
+    def apply():
+        next(traces)
+        optimizer.step(weight)
+
+    for step in range(3):
+        monkeypatch.setitem(globals(), "step", step)  # as a loop in a script does
+        monkeypatch.setitem(globals(), "rate", min(step, 1))
+        train()
+        apply()
+    assert next(traces) == 3
+    assert weight.item() == pytest.approx(0.8)
+
+
+def test_a_method_that_is_replaced_on_one_layer_is_noticed():
+    model, x = nl.Sequential([nl.Flatten()]), np.ones((1, 2), np.float32)
+    model.predict(x)
+    model.layers[0].forward = lambda x: 2 * x
+    assert model.predict(x).tolist() == [[2, 2]]

@@ -6,6 +6,7 @@ layers there are. A guard remembers all that the code can reach, and tells if an
 
 from __future__ import annotations
 
+import dis
 import pickle
 import random
 import sys
@@ -21,6 +22,7 @@ from netling.core.changes import changes
 from netling.core.tensor import Tensor
 
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), range})
+_GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
 _LARGEST_CONTAINER = 1024  # items; of longer ones, only so many are looked into
 _LARGEST_ARRAY = 2**16  # elements; of larger ones, only so many are compared
 
@@ -120,6 +122,8 @@ class Guard:
             attributes = vars(value)
             names = [name for name in attributes if name not in value._unwatched]
             self._watch(partial(map, attributes.get, names), announced=True)
+            inherited = set(dir(type(value))) - value._unwatched  # such as a replaced `forward`
+            self._watch(lambda: [len(inherited.intersection(attributes))], announced=True)
             self._pending.append(type(value))
             return None if is_library(type(value).__module__) else _Absent(attributes)
         else:
@@ -133,9 +137,8 @@ class Guard:
             self._watch(lambda: map(content_of, cells))
         self._pending += [function.__defaults__, function.__kwdefaults__]
         if not is_library(function.__globals__.get("__name__", "")):
-            names = mentioned(function.__code__)
-            self._names |= names
-            present = [name for name in names if name in function.__globals__]
+            self._names |= mentioned(function.__code__)
+            present = list(_globals_of(function.__code__) & function.__globals__.keys())
             self._watch(partial(map, function.__globals__.get, present))
 
     def holds(self) -> bool:
@@ -198,6 +201,14 @@ def mentioned(code: CodeType) -> set[str]:
     """The names in some code. Strings count too, for the sake of `getattr`."""
     names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
     return names.union(*(mentioned(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _globals_of(code: CodeType) -> set[str]:
+    """The globals that some code reads. `optimizer.step` does not read a loop's counter `step`."""
+    loads = (each for each in dis.get_instructions(code) if each.opname in _GLOBAL_LOADS)
+    inner = (_globals_of(each) for each in code.co_consts if isinstance(each, CodeType))
+    names = {each.argval for each in loads}.union(*inner)
+    return mentioned(code) if "globals" in names else names
 
 
 def is_library(module: str) -> bool:
