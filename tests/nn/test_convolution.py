@@ -152,3 +152,26 @@ def test_a_network_of_all_image_layers_runs_alike_everywhere(random, tmp_path):
 def test_a_wrong_shape_is_explained(layer, shape, message):
     with pytest.raises(nl.InputError, match=message):
         layer(np.zeros(shape, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "extra", "expected"),
+    [
+        (3, 2, "same", None, [1, 2, 13, 20]),
+        (3, 2, "same", 0, [2, 13, 20]),
+        (3, 2, "same", 1, [1, 2, 13, 20]),
+        (2, 2, "same", 0, [2, 10]),
+        (2, 3, "valid", None, [1, 2, 0, 10, 20, 0]),
+        (2, 3, "valid", 0, [1, 2, 0, 10, 20]),
+    ],
+)
+def test_output_padding_gives_what_keras_gives(size, stride, padding, extra, expected):
+    layer = nl.Conv1DTranspose(1, size, stride, padding, extra, use_bias=False)
+    layer.build_once((1, 2, 1))
+    layer.set_weights([np.arange(1, size + 1).reshape(size, 1, 1)])
+    assert layer([[[1.0], [10.0]]]).flatten().tolist() == expected
+
+
+def test_a_pool_with_windows_of_nothing_but_padding_is_refused():
+    with pytest.raises(nl.InputError, match="less than its pool_size"):
+        nl.MaxPool2D(2, padding=(1, 2))

@@ -1,5 +1,7 @@
 """Recurrent layers against PyTorch, and `scan` compiled against its plain Python loop."""
 
+import copy
+
 import numpy as np
 import pytest
 from comparing import assert_close, assert_like_pytorch, assert_runs_alike, with_gradients
@@ -186,3 +188,72 @@ def test_a_token_out_of_range_is_an_error_and_nothing_is_learnt(token):
 def test_a_missing_axis_is_explained():
     with pytest.raises(nl.InputError, match="return_sequences=True"):
         nl.Sequential([nl.Input((5, 2)), nl.LSTM(4), nl.LSTM(4)])
+
+
+@pytest.mark.parametrize(
+    "make", [nl.BatchNormalization, lambda: nl.Conv1D(3, 3, padding="same", dilation_rate=2)]
+)
+def test_padding_reaches_no_real_step_through_a_window_or_the_batch(make):
+    model = nl.Sequential([nl.Input((4,)), nl.Embedding(9, 3, "he_normal", True), make()])
+    twin, tokens = copy.deepcopy(model), np.array([[3, 1, 4, 1], [5, 8, 2, 6]])
+    short, padded = (nl.Sequential(each.layers) for each in (model, twin))
+    found = nl.jit(padded)(np.pad(tokens, [(0, 0), (1, 2)]))
+    assert_close([found.numpy()[:, 1:-2]], [short(tokens).numpy()])
+    assert_close(padded.get_weights(), short.get_weights())
+
+
+def test_normalization_adapts_to_real_steps_only():
+    model = nl.Sequential([nl.Masking(-9), nl.Normalization(), nl.GRU(1)])
+    model.compile("adam", "mse")
+    model.fit([[[1.0], [5.0], [-9.0]], [[3.0], [-9.0], [-9.0]]], [0, 1], verbose=0)
+    assert_close(model.layers[1].get_weights(), [[3], [8 / 3]])
+    with pytest.raises(nl.InputError, match="mask_value"):
+        nl.Masking(np.nan)  # which equals nothing
+
+
+class TokenCell(nl.Layer):
+    state_size = 3
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.decay = nl.Embedding(1000, 3), self.add_weight([3], "he_normal")
+
+    def forward(self, x, state):
+        output = nl.tanh(self.table(x[:, 0]) + x * state[0] * self.decay)
+        return output, [output]
+
+
+def test_a_tables_gradient_is_not_added_whole_in_each_step(random):
+    layer, x = nl.Bidirectional(nl.RNN(TokenCell())), random.integers(0, 3, (4, 6, 1), np.int32)
+    x = x.astype(np.float32)
+    assert_close(with_gradients(layer, x, nl.jit), with_gradients(layer, x))
+    assert layer.layer.cell.output_shape == (3,)
+    trace = Trace()
+    with switched("trace", trace):
+        layer(Tensor(trace.add_input(x.shape, x.dtype))).sum().backward()
+    assert [each.operation for each in trace.graph.nodes].count("scatter_add") == 2
+
+
+@pytest.mark.parametrize("layer", [nl.LSTM(2), nl.GRU(2, return_sequences=True), nl.Conv1D(2, 2)])
+def test_a_batch_of_no_rows(layer):
+    x = np.zeros((0, 3, 2), np.float32)
+    for found, wanted in zip(
+        *(with_gradients(layer, x, w) for w in (nl.jit, copy.copy)), strict=True
+    ):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_misuse_is_explained():
+    class Forgetful(nl.Layer):
+        state_size = 2
+
+        def forward(self, x, state):
+            return x + state[0]
+
+    x = np.ones((2, 3, 2))
+    with pytest.raises(nl.InputError, match="its output and its next state"):
+        nl.RNN(Forgetful())(x)
+    with pytest.raises(nl.InputError, match="initial_state needs"):
+        nl.Bidirectional(nl.GRU(2))(x, initial_state=x[:, 0])
+    with pytest.raises(nl.InputError, match=r"LSTM has no option 'input_shape'\. Put nl\.Input"):
+        nl.LSTM(2, input_shape=(3, 2))

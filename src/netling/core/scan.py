@@ -137,16 +137,19 @@ class _Turn(Trace):
         """Ask before `close` for a node's sum over all turns, which is there afterwards.
 
         The products that make a weight's gradient leave the loop, and become one long product.
+        So do the rows of a table's gradient, which would otherwise be added whole in each turn.
         """
-        inputs, operation = node.inputs, node.operation
+        inputs, operation, settings = node.inputs, node.operation, node.attributes
         if operation == "matmul" and len(node.shape) == 2:
             return lambda: _long_product(*map(self.stacked, inputs))
+        if operation == "scatter_add":
+            return lambda: apply(PRIMITIVES[operation], *map(self.stacked, inputs), **settings)
         if operation == "sum":
-            axes = [0, *(axis + 1 for axis in node.attributes["axes"])]
+            axes = [0, *(axis + 1 for axis in settings["axes"])]
             return lambda: self.stacked(inputs[0]).sum(axes).reshape(node.shape)
         if operation in _LINEAR and (operation != "add" or inputs[0].shape == inputs[1].shape):
             parts = [self.summed(each) for each in inputs]
-            return lambda: apply(PRIMITIVES[operation], *(x() for x in parts), **node.attributes)
+            return lambda: apply(PRIMITIVES[operation], *(x() for x in parts), **settings)
         total = self.carried(zeros(node.shape))
         self.graph.updates[total] = self.node_of((Tensor(total) + Tensor(node)).data)
         return lambda: last_value(self.loop or node, total)
@@ -166,7 +169,8 @@ _VIEWS: dict[str, Callable[..., Tensor]] = {
 
 def _long_product(left: Tensor, right: Tensor) -> Tensor:
     depth = len(right) * right.shape[1]
-    return transpose(left, (0, 2, 1)).reshape(depth, -1).T @ right.reshape(depth, -1)
+    left = transpose(left, (0, 2, 1)).reshape(depth, left.shape[1])
+    return left.T @ right.reshape(depth, right.shape[2])
 
 
 class _TurnBack(_Turn):

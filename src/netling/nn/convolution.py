@@ -10,7 +10,7 @@ from netling.core.dtypes import Shape
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
 from netling.errors import InputError, whole_number
-from netling.nn import activations, initializers
+from netling.nn import activations, initializers, masking
 from netling.nn.pytorch_layout import PyTorchLayout, Source
 from netling.nn.windows import Sizes, Spatial, Windowed
 
@@ -51,6 +51,8 @@ class _Convolution(Windowed):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.padding != "valid" and self.strides == (1,):  # the steps stay, and so does a mask
+            x = masking.filled(x, x.mask)
         x = self._convolved(x)
         return self.activation(x if self.bias is None else x + self.bias)
 
@@ -104,11 +106,13 @@ class _Transposed(_Convolution):
         kernel_size: Sizes,
         strides: Sizes = 1,
         padding: str | Sizes = "valid",
-        output_padding: Sizes = 0,
+        output_padding: Sizes | None = None,
         **options: Any,
     ) -> None:
         super().__init__(filters, kernel_size, strides, padding, **options)
-        self.output_padding = self.sizes("output_padding", output_padding, 0)
+        self.output_padding = (
+            None if output_padding is None else self.sizes("output_padding", output_padding, 0)
+        )
         # Each position within a stride is compiled as a convolution of its own.
         whole_number("The product of the strides", math.prod(self.strides), most=1024)
 
@@ -118,20 +122,24 @@ class _Transposed(_Convolution):
     def _convolved(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
         self.check_features(x, self.kernel.shape[-1])
-        before, lengths = [], []
-        for axis, span in enumerate(map(reach, self.kernel_size, self.dilation_rate)):
-            overlap = span - self.strides[axis]
-            if isinstance(self.padding, str):
-                cut = min(overlap, 0) if self.padding == "valid" else overlap
-            else:
-                cut = 2 * self.padding[axis]
-            before.append(max(cut, 0) // 2)
-            whole = x.shape[axis + 1] * self.strides[axis] + overlap
-            lengths.append(whole - cut + self.output_padding[axis])
+        before, lengths = zip(*map(self._extent, range(self.rank), x.shape[1:]), strict=True)
         if min(lengths) < 1:
             raise InputError(f"A padding of {self.padding} leaves nothing of shape {x.shape[1:]}.")
         steps = self.strides, self.dilation_rate
-        return convolve_transposed(x, self.kernel, *steps, before, tuple(lengths))
+        return convolve_transposed(x, self.kernel, *steps, before, lengths)
+
+    def _extent(self, axis: int, count: int) -> tuple[int, int]:
+        """How many positions are cut from the start of an axis, and how many are kept."""
+        span, stride = reach(self.kernel_size[axis], self.dilation_rate[axis]), self.strides[axis]
+        whole = (count - 1) * stride + span
+        extra = self.output_padding[axis] if self.output_padding else 0
+        if not isinstance(self.padding, str):  # as in PyTorch; the rest is as in Keras
+            return self.padding[axis], whole - 2 * self.padding[axis] + extra
+        if self.output_padding:
+            kept = whole + extra - (span // 2 * 2 if self.padding == "same" else 0)
+        else:
+            kept = count * stride if self.padding == "same" else max(count * stride, whole)
+        return max(whole - kept, 0) // 2, kept
 
 
 class Conv2DTranspose(_Transposed):

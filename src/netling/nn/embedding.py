@@ -1,12 +1,13 @@
 """The first layers of a model of sequences."""
 
+import math
 from typing import Any
 
 from netling.core.creation import as_tensor
 from netling.core.dtypes import Shape
 from netling.core.indexing import as_indices, gather
 from netling.core.tensor import Tensor
-from netling.errors import InputError, whole_number
+from netling.errors import InputError, number, whole_number
 from netling.nn import initializers, masking
 from netling.nn.layer import Layer
 from netling.nn.pytorch_layout import PyTorchLayout, Source
@@ -55,7 +56,7 @@ class Masking(Layer):
 
     def __init__(self, mask_value: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
-        self.mask_value = float(mask_value)
+        self.mask_value = number("mask_value", mask_value, -math.inf)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 3:

@@ -29,6 +29,8 @@ _CONTAINERS = list, tuple, dict
 _INSTEAD = {  # for options that Keras has
     "input_": "Put nl.Input(shape) before the first layer, or leave the shape to the data.",
     "regularizer": "Give the optimizer a weight_decay, or add a penalty in Model.compute_loss.",
+    "stateful": "Set return_state=True, and pass that state to the next call as initial_state.",
+    "recurrent_dropout": "Use `dropout`, or put an nl.Dropout in a cell of your own.",
 }
 _BYTES_TO_TRAIN = 28  # a weight, two moments, the last finite copy of each, and a gradient
 
@@ -48,11 +50,15 @@ class Layer(Watched):
     _trainable = True
 
     def __init__(self, *, name: str | None = None, trainable: bool = True, **unknown: Any) -> None:
-        for option in unknown:
-            advice = next((text for word, text in _INSTEAD.items() if word in option), "")
-            raise InputError(f"{type(self).__name__} has no option {option!r}. {advice}".strip())
+        self._refuse(unknown)
         self.name = name
         self._trainable = trainable
+
+    @classmethod
+    def _refuse(cls, options: Iterable[str]) -> None:
+        for option in options:
+            advice = next((text for word, text in _INSTEAD.items() if word in option), "")
+            raise InputError(f"{cls.__name__} has no option {option!r}. {advice}".strip())
 
     def build(self, input_shape: Shape) -> None:
         """Create the weights. It runs before the first `forward`, with the whole batch's shape."""
@@ -88,6 +94,8 @@ class Layer(Watched):
             self.output_shape = result.shape[1:]
             check_row(self.output_shape, self)
             masking.pass_on(x, result)
+        elif isinstance(result, tuple) and result and isinstance(result[0], Tensor):
+            self.output_shape = result[0].shape[1:]  # a recurrent state follows the output
         return result
 
     def add_weight(

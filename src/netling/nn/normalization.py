@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from netling.core.creation import as_tensor
-from netling.core.dtypes import FLOAT64, Array, Shape
-from netling.core.maths import sqrt, square, where
+from netling.core.dtypes import FLOAT32, FLOAT64, Array, Shape
+from netling.core.maths import maximum, sqrt, square, where
 from netling.core.mode import is_training, no_grad
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError, number
+from netling.nn import masking
 from netling.nn.layer import Layer
 from netling.nn.pytorch_layout import PyTorchLayout, Source
 
@@ -18,11 +19,13 @@ _SCALE_AND_SHIFT = {"gamma": Source("weight"), "beta": Source("bias")}
 _AVERAGES = {"moving_mean": Source("running_mean"), "moving_variance": Source("running_var")}
 
 
-def _standardized(x: Tensor, axes: Shape, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` standardized along `axes`, and the mean and variance that it had."""
-    mean = x.mean(axes, keepdims=True)
+def _standardized(
+    x: Tensor, mean_of: Callable[[Tensor], Tensor], epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` standardized, and the mean and variance that it had."""
+    mean = mean_of(x)
     centred = x - mean
-    variance = square(centred).mean(axes, keepdims=True)
+    variance = mean_of(square(centred))
     return centred * (1 / sqrt(variance + epsilon)), mean, variance
 
 
@@ -41,7 +44,8 @@ class LayerNormalization(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_features(x, len(self.gamma))
-        return _standardized(x, (-1,), self.epsilon)[0] * self.gamma + self.beta
+        x, *_ = _standardized(x, lambda each: each.mean(-1, keepdims=True), self.epsilon)
+        return x * self.gamma + self.beta
 
 
 class BatchNormalization(Layer):
@@ -70,9 +74,13 @@ class BatchNormalization(Layer):
         if count < 2 or not self.trainable or not is_training():
             scale = self.gamma / sqrt(self.moving_variance + self.epsilon)
             return (x - self.moving_mean) * scale + self.beta
-        x, mean, variance = _standardized(x, tuple(range(x.ndim - 1)), self.epsilon)
+        mask, axes = x.mask, range(x.ndim - 1)
+        real = count if mask is None else maximum(mask.astype(FLOAT32).mean() * count, 1)
+        x, mean, variance = _standardized(
+            x, lambda each: masking.filled(each, mask).sum(axes, keepdims=True) / real, self.epsilon
+        )
         with no_grad():
-            unbiased = variance.flatten() * (count / (count - 1))
+            unbiased = variance.flatten() * (real / maximum(real - 1, 1))
             self.moving_mean += (1 - self.momentum) * (mean.flatten() - self.moving_mean)
             self.moving_variance += (1 - self.momentum) * (unbiased - self.moving_variance)
         return x * self.gamma + self.beta
@@ -138,7 +146,8 @@ class Normalization(Layer):
                 model(batch)
         except _Reached as reached:
             x: Tensor = reached.args[0]
-            return np.asarray(x.data).astype(FLOAT64).reshape(-1, x.shape[-1])
+            values = np.asarray(x.data).astype(FLOAT64)
+            return (values if x.mask is None else values[x.mask.numpy()]).reshape(-1, x.shape[-1])
         finally:
             del self._listening
         return None

@@ -13,6 +13,7 @@ from netling.core.dtypes import FLOAT32
 from netling.core.maths import where
 from netling.core.shapes import concatenate, take_ranges
 from netling.core.tensor import Tensor
+from netling.errors import InputError
 from netling.nn import masking
 from netling.nn.windows import Sizes, Spatial, Windowed
 
@@ -43,6 +44,11 @@ class _Pooling(Windowed):
     ) -> None:
         self.pool_size = self.sizes("pool_size", pool_size)
         super().__init__(pool_size if strides is None else strides, padding, **options)
+        if isinstance(self.padding, tuple) and any(map(operator.ge, self.padding, self.pool_size)):
+            raise InputError(
+                f"{type(self).__name__}'s padding must be less than its pool_size, "
+                f"{pool_size}, but is {padding}: some windows would hold nothing else."
+            )
 
     def _pooled(
         self, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor], filler: float

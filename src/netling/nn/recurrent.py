@@ -1,9 +1,10 @@
 """Layers that read a sequence step by step, in shape (rows, steps, values)."""
 
 import copy
+import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from netling.core.creation import arange, as_shape, as_tensor, ones, zeros
 from netling.core.dtypes import BOOL, FLOAT32, INT32, Shape
@@ -65,8 +66,14 @@ class RNN(Layer):
         return (output, *state) if self.return_state else output
 
     def _step(self, state: State, rows: State) -> tuple[State, State]:
-        output, given = self.cell(rows[0], state)
-        following = (given,) if isinstance(given, Tensor) else tuple(given)
+        result = self.cell(rows[0], state)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InputError(
+                f"{type(self.cell).__name__}.forward must return its output and its next state, "
+                f"as in `return output, [output]`, but gave {result!r:.60}."
+            )
+        output, given = result
+        following = tuple(map(as_tensor, _listed(given)))
         outputs: State = () if output is following[0] and not self.return_sequences else (output,)
         for real in rows[1:]:
             following = tuple(where(real, *pair) for pair in zip(following, state, strict=True))
@@ -89,11 +96,14 @@ class RNN(Layer):
         shapes: list[Shape] = [(rows, size) for size in as_shape(self.cell.state_size)]
         if given is None:
             return tuple(map(zeros, shapes))
-        parts = given if isinstance(given, list | tuple) else [given]
-        state = tuple(as_tensor(part).astype(FLOAT32) for part in parts)
+        state = tuple(as_tensor(part).astype(FLOAT32) for part in _listed(given))
         if (found := [part.shape for part in state]) != shapes:
             raise InputError(f"initial_state needs the shapes {shapes}, but has {found}.")
         return state
+
+
+def _listed(state: Any) -> Sequence[Operand]:
+    return state if isinstance(state, list | tuple) else [state]
 
 
 def _last_real_step(outputs: Tensor) -> Tensor:
@@ -108,6 +118,12 @@ class _Ready(RNN):
     """A recurrent layer that makes its own cell."""
 
     cell_kind: ClassVar[Callable[..., Layer]]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        # `__init__` takes no **options, or a model file would list the cell among its settings.
+        if cls.__init__ is _Ready.__init__:
+            cls._refuse(options.keys() - inspect.signature(cls.__init__).parameters)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -161,9 +177,9 @@ class Bidirectional(Layer):
 
     def __init__(self, layer: RNN, merge_mode: str = "concat", **options: Any) -> None:
         super().__init__(**options)
-        if not isinstance(layer, RNN) or layer.go_backwards or layer.weights:
+        if not isinstance(layer, RNN) or layer.go_backwards:
             raise InputError(
-                f"Bidirectional needs a new recurrent layer that reads forwards, such as "
+                f"Bidirectional needs a recurrent layer that reads forwards, such as "
                 f"nl.LSTM(32), but got {layer!r:.60}."
             )
         self.merge_mode = choose("merge_mode", merge_mode, {name: name for name in _MERGES})
@@ -174,8 +190,8 @@ class Bidirectional(Layer):
         self, x: Tensor, initial_state: Sequence[Operand] | None = None, mask: Operand | None = None
     ) -> Any:
         """States, given or returned, are those of the forward layer and then those of its twin."""
-        half = len(initial_state or ()) // 2
-        states = (initial_state[:half], initial_state[half:]) if initial_state else (None, None)
+        given = () if initial_state is None else _listed(initial_state)
+        states = (given[: len(given) // 2], given[len(given) // 2 :]) if given else (None, None)
         ahead, back = (
             each if self.layer.return_state else (each,)
             for each in (

@@ -114,6 +114,8 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that takes a copy."""
+        if not self.size:
+            return View.of(self.buffer, shape)
         axes = self.long_axes()
         strides = []
         remaining, stride = 1, 0
