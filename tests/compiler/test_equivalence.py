@@ -15,9 +15,12 @@ import netling as nl
 from netling.backends.cpu import native, program, threads
 from netling.backends.cpu.codegen.maths import ELEMENTWISE
 from netling.backends.cpu.kernels import NonZeros
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.planning.planner import plan
+from netling.backends.cpu.target import Target, host
 from netling.core import maths
+from netling.core.mode import switched
 from netling.core.primitive import PRIMITIVES
+from netling.core.tracing import Trace
 
 
 @pytest.fixture
@@ -181,3 +184,17 @@ def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     machine = code[18:20] if code[:4] == b"\x7fELF" else code[4:8]
     assert machine in ([b"\xb7\0", b"\x0c\0\0\x01"] if target.is_arm else [b"\x3e\0"])
     assert len(code) > 10_000
+
+
+def test_no_kernel_grows_with_the_number_of_weights():
+    def longest(count):
+        trace, weights = Trace(), [nl.Variable([1.0, 2.0]) for _ in range(count)]
+        with switched("trace", trace):
+            for weight in weights:
+                weight.grad = weight
+            nl.Adam().step(weights)
+        graph = trace.finish()
+        steps = plan(graph, host(), [1] * len(graph.inputs)).steps
+        return max(len(step.kernel.body) for step in steps)
+
+    assert longest(400) == longest(200)

@@ -15,6 +15,7 @@ from netling.core.graph import Graph, Node
 PRODUCTS = "matmul", "convolve"
 _HEADS = *PRODUCTS, "gather"
 _CHEAP_TO_COPY = 16  # elements
+_MOST_NUMBERS = 100  # nodes on single numbers in one kernel; LLVM's time grows faster than they do
 
 
 class Group(NamedTuple):
@@ -155,6 +156,8 @@ class Scheduler:
                 ):
                     units += newcomers
                     inside.update(newcomers)
+                    if not shape and sum(len(self.members[n]) for n in units) > _MOST_NUMBERS:
+                        return units
         return units
 
 

@@ -67,18 +67,20 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
     for place in node.attributes["sequences"]:
         fixed.discard(inputs[place].buffer)
         inputs[place] = rows.of(inputs[place])
+    unstacked = [pair[0] for pair in body.updates.items() if set(pair).isdisjoint(body.outputs)]
+    overwritten = planner.to_overwrite(node, [each.attributes["index"] for each in unstacked])
     for before, after in body.updates.items():
         place = before.attributes["index"]
-        if before in body.outputs or after in body.outputs:  # a turn reads one row, fills the next
+        if place in overwritten:
+            inputs[place] = results[place] = overwritten[place]
+            endings.append((after, inputs[place]))
+        else:  # a turn reads one row, and fills the next
             history = _stack(steps, length + 1, before)
             older, newer = (history.rows(n, n + length) for n in (reverse, not reverse))
             steps.transfer(inputs[place], history.row(length * reverse))
             inputs[place], results[place] = rows.of(older), history.row(length * (not reverse))
             stacks |= {before: older, after: newer}
             endings.append((after, rows.of(newer)))
-        else:
-            inputs[place] = results[place] = planner.to_overwrite(node, place)
-            endings.append((after, inputs[place]))
     for index, output in enumerate(body.outputs, len(inputs)):
         if output not in stacks:
             stacks[output] = _stack(steps, length, output)

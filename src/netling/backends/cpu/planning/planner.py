@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -163,17 +164,21 @@ class Planner:
 
     def _plan_put(self, node: Node, _: list[Node]) -> None:
         index, row = map(self.view_of, node.inputs[1:])
-        table = self.views[node] = self.to_overwrite(node, 0)
+        table = self.views[node] = self.to_overwrite(node, [0])[0]
         self.tenants[table.buffer] = node
         write_rows(self.steps, table, index, row, add=False)
 
-    def to_overwrite(self, node: Node, place: int) -> View:
-        """An input's own memory if the node is the last to need it, and else a copy."""
-        view, source = self.view_of(node.inputs[place]), storage(node.inputs[place])
-        reusable = self.tenants.get(view.buffer) is source and self._is_free(view.buffer)
-        is_alone = [storage(value) for value in node.inputs].count(source) == 1
-        whole = view.size == view.buffer.size and _is_plain(view)
-        return view if reusable and is_alone and whole else self.steps.copy_of(view)
+    def to_overwrite(self, node: Node, places: Sequence[int]) -> dict[int, View]:
+        """For each of these inputs, its own memory if the node is its last reader, else a copy."""
+        uses, views = Counter(map(storage, node.inputs)), {}
+        for place in places:
+            view, source = self.view_of(node.inputs[place]), storage(node.inputs[place])
+            is_own = self.tenants.get(view.buffer) is source and self._is_free(view.buffer)
+            is_whole = view.size == view.buffer.size and _is_plain(view)
+            views[place] = (
+                view if is_own and is_whole and uses[source] == 1 else self.steps.copy_of(view)
+            )
+        return views
 
     def _plan_check(self, node: Node, _: list[Node]) -> None:
         largest = self.steps.copy_of(self.view_of(node.inputs[0]))
