@@ -5,6 +5,9 @@ import pytest
 from comparing import assert_like_pytorch, assert_runs_alike
 
 import netling as nl
+from netling.core.mode import switched
+from netling.core.tensor import Tensor
+from netling.core.tracing import Trace
 
 
 def channels_first(function):
@@ -80,10 +83,18 @@ def test_large_convolutions_in_segments_and_panels(shape, filters, size, random)
 @pytest.mark.parametrize("kind", ["max", "avg"])
 @pytest.mark.parametrize(
     ("size", "strides", "padding"),
-    [((2, 2), (2, 2), 0), ((3, 3), (2, 2), 1), ((4, 3), (1, 3), 1), ((3,), (2,), 1), ((2,), 3, 0)],
+    [
+        ((2, 2), (2, 2), 0),
+        ((3, 3), (2, 2), 1),
+        ((4, 3), (1, 3), 1),
+        ((3,), (2,), 1),
+        ((2,), 3, 0),
+        ((10, 11), (10, 11), 2),
+        ((10,), (10,), 0),
+    ],
 )
 def test_pooling_with_ties(kind, size, strides, padding, random):
-    x = draw_input(random, (9, 12)[: len(size)]).round()
+    x = draw_input(random, (21, 12)[: len(size)]).round()
     layer = getattr(nl, f"{kind.title()}Pool{len(size)}D")(size, strides, padding)
 
     def theirs(functional):
@@ -133,6 +144,7 @@ def test_a_network_of_all_image_layers_runs_alike_everywhere(random, tmp_path):
             nl.Conv2DTranspose(4, 3, 2, "same"),
             nl.UpSampling2D(),
             nl.AveragePooling2D(3, 2, "same"),
+            nl.MaxPool2D((2, 10), padding="same"),
             nl.GlobalMaxPool2D(),
             nl.Dense(2),
         ]
@@ -175,3 +187,14 @@ def test_output_padding_gives_what_keras_gives(size, stride, padding, extra, exp
 def test_a_pool_with_windows_of_nothing_but_padding_is_refused():
     with pytest.raises(nl.InputError, match="less than its pool_size"):
         nl.MaxPool2D(2, padding=(1, 2))
+
+
+def test_a_long_window_takes_no_more_code_than_a_short_one():
+    def nodes(size):
+        trace = Trace()
+        with switched("trace", trace):
+            nl.MaxPool1D(size)(Tensor(trace.add_input((2, 4000, 3), np.dtype("float32"))))
+        return len(trace.graph.nodes)
+
+    assert nodes(1000) == nodes(10)
+    assert np.isnan(nl.jit(nl.MaxPool1D(10))([[[1.0]] * 4 + [[np.nan]] + [[2.0]] * 5]).item())

@@ -3,15 +3,15 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cache, partial, reduce
 from typing import Any
 
 from netling.core.convolution import Padding
-from netling.core.creation import full, of_one_type, ones
+from netling.core.creation import arange, full, of_one_type, ones
 from netling.core.dtypes import FLOAT32
 from netling.core.maths import where
-from netling.core.shapes import concatenate, take_ranges
+from netling.core.shapes import concatenate, expand_dims, take_ranges
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.nn import masking
@@ -29,12 +29,25 @@ def _padded(x: Tensor, padding: Padding, filler: float) -> Tensor:
     return x
 
 
-def _larger(first: Tensor, second: Tensor) -> Tensor:
-    """On a tie the first wins, and gets the whole gradient. NaN wins too."""
-    return where((second > first) | (second != second), second, first)
+def _taps(length: int, size: int, stride: int) -> list[tuple[range, range]]:
+    """For each place in a window: every `stride`th position, and the part of those that it meets.
+
+    In two steps, the gradients of windows that overlap are added up in the smaller arrays.
+    """
+    count, taps = (length - size) // stride + 1, []
+    for tap in range(size):
+        shift, first = divmod(tap, stride)
+        phase = range(first, (count - 1) * stride + size, stride)
+        taps.append((phase, range(shift, shift + count)))
+    return taps
 
 
 class _Pooling(Windowed):
+    """A subclass says how two arrays become one, and how all values along an axis do."""
+
+    _of_two: Callable[[Tensor, Tensor], Tensor]
+    _of_axis: Callable[[Tensor, int], Tensor]
+
     def __init__(
         self,
         pool_size: Sizes = 2,
@@ -50,36 +63,61 @@ class _Pooling(Windowed):
                 f"{pool_size}, but is {padding}: some windows would hold nothing else."
             )
 
-    def _pooled(
-        self, x: Tensor, combine: Callable[[Tensor, Tensor], Tensor], filler: float
-    ) -> Tensor:
+    def _pooled(self, x: Tensor, filler: float) -> Tensor:
         padding = self.padding_for(x.shape, self.pool_size, (1,) * self.rank)
         x = _padded(of_one_type([x], FLOAT32)[0], padding, filler)
-        at_once = math.prod(self.pool_size) <= _FEW_TAPS
-        for axes in [range(self.rank)] if at_once else [[n] for n in reversed(range(self.rank))]:
-            choices = [[range(length)] for length in x.shape]
-            for axis in axes:
-                size, stop = self.pool_size[axis], x.shape[axis + 1] - self.pool_size[axis] + 1
-                choices[axis + 1] = [range(n, stop + n, self.strides[axis]) for n in range(size)]
-            x = reduce(combine, [take_ranges(x, ranges) for ranges in itertools.product(*choices)])
+        if math.prod(self.pool_size) <= _FEW_TAPS:
+            return self._tap_by_tap(x, range(self.rank))
+        for axis in reversed(range(self.rank)):
+            is_long = self.strides[axis] == self.pool_size[axis] > _FEW_TAPS
+            x = self._window_by_window(x, axis) if is_long else self._tap_by_tap(x, [axis])
         return x
+
+    def _tap_by_tap(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        choices = [[(range(length), range(length))] for length in x.shape]
+        for axis in axes:
+            choices[axis + 1] = _taps(x.shape[axis + 1], self.pool_size[axis], self.strides[axis])
+        phase_of = cache(partial(take_ranges, x))
+        taps = (zip(*each, strict=True) for each in itertools.product(*choices))
+        return reduce(self._of_two, [take_ranges(phase_of(phase), part) for phase, part in taps])
+
+    def _window_by_window(self, x: Tensor, axis: int) -> Tensor:
+        """Windows that lie side by side become an axis, so the code does not grow with them."""
+        before, (length, *after) = x.shape[: axis + 1], x.shape[axis + 1 :]
+        size = self.pool_size[axis]
+        x = take_ranges(x, tuple(map(range, (*before, length - length % size, *after))))
+        return self._of_axis(x.reshape(*before, length // size, size, *after), axis + 2)
 
 
 class MaxPool2D(_Pooling):
-    """The largest value in each window. Windows do not overlap, unless `strides` says so."""
+    """The largest value in each window. Windows do not overlap, unless `strides` says so.
+
+    On a tie the first wins, and gets the whole gradient. NaN wins too.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._pooled(x, _larger, -math.inf)
+        return self._pooled(x, -math.inf)
+
+    @staticmethod
+    def _of_two(first: Tensor, second: Tensor) -> Tensor:
+        return where((second > first) | (second != second), second, first)
+
+    @staticmethod
+    def _of_axis(x: Tensor, axis: int) -> Tensor:
+        places = arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        return where(places == expand_dims(x.argmax(axis), axis), x, 0).sum(axis)
 
 
 class AveragePooling2D(_Pooling):
     """The mean of each window. Padding does not count."""
 
+    _of_two, _of_axis = staticmethod(operator.add), staticmethod(Tensor.sum)
+
     def forward(self, x: Tensor) -> Tensor:
-        totals = self._pooled(x, operator.add, 0)
+        totals = self._pooled(x, 0)
         if self.padding == "valid":
             return totals / math.prod(self.pool_size)
-        return totals / self._pooled(ones((1, *x.shape[1:-1], 1)), operator.add, 0)
+        return totals / self._pooled(ones((1, *x.shape[1:-1], 1)), 0)
 
 
 class GlobalAveragePooling2D(Spatial):
