@@ -257,3 +257,18 @@ def test_misuse_is_explained():
         nl.Bidirectional(nl.GRU(2))(x, initial_state=x[:, 0])
     with pytest.raises(nl.InputError, match=r"LSTM has no option 'input_shape'\. Put nl\.Input"):
         nl.LSTM(2, input_shape=(3, 2))
+
+
+def test_a_mask_goes_into_compiled_functions_and_comes_out():
+    table, layer, tokens = nl.Embedding(5, 2, "he_normal", True), nl.GRU(2), np.array([[1, 2, 0]])
+    with nl.no_grad():
+        expected = layer(table(tokens[:, :2])).numpy()
+        found = layer(nl.jit(table)(tokens)), nl.jit(layer)(table(tokens))
+    assert_close([each.numpy() for each in found], [expected] * 2)
+
+
+def test_a_loss_of_ones_own_pairs_each_real_step_with_its_target():
+    model = text_model(nl.Dense(1))
+    model.compile("adam", lambda predictions, targets: abs(predictions[..., 0] - targets), ["mae"])
+    scores = model.evaluate([[3, 1, 0]], [[0.0, 1.0, 5.0]], batch_size=1)
+    assert scores["loss"] == pytest.approx(scores["mae"])

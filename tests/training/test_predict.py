@@ -62,3 +62,11 @@ def test_many_threads_get_their_own_answers(model, x):
         results = list(pool.map(model.predict, parts))
     for part, result in zip(parts, results, strict=True):
         np.testing.assert_array_equal(result, model.predict(part))
+
+
+@pytest.mark.parametrize("device", ["cpu", "jax"])
+def test_a_result_is_the_callers_to_change(model, x, device):
+    model.device = device
+    for rows in 1, 1, 9:
+        model.predict(x[:rows])[:] = 0
+        assert model.predict(x[:rows]).all()

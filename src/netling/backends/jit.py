@@ -26,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _TRACES_KEPT = 32
 _MANY_TRACES = 64
 _TENSOR = object()  # stands for a tensor in the outline of arguments or results
+_MASKED = object()  # and for one that is followed by its mask
 _is_trainable = attrgetter("requires_grad")
 
 
@@ -205,6 +206,9 @@ def _outline(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     """The structure of nested tuples, lists and dictionaries. Tensors are moved to `leaves`."""
     if type(value) is np.ndarray and not results:
         leaves.append(_as_leaf(value))
+    elif isinstance(value, Tensor) and value.mask is not None:
+        leaves += [each.read() if results else _as_leaf(each) for each in (value, value.mask)]
+        return _MASKED
     elif results and isinstance(value, Tensor):
         leaves.append(value.read())
     elif not results and _is_input(value):
@@ -246,6 +250,10 @@ def _as_tensor(leaf: Array | Tensor) -> Tensor:
 def _rebuild(outline: Any, tensors: Iterator[Tensor]) -> Any:
     if outline is _TENSOR:
         return next(tensors)
+    if outline is _MASKED:
+        tensor = next(tensors)
+        tensor.mask = next(tensors)
+        return tensor
     if isinstance(outline, _Setting):
         return outline.value
     kind, keys, outlines = outline

@@ -224,8 +224,8 @@ class UserFunction(Loss):
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         if fits(targets.shape, predictions.shape):
             targets = aligned(predictions, targets)
-            if predictions.shape[1:] == (1,) and self._wants_flat_targets:
-                targets = targets.flatten()
+            if predictions.shape[1:][-1:] == (1,) and self._wants_flat_targets:
+                targets = targets[..., 0]
         result = self._called(predictions, targets)
         if not isinstance(result, Tensor) or result.shape[:1] not in ((), predictions.shape[:1]):
             raise InputError(

@@ -101,7 +101,8 @@ class Prediction:
 
 def _run(call: CompiledCall, rows: Array) -> Array:
     with call.lock:
-        return call.runner([rows])[0]
+        result = call.runner([rows])[0]
+    return result if result.base is None else result.copy()  # a device's memory is read-only
 
 
 def _in_batches(forward: Callable[[Array], Array], x: Array, size: int) -> Array:
