@@ -34,10 +34,10 @@ def test_dividing_by_one_number_is_exact_where_rounding_follows(device):
 def test_products_keep_their_precision_unless_asked(device):
     import jax
 
-    from netling.backends.jax.lowering import _matmul
+    from netling.backends.jax.lowering import _evaluation
 
     def lowered():
-        return jax.jit(_matmul).lower(*np.ones((2, 4, 4), np.float32)).as_text()
+        return jax.jit(_evaluation("matmul")).lower(*np.ones((2, 4, 4), np.float32)).as_text()
 
     assert "HIGHEST" in lowered()
     with jax.default_matmul_precision("tensorfloat32"):

@@ -167,7 +167,6 @@ def test_casts():
 )
 def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     """The code is only compiled. It cannot run here."""
-    from netling.backends.cpu.planning.planner import plan
 
     graphs = []
     original = program.program_for

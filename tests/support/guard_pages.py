@@ -15,7 +15,7 @@ from random_graphs import assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
-from netling.backends.cpu.planning import costs, density, lowering, memory, products, simplify
+from netling.backends.cpu.planning import costs, density, memory, products, reductions, simplify
 from netling.core.dtypes import ALIGNMENT
 
 PAGE = mmap.PAGESIZE
@@ -90,8 +90,8 @@ def treat_as_large(patch):
     patch.setattr(simplify, "_TURN", 16)
     patch.setattr(products, "_SHORTEST_SEGMENT", 2)
     patch.setattr(products, "_FEWEST_REUSES", 1)
-    patch.setattr(lowering, "_PART", 16)
-    patch.setattr(lowering, "_FEWEST_TERMS", 2)
+    patch.setattr(reductions, "_PART", 16)
+    patch.setattr(reductions, "_FEWEST_TERMS", 2)
     for module in program, threads:
         patch.setattr(module, "GRAINS", (0,))
     nl.set_threads(3)

@@ -51,6 +51,11 @@ def transposition(view: View, axis: int, target: Target) -> float:
     return 30 + pace * max(vectors(shape, axis, target), vectors(shape, source, target))
 
 
+def worth_transposing(view: View, axis: int, target: Target) -> bool:
+    is_cheaper = transposition(view, axis, target) < lane_by_lane(view, axis, target)
+    return strided(view, axis) and is_cheaper
+
+
 class Tile(NamedTuple):
     """A register tile, and the cycles that a whole matrix product takes with it."""
 

@@ -13,9 +13,11 @@ from netling.backends.analysis import kind_of
 from netling.backends.cpu.planning.assembly import Assembly
 from netling.backends.cpu.planning.density import propagate
 from netling.backends.cpu.planning.fusion import Group, Scheduler, same_order, storage
+from netling.backends.cpu.planning.lookups import lower_gather, write_rows
 from netling.backends.cpu.planning.loops import plan_loop
-from netling.backends.cpu.planning.lowering import Lowering, write_rows
+from netling.backends.cpu.planning.lowering import Lowering
 from netling.backends.cpu.planning.products import lower_product
+from netling.backends.cpu.planning.reductions import lower_reduction
 from netling.backends.cpu.planning.simplify import simplify
 from netling.backends.cpu.planning.steps import Step, Steps
 from netling.backends.cpu.planning.views import Buffer, View, constant, new_array
@@ -134,9 +136,9 @@ class Planner:
         if group.head is None:
             views = lowering.elementwise()
         elif kind_of(group.head) == "reduction":
-            views = lowering.reduction(group.head)
+            views = lower_reduction(lowering, group.head)
         elif group.head.operation == "gather":
-            views = lowering.gather(group.head)
+            views = lower_gather(lowering, group.head)
         else:
             views = lower_product(
                 lowering, group.head, [self.densities[n] for n in group.head.inputs]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.backends.cpu.kernels import WORD_BITS, Instruction, Kernel, NonZeros, Product
-from netling.backends.cpu.planning import costs
+from netling.backends.cpu.planning import costs, layouts
 from netling.backends.cpu.planning.contractions import Contraction, Operand
 from netling.backends.cpu.planning.costs import FIRST_CACHE, SECOND_CACHE
 from netling.backends.cpu.planning.lowering import Lowering
+from netling.backends.cpu.planning.reductions import lower_sum
 from netling.backends.cpu.planning.steps import Arguments, Steps, inverse
 from netling.backends.cpu.planning.views import View
 from netling.core.dtypes import FLOAT32
@@ -81,7 +82,7 @@ def lower_product(lowering: Lowering, node: Node, densities: list[float]) -> dic
     head = _head(steps, arguments, work, best, order, True)
     kernel = Kernel(sums.shape, (Instruction("head", FLOAT32.name),), stores, head)
     steps.call(kernel, arguments, best.cycles)
-    return lowering.sum_of(sums.transposed(inverse(order)))
+    return lower_sum(lowering, sums.transposed(inverse(order)))
 
 
 def _options(work: Contraction, density: float, steps: Steps) -> Iterator[_Option]:
@@ -106,7 +107,7 @@ def _copying_cost(
     steps: Steps, work: Contraction, operand: Operand, tiled: int, vector: int | None
 ) -> float:
     own = None if vector is None else operand.own_axis(vector)
-    cycles = 0 if own is None else steps.cost_along(operand.view, own)
+    cycles = 0 if own is None else layouts.cost_along(steps, operand.view, own)
     if any(operand.overhang(operand.own_axis(tiled) or 0, work.lengths)):
         return max(cycles, 100 + 6 * operand.view.size / steps.target.lanes)
     return cycles
@@ -119,11 +120,11 @@ def _prepared(
     own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
     if any(overhang := operand.overhang(padded, work.lengths)):
         offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
-        view = steps.padded(operand.view, padded, *overhang, along=own)
+        view = layouts.padded(steps, operand.view, padded, *overhang, along=own)
         return Operand(view, operand.factors, offsets)
     if own is None:
         return operand
-    return operand._replace(view=steps.along(operand.view, own, always=True))
+    return operand._replace(view=layouts.along(steps, operand.view, own, always=True))
 
 
 def _segmented(work: Contraction, option: _Option, lanes: int) -> Contraction:
@@ -181,7 +182,7 @@ def _head(
         and work.lengths[column] > width
         and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
     ):
-        view, panel_stride = steps.in_panels(right.view, width)
+        view, panel_stride = layouts.in_panels(steps, right.view, width)
         work = work._replace(right=right._replace(view=view))
     is_distant = work.size(order) > 2 * SECOND_CACHE and work.size(work.depth) >= 32
     work, limits = work.in_loops(stack, option.dot)

@@ -1,4 +1,4 @@
-"""The list of kernel calls that planning builds, and the copies that any stage may need."""
+"""The list of kernel calls that planning builds, with its temporaries, copies and jumps."""
 
 from __future__ import annotations
 
@@ -18,12 +18,9 @@ from netling.backends.cpu.planning.views import (
     merged_shape,
     new_array,
     row_major,
-    squeezed,
 )
 from netling.backends.cpu.target import Target
 from netling.core.dtypes import DType, Shape
-
-_USUAL_TURNS = 16  # of a loop
 
 
 @dataclass
@@ -131,7 +128,8 @@ class Steps(list[Step]):
         self[start:start] = once
 
     @contextmanager
-    def _copying(self, source: View, copy: View) -> Iterator[None]:
+    def copying(self, source: View, copy: View) -> Iterator[None]:
+        """The steps added meanwhile move before the loop, if that leaves their source alone."""
         start = len(self)
         yield
         if self.is_fixed(source):
@@ -160,7 +158,7 @@ class Steps(list[Step]):
         unmerged, source, destination = destination, source.split(shape), destination.split(shape)
         axis = destination.contiguous_axis()
         order = moved_last(len(shape) - 1 if axis is None else axis, len(shape))
-        transposing = axis is not None and self._worth_transposing(source, axis)
+        transposing = axis is not None and costs.worth_transposing(source, axis, self.target)
         if transposing:
             across = source.contiguous_axis()
             order = [*(each for each in order[:-1] if each != across), across or 0, order[-1]]
@@ -182,72 +180,3 @@ class Steps(list[Step]):
             each._replace(strides=(), roomy=each.roomy or is_whole) for each in (load, store)
         )
         self.call(Transposition(len(shape), (rows, columns), load, store), arguments, cycles)
-
-    def _worth_transposing(self, view: View, axis: int) -> bool:
-        return costs.strided(view, axis) and costs.transposition(
-            view, axis, self.target
-        ) < costs.lane_by_lane(view, axis, self.target)
-
-    def cost_along(self, view: View, axis: int) -> float:
-        """The extra cycles that it takes to read the view in vectors along `axis`."""
-        if not costs.strided(view, axis) or self._key(view, axis)[0] in self.transposed:
-            return 0
-        target = self.target
-        cycles = min(
-            costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target)
-        )
-        return cycles / _USUAL_TURNS if self.is_fixed(view) else cycles
-
-    def along(self, view: View, axis: int, always: bool = False) -> View:
-        """The view, or a copy that is contiguous along `axis` if that pays or is demanded."""
-        if not costs.strided(view, axis):
-            return view
-        key, order = self._key(view, axis)
-        source = view.transposed(order).unrepeated()
-        if key not in self.transposed:
-            if not always and not self._worth_transposing(view, axis):
-                return view
-            copy = self.temporary(squeezed(source.shape), view.buffer.dtype)
-            with self._copying(source, copy):
-                self.transfer(source.split(copy.shape), copy)
-            self.transposed[key] = copy
-        copy = self.transposed[key].split(source.shape)
-        return copy.transposed(inverse(order)).broadcast(view.shape)
-
-    def padded(self, view: View, axis: int, before: int, after: int, along: int | None) -> View:
-        """A copy with zeros at both ends of an axis, contiguous `along` one if that is given."""
-        shape, order = list(view.shape), view.memory_order()
-        end = before + shape[axis]
-        shape[axis] = end + after
-        order.sort(key=lambda each: each == along)
-        copy = self.temporary_in_order(tuple(shape), view.buffer.dtype, order)
-        self.zero(copy.rows(0, before, axis))
-        self.zero(copy.rows(end, end + after, axis))
-        self.transfer(view, copy.rows(before, end, axis))
-        return copy
-
-    def in_panels(self, view: View, width: int) -> tuple[View, int]:
-        """A copy in which each `width` columns lie together: the first such panel, and its size.
-
-        Rows that lie far apart compete for the same few places in a cache.
-        """
-        *outer, columns = view.shape
-        whole, rest = divmod(columns, width)
-        copy = self.temporary((whole + bool(rest), *outer, width), view.buffer.dtype)
-        last = len(outer)
-        panels = view.rows(0, whole * width, last).split((*outer, whole, width))
-        with self._copying(view, copy):
-            self.transfer(
-                panels.transposed([last, *range(last), last + 1]), copy.rows(0, whole), True
-            )
-            self.transfer(
-                view.rows(whole * width, columns, last),
-                copy.row(copy.shape[0] - 1).rows(0, rest, last),
-            )
-        return copy.row(0)._replace(shape=view.shape), copy.strides[0]
-
-    def _key(self, view: View, axis: int) -> tuple[tuple[Buffer, Hashable], list[int]]:
-        """What identifies a transposed copy however its axes are ordered, and the copy's order."""
-        order = sorted(range(len(view.shape)), key=lambda each: (each == axis, -view.strides[each]))
-        axes = [pair for pair in view.transposed(order).long_axes() if pair[1]]
-        return (view.buffer, (view.offset, *axes)), order
