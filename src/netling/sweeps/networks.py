@@ -38,9 +38,7 @@ def plain_network(
 ) -> Model:
     """Dense layers behind those that `front` makes. `width` or `depth` replace `hidden`."""
     if width is not None or depth is not None:
-        hidden = [width or _WIDTH] * whole_number(
-            "depth", 1 if depth is None else depth, 0, MOST_LAYERS
-        )
+        hidden = [width or _WIDTH] * (1 if depth is None else depth)
     check_size(int(np.prod(shape)), hidden, outputs)
     layers = [Input(shape), *front()]
     for units in hidden:
