@@ -19,6 +19,14 @@ from jobs import JOBS, job_named, make_data
 
 PEERS = ["jax", "pytorch", "keras", "sklearn"]
 TWINS = ["own_activation", "own_loss", "own_optimizer"]
+AVX2_ALONE = {
+    "NETLING_VECTORS": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 SETTLE_SECONDS = 0.3  # the idle threads of a library that has just run spin for a while
 
 
@@ -106,11 +114,13 @@ def main():
     parser.add_argument(
         "--variants", action="store_true", help="also a new model a fit, and on JAX"
     )
+    parser.add_argument("--avx2", action="store_true", help="hold every library to AVX2")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
         "--mnist", default="mnist", help="a folder of IDX files, to spare a download"
     )
     options = parser.parse_args()
+    os.environ.update(AVX2_ALONE if options.avx2 else {})
     from peak import peak_operations
 
     peak = peak_operations()

@@ -272,3 +272,9 @@ def test_a_loss_of_ones_own_pairs_each_real_step_with_its_target():
     model.compile("adam", lambda predictions, targets: abs(predictions[..., 0] - targets), ["mae"])
     scores = model.evaluate([[3, 1, 0]], [[0.0, 1.0, 5.0]], batch_size=1)
     assert scores["loss"] == pytest.approx(scores["mae"])
+
+
+def test_the_summary_has_one_row_for_a_recurrent_layer(capsys):
+    nl.Sequential([nl.Input((5, 2)), nl.LSTM(4)]).summary()
+    (row,) = capsys.readouterr().out.splitlines()[3:-2]
+    assert row.split()[-3:] == ["(None,", "4)", "112"]

@@ -105,13 +105,14 @@ def test_the_command_refuses_bad_input(line, message, netling, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c_saves_the_best_agent_of_a_compiled_run(tmp_path):
-    line = "-m netling rl CartPole-v1 --steps 1000000000 --set eval_freq=20000 --out run"
+    # A job in the background inherits that Ctrl-C is ignored.
+    start = "from signal import *; signal(SIGINT, default_int_handler); import netling.__main__"
+    line = "rl CartPole-v1 --steps 1000000000 --set eval_freq=20000 --out run"
     with subprocess.Popen(
-        [sys.executable, *line.split()],
+        [sys.executable, "-c", start, *line.split()],
         cwd=tmp_path,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert all("evaluation" in process.stderr.readline() for _ in range(3))
         process.send_signal(signal.SIGINT)

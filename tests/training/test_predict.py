@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,3 +71,16 @@ def test_a_result_is_the_callers_to_change(model, x, device):
     for rows in 1, 1, 9:
         model.predict(x[:rows])[:] = 0
         assert model.predict(x[:rows]).all()
+
+
+def test_a_shallow_copy_predicts_with_its_own_layers(model, x):
+    model.predict(x[:1])
+    twin = copy.copy(model)
+    twin.layers = model.layers[:1]
+    assert (twin.predict(x[:1]).shape, model.predict(x[:1]).shape) == ((1, 200), (1, 3))
+
+
+def test_the_shape_of_an_output_follows_a_changed_setting():
+    model = nl.Sequential([nl.Input((9, 2)), nl.Conv1D(4, 3)])
+    model.layers[0].padding = "same"
+    assert model.output_shape_for((9, 2)) == (9, 4)

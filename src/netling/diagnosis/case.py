@@ -157,9 +157,9 @@ class Case:
 
     @cached_property
     def reference(self) -> Outcome | None:
-        if not (self.judge and self.sets) or len(self.judge.shape) != 1:
+        if not (self.judge and self.sets and self.notes) or len(self.judge.shape) != 1:
             return None
-        return probes.reference(self.judge, *self.sets)
+        return probes.reference(self.judge, *self.sets, self.notes.device)
 
     def affordable_steps(self, batch_size: int) -> int:
         return int(probes.WORK / (batch_size * self.last.work))

@@ -60,7 +60,7 @@ def _stages(rows: int, steps: int, batch_size: int) -> list[tuple[int, float]]:
 _references: dict[tuple[object, ...], Outcome] = {}
 
 
-def reference(judge: Judge, training: Rows, held: Rows) -> Outcome:
+def reference(judge: Judge, training: Rows, held: Rows, device: str) -> Outcome:
     """What a plain network of two hidden layers reaches on scaled data, at its best epoch."""
     arrays = [each for each in (*training[:3], *held[:3]) if each is not None]
     key = judge.loss, judge.shape, *(zlib.crc32(each.data) for each in arrays)
@@ -68,11 +68,11 @@ def reference(judge: Judge, training: Rows, held: Rows) -> Outcome:
     if outcome is None:
         if len(_references) >= _REFERENCES_KEPT:
             _references.clear()
-        outcome = _references[key] = _train_reference(judge, training, held)
+        outcome = _references[key] = _train_reference(judge, training, held, device)
     return outcome
 
 
-def _train_reference(judge: Judge, training: Rows, held: Rows) -> Outcome:
+def _train_reference(judge: Judge, training: Rows, held: Rows, device: str) -> Outcome:
     def flat(array: Array) -> Array:
         return array.reshape(len(array), -1).astype(FLOAT64)
 
@@ -94,7 +94,7 @@ def _train_reference(judge: Judge, training: Rows, held: Rows) -> Outcome:
         model = Sequential([Dense(_WIDTH, "relu"), Dense(_WIDTH, "relu"), Dense(outputs)])
         model.output_shape_for(inputs[0].shape[1:])
     optimizer = Adam()
-    model.compile(optimizer, loss)
+    model.compile(optimizer, loss, device=device)
 
     def answers(x: Array) -> Tensor:
         values = (logits(outputs_of(model, x)) * size + middle).reshape(-1, *judge.shape)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from netling.backends.guards import Guard
 from netling.backends.interface import device_named
 from netling.backends.jit import Jitted
 from netling.core.dtypes import FLOAT32, Array, Shape
@@ -79,6 +80,11 @@ class Model(Layer):
     @device.setter
     def device(self, name: str) -> None:
         self._device, self._kept = _usable(name, self.run_eagerly), _Kept()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _kept=_Kept())
+        return twin
 
     def __call__(self, x: Any, *more: Any, **settings: Any) -> Any:
         with switched("generator", mode.generator or self.random):
@@ -286,7 +292,11 @@ class Model(Layer):
                 outputs = self(x, training=False)
             return outputs.shape[1:] if isinstance(outputs, Tensor) else None
 
-        return self.remembered((row_shape, *map(id, self.walk().values())), find)
+        known = self._kept.shape
+        if known is None or known[0] != row_shape or not known[1].holds():
+            shape = find()
+            known = self._kept.shape = row_shape, Guard([self]), shape
+        return known[2]
 
     def compiled(self, function: Callable[..., Any]) -> Jitted:
         device = _usable(self.device, self.run_eagerly)
@@ -307,6 +317,7 @@ class _Kept:
     def __init__(self) -> None:
         self.entries: dict[Hashable, Any] = {}
         self.prediction: Prediction | None = None
+        self.shape: tuple[Shape, Guard, Shape | None] | None = None  # of a row in, and out
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Kept, ()

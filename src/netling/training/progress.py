@@ -11,7 +11,8 @@ LINES = 10  # in a log
 
 
 def in_notebook() -> bool:
-    return "ipykernel" in sys.modules
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
 
 
 def progress_stream() -> TextIO:

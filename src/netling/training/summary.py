@@ -2,14 +2,19 @@
 
 from netling.core.variable import Variable
 from netling.nn.layer import Layer
+from netling.nn.recurrent import RNN
 from netling.text import table
 
 
 def summarize(model: Layer) -> str:
     rows = [("Layer", "Output shape", "Parameters")]
+    within: set[int] = set()  # a recurrent layer's cell counts as that layer
     for prefix, layer in model.walk().items():
         own = sum(part.size for _, part in layer.parts(Variable))
-        if layer is not model or own:
+        if isinstance(layer, RNN):
+            own = layer.count_params()
+            within.update(map(id, layer.cell.walk().values()))
+        if id(layer) not in within and (layer is not model or own):
             name = layer.name or prefix.removeprefix("layers.").removesuffix(".")
             activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
             kind = type(layer).__name__ + ("" if activation == "linear" else f", {activation}")
