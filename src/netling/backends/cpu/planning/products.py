@@ -12,7 +12,7 @@ from netling.backends.cpu.planning.contractions import Contraction, Operand
 from netling.backends.cpu.planning.costs import FIRST_CACHE, SECOND_CACHE
 from netling.backends.cpu.planning.lowering import Lowering
 from netling.backends.cpu.planning.reductions import lower_sum
-from netling.backends.cpu.planning.steps import Arguments, Steps, inverse
+from netling.backends.cpu.planning.steps import Arguments, Steps, inverse, moved_last
 from netling.backends.cpu.planning.views import View
 from netling.core.dtypes import FLOAT32
 from netling.core.graph import Node
@@ -175,15 +175,17 @@ def _head(
     width = tile.vectors * steps.target.lanes_for(work.lengths[column])
     panel_stride = width * right.stride(column)
     reuses = work.size(stack[panel_place:]) * -(-work.lengths[row] // tile.rows)
+    own = right.own_axis(column) or 0
     if (
         work.size(work.depth) * work.lengths[column] > SECOND_CACHE
         and not (option.sparse or option.dot is not None or panel_place > len(stack))
-        and right.own_axis(column) == len(right.factors) - 1
+        and len(right.factors[own]) == 1
         and work.lengths[column] > width
         and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
     ):
-        view, panel_stride = layouts.in_panels(steps, right.view, width)
-        work = work._replace(right=right._replace(view=view))
+        axes = moved_last(own, len(right.factors))
+        view, panel_stride = layouts.in_panels(steps, right.view.transposed(axes), width)
+        work = work._replace(right=right._replace(view=view.transposed(inverse(axes))))
     is_distant = work.size(order) > 2 * SECOND_CACHE and work.size(work.depth) >= 32
     work, limits = work.in_loops(stack, option.dot)
     left = work.left.spread([*stack, row, *work.depth], work.lengths)

@@ -158,7 +158,7 @@ class Rewriter:
         if depth >= 2 * _SEGMENT and (over_steps := self.product_over_steps(left, right)):
             return over_steps
         count = depth // _SEGMENT if rows * columns <= FIRST_CACHE else 0
-        if rows * columns <= SECOND_CACHE and left.size + right.size > 4 * FIRST_CACHE:
+        if rows * columns <= SECOND_CACHE and left.size + right.size >= 4 * FIRST_CACHE:
             small_enough = (left.size + right.size) // (_DATA_FOR_SUMS * rows * columns)
             count = max(count, min(max(depth // _SEGMENT, 2), small_enough))
         if count > 1:
