@@ -55,6 +55,7 @@ ON_A_FULL_DISK = """
     Path("kept").mkdir()
     for name in writers:
         Path("kept", name).write_text("good")
+    sys.dont_write_bytecode = True  # or Python would leave a module's cache cut short
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     for name, write in writers.items():
         try:
