@@ -65,6 +65,6 @@ def torch():
 @pytest.fixture
 def mnist_folder():
     folder = Path(os.environ.get("NETLING_TEST_MNIST", SHARED_MNIST))
-    if not folder.is_dir():
+    if "NETLING_TEST_MNIST" not in os.environ and not folder.is_dir():
         pytest.skip("set NETLING_TEST_MNIST to a folder with MNIST's four files")
     return folder

@@ -1,11 +1,12 @@
-"""Whatever a file holds, the result is an answer or a netling error."""
+"""Whatever a file holds, the result is an answer or a netling error. A sound one is answered."""
 
 import gzip
 import io
 import json
+import math
 import struct
 import zipfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import forging
 import numpy as np
@@ -44,6 +45,16 @@ def damaged(content, damage):
     return content
 
 
+def refusable(is_sound):
+    return nullcontext() if is_sound else suppress(nl.NetlingError)
+
+
+@pytest.mark.parametrize("kind", version_1.KINDS)
+def test_an_unchanged_description_is_answered(tmp_path, kind):
+    forging.forge(version_1.path_of(kind), tmp_path / "forged")
+    forging.use(kind, tmp_path / "forged", tmp_path)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, where a weight is made infinite
 @pytest.mark.parametrize("kind", version_1.KINDS)
 @settings(max_examples=settings().max_examples // 8)
@@ -53,7 +64,8 @@ def test_model_descriptions(tmp_path, kind, data):
     places = st.sampled_from([*forging.places(state_file.read(source)[0])])
     changes = data.draw(st.lists(st.tuples(places, ODD), min_size=1, max_size=2))
     forging.forge(source, tmp_path / "forged", *changes)
-    forging.use(kind, tmp_path / "forged", tmp_path)
+    with suppress(nl.NetlingError):
+        forging.use(kind, tmp_path / "forged", tmp_path)
 
 
 @given(
@@ -63,12 +75,14 @@ def test_model_descriptions(tmp_path, kind, data):
     st.booleans(),
     DAMAGE,
 )
+@example(0x0B, [2, 3], bytes(range(12)), True, [])
 def test_idx(tmp_path, code, shape, values, is_packed, damage):
     content = struct.pack(f">HBB{len(shape)}I", 0, code, len(shape), *shape) + values
     (path := tmp_path / "idx").write_bytes(
         damaged(gzip.compress(content, mtime=0) if is_packed else content, damage)
     )
-    with suppress(nl.InputError):
+    size = math.prod(shape) * {0x08: 1, 0x09: 1, 0x0B: 2, 0x0C: 4, 0x0D: 4, 0x0E: 8}[code]
+    with refusable(not damage and 0 < len(shape) <= 8 and 0 < size == len(values)):
         array = idx.read(path)
         assert damage or (array.shape, array.nbytes) == (tuple(shape), len(values))
 
@@ -86,6 +100,8 @@ ARRAYS = st.builds(
 
 
 @given(ARRAYS, DAMAGE, DAMAGE, st.sampled_from([None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
+@example(np.arange(6.0), [], [], None)
+@example(np.arange(6.0), [], [], zipfile.ZIP_DEFLATED)
 def test_damaged_npz_and_npy(tmp_path, x, inner, outer, packing):
     content, path = damaged(npy(x), inner), tmp_path / "data.npy"
     if packing is not None:
@@ -93,17 +109,22 @@ def test_damaged_npz_and_npy(tmp_path, x, inner, outer, packing):
             archive.writestr(zipfile.ZipInfo("x.npy"), content, packing)
         content, path = damaged(file.getvalue(), outer), tmp_path / "data.npz"
     path.write_bytes(content)
-    with suppress(nl.InputError):
-        nl.datasets.load(path)
+    with refusable(is_sound := not (inner or outer) and x.dtype.kind != "O"):
+        loaded = nl.datasets.load(path).x
+        assert not is_sound or np.array_equal(loaded, x)
 
 
 @settings(max_examples=settings().max_examples // 2)
 @given(ARRAYS, ARRAYS)
 @example(np.ones(6, "c8"), np.ones(6))
+@example(np.arange(12, dtype=">f8").reshape(6, 2), np.arange(6, dtype="f2") / 2)
+@example(np.arange(6, dtype="u1"), np.array(list("ababab"), "S2"))
 def test_training_on_any_arrays(tmp_path, x, y):
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    with suppress(nl.InputError):
-        nl.train(tmp_path / "data.npz", hidden=[], epochs=1)
+    is_learnable = y.shape == (6,) and y.dtype.kind in "fS" and len(set(y.tolist())) > 1
+    with refusable(is_learnable and x.shape[:1] == (6,) and x.size and x.dtype.kind in "biuf"):
+        predictions = nl.train(tmp_path / "data.npz", hidden=[], epochs=1).model.predict(x)
+        assert len(predictions) == len(x)
 
 
 PIECES = (
@@ -123,12 +144,18 @@ CELLS = st.lists(
     st.sampled_from(["utf-8", "utf-8-sig", "cp949", "utf-16", "latin-1"]),
     DAMAGE,
 )
+@example([["1", "가"], ["7", "a"], ["12", "가"]], ";", True, "utf-16", [])
+@example([["1", "a", "2024-02-29"], ["7", "T", "2024-02-29"]], "|", False, "cp949", [])
 def test_table_clean_up(tmp_path, rows, separator, is_quoted, encoding, damage):
     lines = [separator.join(f'"{cell}"' if is_quoted else cell for cell in row) for row in rows]
     content = "\n".join([separator.join("abc"[: len(rows[0])]), *lines]).encode(encoding, "replace")
     (tmp_path / "table.csv").write_bytes(damaged(content, damage))
-    with suppress(nl.InputError):
+    counts = [row[0] for row in rows if row[0] in ("1", "7", "12") and len(row) == len(rows[0])]
+    is_plain = all(cell.replace("-", "").isalnum() for row in rows for cell in row)
+    is_sound = is_plain and not damage and len(counts) == len(rows) == len(set(counts)) > 1
+    with refusable(is_sound):
         table = read_table(tmp_path / "table.csv")
+        assert not is_sound or table["a"].to_list() == [*map(int, counts)]
         features = FeatureMap.of(table, input_columns(table, Settings(), [])).apply(table)
         assert len(features.numbers) == len(table)
 
@@ -150,6 +177,12 @@ def sweep(folder):
 def journal(tmp_path_factory):
     sweep(folder := tmp_path_factory.mktemp("sweep"))
     return (folder / "trials.jsonl").read_bytes()
+
+
+def test_unchanged_sweep_records_are_kept(tmp_path, journal):
+    (tmp_path / "trials.jsonl").write_bytes(journal)
+    assert sweep(tmp_path).best_settings == {"width": 2}
+    assert (tmp_path / "trials.jsonl").read_bytes() == journal
 
 
 @settings(max_examples=settings().max_examples // 2)

@@ -45,23 +45,22 @@ def forge(source, target, *changes):
 
 
 def use(kind, path, scratch):
-    """Open the file and use it. All that may come of that is an answer or a netling error."""
+    """Open the file and use it. A netling error is the only one that it may raise."""
     inputs = version_1.record_of(kind)["inputs"]
-    with suppress(nl.NetlingError):
-        model = nl.load(path)
-        if isinstance(model, nl.rl.Agent):
-            for each in inputs[:2]:
-                model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
-            return
-        predictor = entry.load_predictor(path)
-        if kind in version_1.AGENTS:  # the file no longer says that it is one
-            return
-        if kind in (*version_1.NETWORKS, "arrays"):
-            predictor.target.columns(predictor.outputs(inputs))
-            return
-        if kind == "image-folder":
-            data = generated_data.image_folder(scratch, 2)
-        else:
-            data = version_1.TRAINED[kind][0](scratch, 12)
-        predictor.tabulate(data, entry.ReadOptions())
-        str(predictor.evaluate(data))
+    model = nl.load(path)
+    if isinstance(model, nl.rl.Agent):
+        for each in inputs[:2]:
+            model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
+        return
+    predictor = entry.load_predictor(path)
+    if kind in version_1.AGENTS:  # the file no longer says that it is one
+        return
+    if kind in (*version_1.NETWORKS, "arrays"):
+        predictor.target.columns(predictor.outputs(inputs))
+        return
+    if kind == "image-folder":
+        data = generated_data.image_folder(scratch, 2)
+    else:
+        data = version_1.TRAINED[kind][0](scratch, 12)
+    predictor.tabulate(data, entry.ReadOptions())
+    str(predictor.evaluate(data))

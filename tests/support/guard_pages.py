@@ -15,6 +15,7 @@ from random_graphs import assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
+from netling.backends.cpu.codegen import products as product_code
 from netling.backends.cpu.planning import costs, density, memory, products, reductions, simplify
 from netling.core.dtypes import ALIGNMENT
 
@@ -84,8 +85,9 @@ def guard_every_buffer(patch, at_end):
 def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
     for module in costs, products, simplify:
-        for name, size in ("FIRST_CACHE", 32), ("SECOND_CACHE", 128):
-            patch.setattr(module, name, size, raising=False)
+        patch.setattr(module, "FIRST_CACHE", 32)
+    for module in costs, products, simplify, product_code:
+        patch.setattr(module, "SECOND_CACHE", 128)
     patch.setattr(simplify, "_SEGMENT", 8)
     patch.setattr(simplify, "_TURN", 16)
     patch.setattr(products, "_SHORTEST_SEGMENT", 2)
