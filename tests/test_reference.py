@@ -32,7 +32,7 @@ INSTANCES = {
     "sequential": (nl.Sequential, "forward"),
     "optimizer": (nl.Optimizer, "forget slots_of"),
     "callback": (nl.Callback, "kept_epoch"),
-    "run": (nl.Run, "record"),
+    "run": (nl.Run, "append"),
     "result": (Result, ""),
     "predictor": (
         Predictor,

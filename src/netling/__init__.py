@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from netling import extensions
+
 if TYPE_CHECKING:
     from netling import datasets as datasets
     from netling import images as images
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
     from netling.sweeps import sweep as sweep
     from netling.tasks.entry import load as load
     from netling.tasks.entry import train as train
+
+extensions.register("history class", "netling.run:Run")
+extensions.register(
+    "serializable layers", "netling.images", "netling.rl.models", "netling.playground.terms"
+)
 
 _PACKAGES = "datasets", "images", "rl"
 _FUNCTIONS = {"load": "tasks.entry", "sweep": "sweeps", "train": "tasks.entry"}

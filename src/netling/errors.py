@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    from netling.training.run import Run
+from typing import Any, TypeVar
 
 Choice = TypeVar("Choice")
 
@@ -40,12 +37,12 @@ class TracingError(NetlingError, TypeError):
 class Diverged(NetlingError, ArithmeticError):
     """Training reached infinity or NaN. `run` holds the history up to that point."""
 
-    def __init__(self, message: str, run: Run) -> None:
+    def __init__(self, message: str, run: Any) -> None:
         super().__init__(message)
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.run)
+        return type(self), (self.args[0], self.run)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -83,11 +80,14 @@ def needs_extra(problem: str, extra: str) -> str:
 
 
 def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
-    """Return a setting that has to be an integer from `least` to `most`."""
+    """Return a setting that has to be an integer from `least` to `most`.
+
+    `name` may be a `Message`, which `+` keeps and an f-string would not.
+    """
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+        raise InputError(name + f" must be a whole number of at least {least}, but is {value!r}.")
     if int(value) > most:
-        raise InputError(f"{name} may be at most {most:,}, but is {int(value):,}.")
+        raise InputError(name + f" may be at most {most:,}, but is {int(value):,}.")
     return int(value)
 
 
@@ -95,5 +95,5 @@ def number(name: str, value: object, least: float = 0.0, below: float = math.inf
     """Return a setting that has to be a finite number from `least` up to, but not, `below`."""
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) < below:
         bounds = f"at least {least:g}" + (f" and below {below:g}" if below < math.inf else "")
-        raise InputError(f"{name} must be a number that is {bounds}, but is {value!r}.")
+        raise InputError(name + f" must be a number that is {bounds}, but is {value!r}.")
     return float(value)

@@ -117,9 +117,9 @@ from netling.nn.recurrent import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import SGD, Adagrad, Adam, AdamW, Lookahead, RAdam, Ranger, RMSprop
 from netling.optim.schedules import CosineDecay, ExponentialDecay, PiecewiseConstantDecay
+from netling.run import Run
 from netling.training.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from netling.training.model import Model
-from netling.training.run import Run
 from netling.training.sequential import Sequential
 
 # fmt: off

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from netling.core.dtypes import INT32, Array
+from netling.data.tables.reading import read_table
 from netling.errors import needs_extra
 from netling.tables.features import FeatureMap
-from netling.tables.reading import read_table
 from netling.tasks import roles
 from netling.tasks.settings import Settings
 from netling.tasks.table_predictor import Layout, fit_table

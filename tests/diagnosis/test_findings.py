@@ -124,11 +124,11 @@ def test_short_fits_join_into_one_run(network, waves):
 def test_runs_keep_neither_earlier_runs_nor_data_in_copies(network, random):
     x, y = random.normal(size=(20_000, 4)), random.normal(size=20_000)
     model = network()
-    earlier = weakref.ref(model.fit(x, y, verbose=0).notes)
+    earlier = weakref.ref(model.fit(x, y, verbose=0).record)
     run = model.fit(x, y, verbose=0)
     gc.collect()
     assert earlier() is None
-    assert run.notes.training.given[0] is x
+    assert run.record.training.given[0] is x
     assert len(pickle.dumps(model)) < x.nbytes / 10
     assert copy.deepcopy(run).history == run.history
 

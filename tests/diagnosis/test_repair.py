@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.diagnosis import Trial
+from netling.diagnosis import RepairTrial
 
 QUIET = {"validation_split": 0.2, "verbose": 0}
 
@@ -75,9 +75,9 @@ def test_a_fix_that_does_not_help_is_not_recommended(random):
 
 
 def test_a_lower_loss_does_not_make_up_for_a_worse_accuracy():
-    before = Trial("none", scores={"loss": 2.0, "accuracy": 0.8})
+    before = RepairTrial("none", scores={"loss": 2.0, "accuracy": 0.8})
     for accuracy, helped in (0.79, True), (0.6, False):
-        trial = Trial("fix", scores={"loss": 0.7, "accuracy": accuracy})
+        trial = RepairTrial("fix", scores={"loss": 0.7, "accuracy": accuracy})
         trial.compare_with(before, rows=200)
         assert trial.helped == helped
 

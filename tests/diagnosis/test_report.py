@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
+from netling.plotting import _hangul_font
 from netling.report import Matrix, Page, Series, line_chart
-from netling.training.plotting import _hangul_font
 
 MARKUP = "<script>alert('$x$')</script>"
 
@@ -96,7 +96,7 @@ def test_any_curve_stays_inside_its_chart(values, log):
 def test_hangul_in_a_plot(tmp_path):
     """Matplotlib warns of a missing glyph, and a warning fails the test."""
     run = nl.Run()
-    run.record({"loss": 1.0, "정확도 $x": 0.5})
+    run.append({"loss": 1.0, "정확도 $x": 0.5})
     assert run.plot(tmp_path / "curve.png").axes[1].get_title() == "정확도 $x"
 
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.tables.columns import infer_column
-from netling.tables.reading import read_table
+from netling.data.series.series import Layout, read_series
+from netling.data.series.times import time_columns
+from netling.data.tables.columns import infer_column
+from netling.data.tables.reading import read_table
 from netling.tasks.forecasting import windows
-from netling.tasks.forecasting.series import Layout, read_series
-from netling.tasks.forecasting.times import time_columns
 from netling.tasks.settings import Settings
 
 

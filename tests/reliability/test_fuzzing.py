@@ -16,12 +16,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import netling as nl
+from netling.data.tables.reading import read_table
 from netling.datasets import idx
+from netling.serialization import state_file
 from netling.tables.features import FeatureMap
-from netling.tables.reading import read_table
 from netling.tasks.roles import input_columns
 from netling.tasks.settings import Settings
-from netling.training import state_file
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),

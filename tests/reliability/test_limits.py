@@ -11,7 +11,7 @@ import version_1
 
 import netling as nl
 from netling.core import free_memory
-from netling.training import state_file
+from netling.serialization import state_file
 
 pytest.importorskip("resource", reason="resource limits need POSIX")
 

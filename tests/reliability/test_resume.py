@@ -11,8 +11,9 @@ import pytest
 import safetensors.numpy
 
 import netling as nl
+from netling.serialization import state_file
 from netling.tasks.networks import transfer
-from netling.training import checkpoints, state_file
+from netling.training import checkpoints
 from netling.training.progress import Progress
 
 PLAIN = "penguins", "--hidden", "8", "--epochs", "6"

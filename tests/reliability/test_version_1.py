@@ -5,7 +5,7 @@ import pytest
 import version_1
 
 import netling as nl
-from netling.training import state_file
+from netling.serialization import state_file
 
 
 @pytest.mark.parametrize("kind", version_1.KINDS)
@@ -42,7 +42,9 @@ def test_an_agent_learns_on(kind):
 
 def test_a_pretrained_model_opens_from_its_description_and_drawn_weights(tmp_path):
     record = version_1.record_of("pretrained")
-    state_file.write(tmp_path / "model", record["description"], version_1.drawn(record["shapes"]))
+    state_file.write(
+        tmp_path / "model", record["description"], version_1.drawn(record["shapes"]), 1
+    )
     answers = version_1.answers(
         "pretrained", nl.load(tmp_path / "model"), record["inputs"], tmp_path
     )

@@ -7,8 +7,8 @@ import generated_data
 import version_1
 
 import netling as nl
+from netling.serialization import state_file
 from netling.tasks import entry
-from netling.training import state_file
 
 REMOVED = object()
 ODD_VALUES = (
@@ -38,10 +38,10 @@ def change(owner, place, value):
 
 def forge(source, target, *changes):
     """Each change is a place and its new value."""
-    description, arrays = state_file.read(source)
+    description, arrays, version = state_file.read(source)
     for place, value in changes:
         change(description, place, value)
-    state_file.write(target, description, arrays)
+    state_file.write(target, description, arrays, version)
 
 
 def use(kind, path, scratch):

@@ -15,8 +15,8 @@ import generated_data
 import numpy as np
 
 import netling as nl
+from netling.serialization import state_file
 from netling.tasks.arrays import ArrayPredictor
-from netling.training import state_file
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
 AGENTS = {
@@ -143,7 +143,7 @@ def _add_pretrained(scratch):
     """All of a file but its weights. This needs the real ones once."""
     path, data = scratch / "model", generated_data.image_folder(scratch)
     nl.train(data, pretrained="resnet18", epochs=1).model.save(path)
-    description, arrays = state_file.read(path)
+    description, arrays, _ = state_file.read(path)
     shapes = {name: each.shape for name, each in arrays.items() if name.startswith("weights/")}
     state_file.write(path, description, drawn(shapes))
     record = {

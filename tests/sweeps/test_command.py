@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
+from netling.data.tables.reading import ReadOptions
 from netling.sweeps import Between, preparing
 from netling.sweeps.varying import parse_grid
-from netling.tables.reading import ReadOptions
 from netling.tasks.settings import Settings
 
 

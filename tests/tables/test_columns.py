@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from netling.data.tables.columns import Column, infer_column, label_key
+from netling.data.tables.reading import ReadOptions, read_table
 from netling.errors import InputError
-from netling.tables.columns import Column, infer_column, label_key
-from netling.tables.reading import ReadOptions, read_table
-from netling.training.records import rebuilt
+from netling.serialization.records import from_json
 
 
 def table_of(cells, **options):
@@ -32,7 +32,7 @@ def test_numbers(cells, values):
     column = infer_column(table_of(cells), "x")
     assert column.role == "number"
     np.testing.assert_equal(column.numbers(table_of(cells)), values)
-    assert rebuilt(Column, json.loads(json.dumps(asdict(column))), "column") == column
+    assert from_json(Column, json.loads(json.dumps(asdict(column))), "column") == column
 
 
 @settings(max_examples=25)

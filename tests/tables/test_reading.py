@@ -11,9 +11,10 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from netling.data.tables import text
+from netling.data.tables.columns import infer_column
+from netling.data.tables.reading import ReadOptions, find_column, read_table
 from netling.errors import InputError
-from netling.tables.columns import infer_column
-from netling.tables.reading import ReadOptions, find_column, read_table, text
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "tables"
 CLEAN = "가격,제조사,비율\n1200,기아,0.5\n35000,현대,1.25\n900,기아,3.125\n"

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import netling as nl
+from netling.serialization.records import from_json
 from netling.tables.bagging import NO_FOLD, AverageAroundBest, assign_folds
 from netling.tables.encoding import Encoder, Features
 from netling.tables.recipe import fit_plain, fit_recipe
-from netling.training.records import rebuilt
 
 
 def table(numbers=(), categories=()):
@@ -63,7 +63,7 @@ def test_targets_of_any_scale_come_back(scale):
 
 def test_an_encoder_survives_json(fitted):
     text = json.dumps(asdict(fitted.encoder), allow_nan=False)
-    assert rebuilt(Encoder, json.loads(text), "encoder") == fitted.encoder
+    assert from_json(Encoder, json.loads(text), "encoder") == fitted.encoder
 
 
 def test_regression_learns_steps_gaps_and_categories(fitted):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from netling.data.tables.writing import write_csv
 from netling.errors import InputError
-from netling.tables.writing import write_csv
 
 
 def test_file_opens_safely_in_a_spreadsheet(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.training import state_file
+from netling.serialization import state_file
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_cut_or_damaged_file_never_loads_wrongly(classifier, path, place, cut)
 
 def rewrite(path, change):
     """Edit the description and sign it again, as someone with bad intentions could."""
-    description, arrays = state_file.read(path)
+    description, arrays, _ = state_file.read(path)
     header = {"format_version": str(change(description) or 1), "netling": json.dumps(description)}
     header["sha256"] = state_file.checksum(header["netling"], arrays)
     safetensors.numpy.save_file(arrays, path, header)
@@ -122,7 +122,7 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: 2, "Upgrade netling"),
+        (lambda d: 3, "Upgrade netling"),
         (lambda d: d["architecture"].update({"class": "os.system"}), "no valid model"),
         (lambda d: d.update(loss={"function": "eval"}), "no valid model"),
         (

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from netling.errors import NetlingError
+from netling.messages import COMMAND, worded
 
 app = typer.Typer(
     help="Train small neural networks fast. Try: netling train penguins",
@@ -36,4 +37,4 @@ def _worded(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError) and not isinstance(error, NetlingError):
         return f"There is not enough memory. {error}".strip()
-    return str(error)
+    return worded(error, COMMAND)

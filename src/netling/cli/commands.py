@@ -179,8 +179,8 @@ def predict(
 ) -> None:
     """Write one row of predictions for each row of the data."""
     reading = without(locals(), "model", "data", "out", "device")
-    from netling.tables.reading import ReadOptions
-    from netling.tables.writing import write_csv
+    from netling.data.tables.reading import ReadOptions
+    from netling.data.tables.writing import write_csv
     from netling.tasks import entry
     from netling.text import printable
 

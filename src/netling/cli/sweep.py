@@ -80,9 +80,9 @@ def sweep(
 ) -> None:
     """Train a network for each combination of settings, and keep the best."""
     given = without(locals(), "data", "vary", "hidden", "out", "as_json")
+    from netling.data.tables.reading import ReadOptions
     from netling.sweeps import SweepInterrupted, networks, preparing, varying
     from netling.sweeps.space import Space
-    from netling.tables.reading import ReadOptions
     from netling.tasks.settings import Settings
 
     reading, running = ({name: given.pop(name) for name in each} for each in (_READING, _RUNNING))

@@ -4,14 +4,14 @@ from netling.diagnosis.findings import Finding, Findings
 from netling.diagnosis.layers import LayerStatistics, layer_statistics
 from netling.diagnosis.repairing import repair
 from netling.diagnosis.rules import diagnose
-from netling.diagnosis.trials import Repair, Trial
+from netling.diagnosis.trials import Repair, RepairTrial
 
 __all__ = [
     "Finding",
     "Findings",
     "LayerStatistics",
     "Repair",
-    "Trial",
+    "RepairTrial",
     "diagnose",
     "layer_statistics",
     "repair",

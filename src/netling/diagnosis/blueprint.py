@@ -15,10 +15,10 @@ from netling.diagnosis.source import (
     statement,
     written,
 )
-from netling.diagnosis.twins import twin
 from netling.nn.layer import Layer
+from netling.training.cloning import twin
 from netling.training.model import Model
-from netling.training.notes import Notes
+from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
 
 
@@ -40,8 +40,8 @@ class Slot:
 class Blueprint:
     """Layers that can be described are built anew, unless their weights are to be kept."""
 
-    def __init__(self, notes: Notes, keeps_weights: bool) -> None:
-        self.model = model = twin(notes, at_start=True)
+    def __init__(self, record: RunRecord, keeps_weights: bool) -> None:
+        self.model = model = twin(record, at_start=True)
         self._keeps_weights = keeps_weights
         places = list(_places(vars(model), "", "model", are_attributes=True))
         uses = Counter(id(holder[key]) for _, _, holder, key in places)

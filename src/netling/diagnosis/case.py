@@ -11,17 +11,17 @@ import numpy as np
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.tensor import Tensor
+from netling.data.arrays import Rows
 from netling.diagnosis import probes
 from netling.diagnosis.judging import Judge, drawn, halves, outputs_of
 from netling.diagnosis.layers import LayerStatistics, Step, compared, notes_of, rehearse
 from netling.diagnosis.probes import Outcome
-from netling.diagnosis.twins import twin
-from netling.training.data import Rows
+from netling.training.cloning import twin
 from netling.training.model import Model
-from netling.training.notes import Examples
+from netling.training.samples import Examples
 
 if TYPE_CHECKING:
-    from netling.training.run import Run
+    from netling.training.history import History
 
 _MOST_ROWS, _FEWEST_ROWS = 2500, 64
 _MOST_ELEMENTS = 2**21
@@ -31,23 +31,23 @@ _FEWEST_STEPS = 150
 
 
 class Case:
-    """A run without notes, as after pickling, has only its curves."""
+    """A run without record, as after pickling, has only its curves."""
 
-    def __init__(self, run: Run, may_probe: bool = True) -> None:
-        self.run, self.notes, self.may_probe = run, notes_of(run), may_probe
+    def __init__(self, run: History, may_probe: bool = True) -> None:
+        self.run, self.record, self.may_probe = run, notes_of(run), may_probe
         finite = run.epochs - run.has_diverged
         self.curve = np.array(run.history["loss"][:finite])
         self.held_curve = np.nan_to_num(run.history.get("val_loss", [])[:finite], nan=math.inf)
         self.kept = finite - 1 if run.kept_epoch is None else run.kept_epoch
-        self.first = rehearse(self.notes, True) if self.notes else Step()
-        self.last = rehearse(self.notes, False) if self.notes else Step()
+        self.first = rehearse(self.record, True) if self.record else Step()
+        self.last = rehearse(self.record, False) if self.record else Step()
         self.layers: list[LayerStatistics] = compared(self.first, self.last)
         self.parameters = sum(each.parameters for each in self.layers)
-        self.model = twin(self.notes) if self.notes else None
+        self.model = twin(self.record) if self.record else None
         self.optimizer = self.model.optimizer if self.model else None
-        self.rows = self.notes.training.count if self.notes else 0
-        self.training = self._drawn(self.notes.training) if self.notes else None
-        self.validation = self._drawn(self.notes.validation) if self.notes else None
+        self.rows = self.record.training.count if self.record else 0
+        self.training = self._drawn(self.record.training) if self.record else None
+        self.validation = self._drawn(self.record.validation) if self.record else None
 
     def _drawn(self, examples: Examples | None) -> Rows | None:
         rows = examples and self.model and (examples.whole(self.model.columns) or examples.sample())
@@ -116,9 +116,9 @@ class Case:
 
     @property
     def batch_size(self) -> int:
-        if self.notes is None:
+        if self.record is None:
             return 1
-        return int(self.notes.training.largest_batch or self.notes.options["batch_size"])
+        return int(self.record.training.largest_batch or self.record.options["batch_size"])
 
     @property
     def steps_per_epoch(self) -> int:
@@ -131,10 +131,10 @@ class Case:
     @cached_property
     def is_pretrained(self) -> bool:
         """Whether the run began with weights that had learnt something elsewhere."""
-        if self.notes is None or self.optimizer is None:
+        if self.record is None or self.optimizer is None:
             return False
-        own = self.notes.of_model["optimizer"]
-        is_new = not np.asarray(self.notes.start.get(own.iterations, 0))
+        own = self.record.of_model["optimizer"]
+        is_new = not np.asarray(self.record.start.get(own.iterations, 0))
         return is_new and self.judge is not None and self.first.loss < 0.7 * self.baseline
 
     @cached_property
@@ -157,9 +157,9 @@ class Case:
 
     @cached_property
     def reference(self) -> Outcome | None:
-        if not (self.judge and self.sets and self.notes) or len(self.judge.shape) != 1:
+        if not (self.judge and self.sets and self.record) or len(self.judge.shape) != 1:
             return None
-        return probes.reference(self.judge, *self.sets, self.notes.device)
+        return probes.reference(self.judge, *self.sets, self.record.device)
 
     def affordable_steps(self, batch_size: int) -> int:
         return int(probes.WORK / (batch_size * self.last.work))
@@ -167,13 +167,13 @@ class Case:
     @cached_property
     def retraining(self) -> probes.Retraining | None:
         """None if the model is too large, or cannot be trained by its optimizer alone."""
-        if not (self.notes and self.judge and self.sets and self.model and self.optimizer):
+        if not (self.record and self.judge and self.sets and self.model and self.optimizer):
             return None
         if self.model.run_eagerly or not self.last.is_faithful:
             return None
         if self.affordable_steps(probes.BATCH) < _FEWEST_STEPS:
             return None
-        return probes.Retraining(self.notes, self.judge, *self.sets)
+        return probes.Retraining(self.record, self.judge, *self.sets)
 
     def gain(self, other: Outcome | None) -> float:
         """By how much of a constant guess's loss an experiment beats the run, on both sets."""

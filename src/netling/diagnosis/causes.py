@@ -12,10 +12,10 @@ from netling.diagnosis.case import Case
 from netling.diagnosis.findings import Finding
 from netling.diagnosis.judging import logits, outputs_of
 from netling.diagnosis.layers import Seen
-from netling.diagnosis.twins import twin
 from netling.errors import InputError
 from netling.nn.layers import Rescaling
 from netling.text import figure
+from netling.training.cloning import twin
 
 Struggles = Callable[[], bool]
 
@@ -103,7 +103,7 @@ def missing_activation(case: Case, struggles: Struggles) -> Finding | None:
     """A straight function gives, between two inputs, the mean of its outputs at them."""
     layers = case.first.mixing
     hidden = layers[:-1]
-    if not (hidden and case.notes and case.training and case.outputs is not None):
+    if not (hidden and case.record and case.training and case.outputs is not None):
         return None
     if any(each.activation for each in hidden):
         return None
@@ -111,7 +111,7 @@ def missing_activation(case: Case, struggles: Struggles) -> Finding | None:
         return None
     x = case.training.x.astype(FLOAT64)
     ends = x.mean(0) + 3 * x.std(0) * np.random.default_rng(0).normal(size=(2, 16, *x.shape[1:]))
-    model = twin(case.notes, at_start=True)
+    model = twin(case.record, at_start=True)
     try:
         left, right, middle = (logits(outputs_of(model, each)) for each in (*ends, ends.mean(0)))
     except InputError:  # its inputs are codes, as for an Embedding, with nothing between them

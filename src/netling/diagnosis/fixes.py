@@ -16,15 +16,15 @@ _SECONDS_PER_WORK, _SECONDS_PER_ROW = 2e-10, 3e-7  # slow guesses: a clock would
 
 def unchanged(case: Case) -> Plan:
     """The run's own settings. A later `fit` of a model also counts the epochs before it."""
-    assert case.notes is not None
-    optimizer, epochs = case.optimizer, case.notes.options["epochs"]
+    assert case.record is not None
+    optimizer, epochs = case.optimizer, case.record.options["epochs"]
     if optimizer is not None and not case.is_pretrained:
         epochs = max(epochs, round(float(optimizer.iterations.numpy()) / case.steps_per_epoch))
     return Plan(
         epochs,
         float(f"{case.rate:.6g}") if optimizer else _ADAM_RATE,
         decays=optimizer is not None and optimizer.schedule is not None,
-        stops_early=any(isinstance(each, EarlyStopping) for each in case.notes.callbacks),
+        stops_early=any(isinstance(each, EarlyStopping) for each in case.record.callbacks),
     )
 
 

@@ -36,14 +36,14 @@ def _validation(case: Case) -> _Validation | None:
     if case.judge and case.model and case.validation:
         outputs = outputs_of(case.model, case.validation.x)
         signal = case.judge.signal(outputs, case.validation)
-        if case.notes and case.notes.callbacks and case.run.kept_epoch is None:
+        if case.record and case.record.callbacks and case.run.kept_epoch is None:
             loss = min(loss, case.judge(outputs, case.validation))  # one may have gone back
     return _Validation(case.curve, case.held_curve, case.loss, loss, case.held_baseline, signal)
 
 
 def _repeated(case: Case) -> _Validation | None:
     """Only a training loss that looks too good to be true is worth the experiment."""
-    if not (case.judge and case.sets and case.notes and case.run.kept_epoch is None):
+    if not (case.judge and case.sets and case.record and case.run.kept_epoch is None):
         return None
     if not FEWEST_TO_SPLIT <= case.rows <= 2 * len(case.sets[0].x):
         return None
@@ -55,7 +55,7 @@ def _repeated(case: Case) -> _Validation | None:
     reachable = case.reference.held / (baseline or case.baseline)
     if not (reachable > _NO_BETTER or (reachable > left + 0.15 and reachable > 2 * left)):
         return None
-    again = probes.Retraining(case.notes, case.judge, *case.sets)
+    again = probes.Retraining(case.record, case.judge, *case.sets)
     with suppress(Diverged):
         history = again.curves(case.run.epochs, case.batch_size)
         signal = case.judge.signal(outputs_of(again.model, again.held.x), again.held)

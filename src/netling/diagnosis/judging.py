@@ -8,11 +8,11 @@ from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.mode import no_grad
 from netling.core.tensor import Tensor
+from netling.data.arrays import Rows
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
-from netling.training.data import Rows
 from netling.training.model import Model
-from netling.training.notes import copied
+from netling.training.samples import copied
 
 _BATCH = 2**17  # input elements
 

@@ -16,14 +16,14 @@ from netling.core.mode import mode, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.diagnosis.twins import twin
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
 from netling.optim.optimizer import Optimizer, rehearsing
-from netling.training.notes import Notes
+from netling.training.cloning import twin
+from netling.training.record import RunRecord
 
 if TYPE_CHECKING:
-    from netling.training.run import Run
+    from netling.training.history import History
 
 _FLAT = 0.99  # of the way to its limit, beyond which a tanh or sigmoid has almost no slope
 _ROWS = 256
@@ -146,12 +146,12 @@ def norm(arrays: list[Array]) -> float:
     return math.sqrt(sum(float(np.square(each, dtype=FLOAT64).sum()) for each in arrays))
 
 
-def rehearse(notes: Notes, at_start: bool) -> Step:
-    """Run the model's own training step on a twin, with NumPy, and watch every layer."""
-    sample = notes.training.sample()
+def rehearse(record: RunRecord, at_start: bool) -> Step:
+    """History the model's own training step on a twin, with NumPy, and watch every layer."""
+    sample = record.training.sample()
     if sample is None:
         return Step()
-    model, step = twin(notes, at_start, _Watched), Step()
+    model, step = twin(record, at_start, _Watched), Step()
     paths = model.walk()
     cells = tuple(path for path in paths if f".{path}".endswith(".cell."))
     paths = {path: layer for path, layer in paths.items() if not path.startswith(cells)}
@@ -163,7 +163,7 @@ def rehearse(notes: Notes, at_start: bool) -> Step:
         if not layer.parts(Layer) or _own_weights(layer):
             _listen(layer, step.calls)
     x, y, *more = (as_tensor(each[:_ROWS]) for each in sample[:3] if each is not None)
-    clear = [weight for weight in notes.end if not weight.has_gradient]
+    clear = [weight for weight in record.end if not weight.has_gradient]
     with _rehearsal(model.random) as stepped:
         try:
             result = model.train_step(x.astype(FLOAT32), y, *more)
@@ -278,13 +278,13 @@ def compared(first: Step, last: Step) -> list[LayerStatistics]:
     return statistics
 
 
-def notes_of(run: Run) -> Notes | None:
-    """A run's notes, which during training describe it as far as it has come."""
-    if run.notes is not None and not run.is_finished:
-        run.notes.close()
-    return run.notes
+def notes_of(run: History) -> RunRecord | None:
+    """A run's record, which during training describe it as far as it has come."""
+    if run.record is not None and not run.is_finished:
+        run.record.close()
+    return run.record
 
 
-def layer_statistics(run: Run) -> list[LayerStatistics]:
-    notes = notes_of(run)
-    return compared(rehearse(notes, True), rehearse(notes, False)) if notes else []
+def layer_statistics(run: History) -> list[LayerStatistics]:
+    record = notes_of(run)
+    return compared(rehearse(record, True), rehearse(record, False)) if record else []

@@ -52,10 +52,10 @@ class Attempt:
     """A plan applied to a run. `options` are those of `fit`."""
 
     def __init__(self, case: Case, plan: Plan, options: dict[str, Any]) -> None:
-        assert case.notes is not None
-        self.case, self.plan, self.notes = case, plan, case.notes
+        assert case.record is not None
+        self.case, self.plan, self.record = case, plan, case.record
         self.options: dict[str, Any] = options | {"epochs": plan.epochs}
-        self.blueprint = blueprint = Blueprint(self.notes, case.is_pretrained)
+        self.blueprint = blueprint = Blueprint(self.record, case.is_pretrained)
         self.original = blueprint.model
         found = [(blueprint.slot_of(each.path), each) for each in case.first.mixing]
         self._mixing = list({id(slot): slot for slot, _ in found if slot}.values())
@@ -153,10 +153,10 @@ class Attempt:
         lines = ["# Here `model` is yours, as it was before the run."] * blueprint.keeps_weights
         lines += ["earlier = model"] * any(isinstance(each, Own) for each in (loss, *metrics))
         lines += ["nl.seed(0)", *blueprint.code()]
-        lines.append(compile_statement(self._optimizer(), loss, metrics, self.notes.device))
+        lines.append(compile_statement(self._optimizer(), loss, metrics, self.record.device))
         if self.options["validation_split"] and self.options["shuffle"]:
             lines.append(f"model.split_seed = {original.split_seed}  # the same validation rows")
-        has_validation = self.notes.validation is not None
+        has_validation = self.record.validation is not None
         return "\n".join([*lines, fit_statement(self.options, self._callbacks(), has_validation)])
 
     def train(self, x: Any, y: Any, validation_data: Any) -> Model:
@@ -166,7 +166,7 @@ class Attempt:
             Generator()  # as `nl.seed` makes one, which uses up the first number
             model = self.blueprint.build()
             model.compile(
-                optimizer, made(loss), made(metrics), device=self.notes.device, run_eagerly=eager
+                optimizer, made(loss), made(metrics), device=self.record.device, run_eagerly=eager
             )
             model.split_seed, callbacks = self.original.split_seed, made(self._callbacks())
             options = self.options | {"validation_data": validation_data, "callbacks": callbacks}

@@ -11,18 +11,18 @@ from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.random import seeded
 from netling.core.tensor import Tensor
+from netling.data.arrays import Rows
 from netling.diagnosis.judging import Judge, logits, outputs_of
-from netling.diagnosis.twins import twin
 from netling.errors import Diverged
 from netling.nn import losses
 from netling.nn.layers import Dense
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import SGD, Adagrad, Adam
-from netling.training.data import Rows
-from netling.training.fitting import Snapshot
+from netling.training.cloning import twin
 from netling.training.model import Model
-from netling.training.notes import Notes
+from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
+from netling.training.snapshot import Snapshot
 
 WORK = 3e9  # forward multiply-adds that one experiment may take
 MOST_STEPS = 4000
@@ -115,8 +115,8 @@ def _train_reference(judge: Judge, training: Rows, held: Rows, device: str) -> O
 class Retraining:
     """The run's own model, trained again from its first weights. It is compiled only once."""
 
-    def __init__(self, notes: Notes, judge: Judge, training: Rows, held: Rows) -> None:
-        self.model = twin(notes, at_start=True)
+    def __init__(self, record: RunRecord, judge: Judge, training: Rows, held: Rows) -> None:
+        self.model = twin(record, at_start=True)
         self.start = Snapshot(self.model)
         self.judge, self.training, self.held = judge, training, held
 

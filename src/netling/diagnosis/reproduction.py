@@ -13,13 +13,13 @@ from netling.diagnosis.source import (
 )
 from netling.nn.initializers import INITIALIZERS
 from netling.training.callbacks import Callback, EarlyStopping
-from netling.training.notes import Notes
+from netling.training.record import RunRecord
 from netling.training.summary import summarize
 
 
-def code_of_run(notes: Notes) -> str:
+def code_of_run(record: RunRecord) -> str:
     """What is the user's own goes by its name."""
-    blueprint = Blueprint(notes, keeps_weights=False)
+    blueprint = Blueprint(record, keeps_weights=False)
     model = blueprint.model
     if blueprint.is_chain:
         for slot in blueprint.slots:
@@ -36,9 +36,9 @@ def code_of_run(notes: Notes) -> str:
     )
     if model.optimizer is not None:
         optimizer = described(model.optimizer) or _named(model.optimizer)
-        lines.append(compile_statement(optimizer, loss, metrics, notes.device))
-    callbacks = list(map(_callback, notes.callbacks))
-    return "\n".join([*lines, fit_statement(notes.options, callbacks, bool(notes.validation))])
+        lines.append(compile_statement(optimizer, loss, metrics, record.device))
+    callbacks = list(map(_callback, record.callbacks))
+    return "\n".join([*lines, fit_statement(record.options, callbacks, bool(record.validation))])
 
 
 def _named(value: Any) -> Own:

@@ -17,10 +17,10 @@ from netling.diagnosis.progress import Progress
 from netling.text import figure
 
 if TYPE_CHECKING:
-    from netling.training.run import Run
+    from netling.training.history import History
 
 
-def diagnose(run: Run, probes: bool = True) -> tuple[Findings, list[LayerStatistics]]:
+def diagnose(run: History, probes: bool = True) -> tuple[Findings, list[LayerStatistics]]:
     with np.errstate(all="ignore"):  # a failed run is full of infinities
         case = Case(run, probes)
         return _examine(case), case.layers

@@ -6,9 +6,9 @@ import keyword
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from netling.data.arrays import class_table
 from netling.nn import initializers, losses
-from netling.training import configuration
-from netling.training.data import class_table
+from netling.serialization import configuration
 from netling.training.model import Model
 
 Description = dict[str, Any]  # as `configuration.encode` makes them

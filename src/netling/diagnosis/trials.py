@@ -11,13 +11,13 @@ from typing import Any
 from netling.diagnosis.findings import Findings
 from netling.errors import Diverged
 from netling.text import figure, table
-from netling.training.fitting import OutOfTime
+from netling.training.callbacks import OutOfTime
 
 _LEAST_GAIN = 0.03  # of the loss
 
 
 @dataclass
-class Trial:
+class RepairTrial:
     """`scores` has "loss" and the metrics on the validation rows, unless there is a `failure`."""
 
     change: str
@@ -45,7 +45,7 @@ class Trial:
             return result
         return None
 
-    def compare_with(self, before: Trial, rows: int) -> None:
+    def compare_with(self, before: RepairTrial, rows: int) -> None:
         """The loss must fall clearly, and the accuracy by no more than chance would explain."""
         self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss)
         if before.loss == math.inf and before.failure in (None, "diverged"):
@@ -62,14 +62,14 @@ class Repair:
 
     findings: Findings
     model: Any
-    before: Trial | None = None
-    trials: list[Trial] = field(default_factory=list)
+    before: RepairTrial | None = None
+    trials: list[RepairTrial] = field(default_factory=list)
     remaining: Findings = field(default_factory=Findings)  # the findings of the best trial
     seconds: float = 0.0
     scored_on: str = "validation rows"
 
     @property
-    def best(self) -> Trial | None:
+    def best(self) -> RepairTrial | None:
         """Of two that are about as good, the earlier one, which changes less."""
         best = None
         for trial in self.trials:
@@ -93,7 +93,7 @@ class Repair:
         return rows
 
     def to_json(self) -> dict[str, Any]:
-        def facts(trial: Trial) -> dict[str, Any]:
+        def facts(trial: RepairTrial) -> dict[str, Any]:
             scores = {name: each for name, each in trial.scores.items() if math.isfinite(each)}
             return asdict(trial) | {"scores": scores}
 

@@ -12,7 +12,7 @@ from netling.core.mode import is_training
 from netling.core.tensor import Tensor
 from netling.errors import number, one_of
 from netling.nn.windows import Spatial
-from netling.training.configuration import built_in
+from netling.serialization.configuration import serializable
 
 
 class _Warp(Spatial):
@@ -51,7 +51,7 @@ def _centred(positions: Tensor) -> tuple[Tensor, float]:
     return positions - middle, middle
 
 
-@built_in
+@serializable
 class RandomTranslation(_Warp):
     """Shifts by whole pixels, by up to these shares of the height and the width."""
 
@@ -68,7 +68,7 @@ class RandomTranslation(_Warp):
         return shifted(rows, self.height_factor), shifted(columns, self.width_factor)
 
 
-@built_in
+@serializable
 class RandomFlip(_Warp):
     """Mirrors half of the images. It harms where that changes the class, as of text or arrows."""
 
@@ -85,7 +85,7 @@ class RandomFlip(_Warp):
         return flipped(rows, "vertical"), flipped(columns, "horizontal")
 
 
-@built_in
+@serializable
 class RandomRotation(_Warp):
     """Turns around the centre, either way, by up to the share `factor` of a full turn."""
 
@@ -99,7 +99,7 @@ class RandomRotation(_Warp):
         return row + cos(angle) * y - sin(angle) * x, column + sin(angle) * y + cos(angle) * x
 
 
-@built_in
+@serializable
 class RandomZoom(_Warp):
     """Zooms in or out, by up to the share `factor`."""
 

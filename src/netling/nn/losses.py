@@ -63,6 +63,8 @@ def first_offender(bad: Array, values: Array) -> str:
 class Loss(Watched):
     """A subclass defines `terms`, which are averaged: first within each row, then over rows."""
 
+    is_classification = False  # whether the targets are classes
+
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -124,6 +126,8 @@ class CrossEntropy(Loss):
     behind them are used. For probabilities from anywhere else, pass `from_logits=False`.
     """
 
+    is_classification = True
+
     def __init__(self, label_smoothing: float = 0.0, from_logits: bool = True) -> None:
         self.label_smoothing = number("label_smoothing", label_smoothing, below=1)
         self.from_logits = from_logits
@@ -181,6 +185,8 @@ class CrossEntropy(Loss):
 
 class BinaryCrossEntropy(_Distance):
     """For yes or no in each output, with targets from 0 to 1. Predictions: see `CrossEntropy`."""
+
+    is_classification = True
 
     def __init__(self, from_logits: bool = True) -> None:
         self.from_logits = from_logits

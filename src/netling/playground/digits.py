@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.random import seeded
+from netling.data.splitting import split
 from netling.errors import InputError
 from netling.playground.scribbles import STYLES, scribble
-from netling.training.splitting import split
 
 _BITMAP = 64  # twice the original's, for smooth edges
 _PEN = 11

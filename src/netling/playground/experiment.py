@@ -18,8 +18,8 @@ from netling.playground.script import Stage
 from netling.playground.settings import Settings
 from netling.playground.sources import Source
 from netling.playground.transport import from_text, scratch_file, to_text
-from netling.training import model_file
-from netling.training.run import describe
+from netling.serialization import model_file
+from netling.training.logs import describe
 
 _FRAME_SECONDS = 0.008  # of training for one frame, unless a single epoch takes longer
 _CURVE_POINTS = 200
@@ -118,11 +118,11 @@ class Experiment:
             is_whole = False
         if not is_whole:
             raise InputError("Its record is damaged.")
-        self.train(min(len(stages), 1))  # a diagnosis needs the first weights, which a fit notes
-        if self.run.notes:
+        self.train(min(len(stages), 1))  # a diagnosis needs the first weights, which a fit records
+        if self.run.record:
             with scratch_file(from_text(file)) as path:
                 model_file.load(path, into=self.model)
-            self.run.notes.close()
+            self.run.record.close()
             self.run.history, self.run.has_diverged, self.stages = (
                 history,
                 bool(has_diverged),

@@ -11,6 +11,7 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
 from netling.errors import InputError
+from netling.models.tabular_layers import Categories
 from netling.playground.choices import MOST_CLASSES
 from netling.playground.script import quote
 from netling.playground.settings import Settings
@@ -27,7 +28,6 @@ from netling.playground.tables import TableData
 from netling.playground.uploads import Upload
 from netling.tables.encoding import Features
 from netling.tables.features import USED_ROLES
-from netling.tables.network import Categories
 from netling.text import figure
 
 BUNDLED = "penguins"

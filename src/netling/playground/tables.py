@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from netling.tables.reading import ReadOptions
+from netling.data.tables.reading import ReadOptions
 from netling.tasks.settings import Settings
 from netling.tasks.tables import Encoding, Problem
 

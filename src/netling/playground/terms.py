@@ -9,7 +9,7 @@ from netling.core.shapes import stack
 from netling.core.tensor import Tensor
 from netling.errors import choose
 from netling.nn.layer import Layer
-from netling.training.configuration import built_in
+from netling.serialization.configuration import serializable
 
 
 class Term(NamedTuple):
@@ -28,7 +28,7 @@ TERMS = {
 }
 
 
-@built_in
+@serializable
 class Terms(Layer):
     """From points (x1, x2) to one column for each of the named `TERMS`."""
 

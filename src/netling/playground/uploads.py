@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from netling.data.tables.reading import RawTable, ReadOptions, read_table
 from netling.errors import InputError, choose
 from netling.playground.choices import MOST_BYTES, MOST_CLASSES, MOST_COLUMNS, MOST_ROWS
 from netling.playground.settings import Reader, text, within
 from netling.playground.transport import scratch_file
-from netling.tables.reading import ReadOptions, Table, read_table
 from netling.tasks import roles
 from netling.tasks.settings import Settings
 
@@ -75,7 +75,7 @@ class Upload:
             raise InputError(str(error).replace(str(path), self.name)) from None
 
 
-def _likely_target(table: Table) -> str:
+def _likely_target(table: RawTable) -> str:
     """One that is named like a target, or else the last column that can be predicted."""
     for name in [*filter(_TARGET_NAME.match, table.names), *reversed(table.names)]:
         with suppress(InputError):

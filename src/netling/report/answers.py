@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
-from netling.report.blocks import Block, Matrix, Pictures, Table
+from netling.report.blocks import Block, Matrix, Pictures, TextTable
 from netling.report.charts import scatter_chart
 from netling.report.page import Page
 from netling.text import amount, counted
@@ -27,7 +27,7 @@ class Answers(NamedTuple):
     cells: Mapping[str, Sequence[object]] | None = None  # some of the rows' inputs, by column
 
 
-def add_answers(page: Page, answers: Answers, rows: str, *more: Table | None) -> None:
+def add_answers(page: Page, answers: Answers, rows: str, *more: TextTable | None) -> None:
     """`rows` says which these are, as in "179 held-out rows"."""
     if not len(answers.truth) or not np.isfinite(answers.outputs).all():
         return
@@ -46,7 +46,7 @@ def add_answers(page: Page, answers: Answers, rows: str, *more: Table | None) ->
     _add_mistakes(page, answers)
 
 
-def _confusion(answers: Answers, classes: Sequence[object]) -> Matrix | Table:
+def _confusion(answers: Answers, classes: Sequence[object]) -> Matrix | TextTable:
     known, count = answers.truth >= 0, len(classes)
     pairs = answers.truth[known].astype(np.int64) * count + answers.outputs[known].argmax(1)
     if count <= _MOST_CLASSES:
@@ -57,14 +57,18 @@ def _confusion(answers: Answers, classes: Sequence[object]) -> Matrix | Table:
         [classes[wrong[place] // count], classes[wrong[place] % count], f"{counts[place]:,}"]
         for place in np.argsort(-counts, kind="stable")[:_CONFUSIONS]
     ]
-    return Table(["actual", "predicted", "times"], rows, (0, 1), title="The commonest confusions")
+    return TextTable(
+        ["actual", "predicted", "times"], rows, (0, 1), title="The commonest confusions"
+    )
 
 
-def _error_sizes(errors: Array) -> Table:
+def _error_sizes(errors: Array) -> TextTable:
     shares = 50, 80, 95, 100
     sizes = np.percentile(np.abs(errors), shares)
     rows = [[f"{share}%", amount(size)] for share, size in zip(shares, sizes, strict=True)]
-    return Table(["share of predictions", "off by at most"], rows, title="How large the errors are")
+    return TextTable(
+        ["share of predictions", "off by at most"], rows, title="How large the errors are"
+    )
 
 
 class _Mistakes(NamedTuple):
@@ -125,7 +129,7 @@ def _add_mistakes(page: Page, answers: Answers) -> None:
             shown = *facts(row), *(_cell(column[row]) for column in (cells or {}).values())
             rows.setdefault(shown if cells else (str(row),), [*name(row), *shown])
         header = [*["where"] * (names is not None), *header, *(cells or ())]
-        block = Table(header, list(rows.values())[:_MISTAKES])
+        block = TextTable(header, list(rows.values())[:_MISTAKES])
     page.section("The worst mistakes", f"{text} Some may be errors in the data.", block)
 
 

@@ -49,7 +49,7 @@ class Advice(Block):
 
 
 @dataclass
-class Table(Block):
+class TextTable(Block):
     """Columns are aligned to the right, but for those in `left`. Rows in `marked` stand out."""
 
     header: Sequence[object]

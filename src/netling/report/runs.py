@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.data.arrays import Rows
 from netling.diagnosis.case import Case
 from netling.diagnosis.judging import Judge
 from netling.diagnosis.reproduction import code_of_run
@@ -15,18 +16,18 @@ from netling.report.answers import Answers, add_answers
 from netling.report.blocks import Tile, Tiles, are_pictures
 from netling.report.page import Page
 from netling.text import counted, figure
-from netling.training.data import Rows
 from netling.training.model import Model
-from netling.training.notes import Notes, copied
+from netling.training.record import RunRecord
+from netling.training.samples import copied
 
 if TYPE_CHECKING:
-    from netling.training.run import Run
+    from netling.training.history import History
 
 _MOST_ROWS, _MOST_ELEMENTS = 10_000, 2**24
 _MOST_COLUMNS, _SHUFFLED_ROWS = 100, 1000
 
 
-def report_of(run: Run) -> Page:
+def report_of(run: History) -> Page:
     findings = run.diagnose()
     with np.errstate(all="ignore"):
         case = Case(run)
@@ -36,11 +37,11 @@ def report_of(run: Run) -> Page:
         page.section("", Tiles(tiles) if (tiles := _tiles(case)) else None)
         sections.add_findings(page, findings)
         sections.add_learning(page, run)
-        if case.notes and case.model and case.judge and len(case.curve):
-            _add_predictions(page, case, case.notes, case.model, case.judge)
-    if case.notes is not None:
+        if case.record and case.model and case.judge and len(case.curve):
+            _add_predictions(page, case, case.record, case.model, case.judge)
+    if case.record is not None:
         text = "For the very same numbers, start with the nl.seed that the program used."
-        sections.add_settings(page, code_of_run(case.notes), text)
+        sections.add_settings(page, code_of_run(case.record), text)
     return page
 
 
@@ -82,8 +83,8 @@ def _tiles(case: Case) -> list[Tile]:
     return tiles
 
 
-def _add_predictions(page: Page, case: Case, notes: Notes, model: Model, judge: Judge) -> None:
-    examples = notes.validation or notes.training
+def _add_predictions(page: Page, case: Case, record: RunRecord, model: Model, judge: Judge) -> None:
+    examples = record.validation or record.training
     whole = examples.whole(model.columns)
     source = whole or examples.sample()
     if source is None or len(judge.shape) > 1 or not (judge.classifies or judge.measures):
@@ -113,7 +114,7 @@ def _add_predictions(page: Page, case: Case, notes: Notes, model: Model, judge: 
         [f"row {place}" for place in positions] if whole else None,
         rows.x if are_pictures(rows.x) else None,
     )
-    kind = "validation" if notes.validation else "training"
+    kind = "validation" if record.validation else "training"
     add_answers(page, answers, counted(len(truth), f"{kind} row"))
     is_table = rows.x.ndim == 2 and all(each.mixes for each in case.last.layers[:1])
     if is_table and 1 < rows.x.shape[1] <= _MOST_COLUMNS:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netling.diagnosis import Findings, LayerStatistics, Repair
-from netling.report.blocks import Advice, Bars, Block, Code, Table
+from netling.report.blocks import Advice, Bars, Block, Code, TextTable
 from netling.report.charts import Chart, Series, line_chart
 from netling.report.page import Page
 from netling.text import counted, figure
 
 if TYPE_CHECKING:
-    from netling.training.run import Run
+    from netling.training.history import History
 
 _MOST_CHARTS, _MOST_BARS, _MOST_LAYERS = 4, 15, 40
 _MILD = "overfitting", "undertrained", "underfitting", "unstable"
@@ -39,10 +39,10 @@ def add_repair(page: Page, repair: Repair) -> None:
         cause = repair.findings[0]
         text = f"With the options as they were given, {cause.title.lower()}. {cause.evidence} "
         text += "Each fix was scored on a part of the training rows."
-        page.section("The fixes that were tried", text, Table(header, rows, left, best))
+        page.section("The fixes that were tried", text, TextTable(header, rows, left, best))
 
 
-def best_epoch(run: Run) -> int | None:
+def best_epoch(run: History) -> int | None:
     """Counted from 1: the one that a callback kept, or that of the lowest loss."""
     if run.kept_epoch is not None:
         return run.kept_epoch + 1
@@ -50,7 +50,7 @@ def best_epoch(run: Run) -> int | None:
     return int(np.nanargmin(losses)) + 1 if np.isfinite(losses).any() else None
 
 
-def add_learning(page: Page, run: Run) -> None:
+def add_learning(page: Page, run: History) -> None:
     """The learning curves, and what went on in each layer."""
     blocks: list[Block | str] = []
     if (best := best_epoch(run)) is not None:
@@ -68,7 +68,7 @@ def add_learning(page: Page, run: Run) -> None:
     page.section("How it learnt", *blocks)
 
 
-def _curve(run: Run, name: str, best: int) -> Chart:
+def _curve(run: History, name: str, best: int) -> Chart:
     sets = ("training", name), ("validation", f"val_{name}")
     series = [Series(label, run.history[key]) for label, key in sets if key in run.history]
     values = np.concatenate([np.asarray(each.y) for each in series])
@@ -78,7 +78,7 @@ def _curve(run: Run, name: str, best: int) -> Chart:
     return line_chart(title, series, log=bool(is_wide), mark=(best, f"best epoch: {best}"))
 
 
-def _layer_table(layers: list[LayerStatistics]) -> Table:
+def _layer_table(layers: list[LayerStatistics]) -> TextTable:
     # A last layer that starts at zero passes no gradient back at first, which means nothing.
     starts_at_zero = any(each.gradient and not each.first_gradient for each in layers)
     header = ["layer", "kind", "weights", "gradient at the start", "weights moved by"]
@@ -97,7 +97,7 @@ def _layer_table(layers: list[LayerStatistics]) -> Table:
     ]
     used = [place for place in range(len(header)) if any(row[place] for row in rows)]
     header, *rows = [[row[place] for place in used] for row in (header, *rows)]
-    return Table(header, rows, left=(0, 1))
+    return TextTable(header, rows, left=(0, 1))
 
 
 def add_importance(page: Page, bars: Sequence[tuple[str, float, str]], measure: str) -> None:

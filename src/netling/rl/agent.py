@@ -23,7 +23,7 @@ from netling.rl.score import Score
 from netling.rl.selection import Selection, Trial
 from netling.rl.sources import Source, gymnasium_module
 from netling.rl.spaces import Actions, Observations
-from netling.training.run import Run
+from netling.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,8 +18,8 @@ from netling.rl.q_learning import QLearning
 from netling.rl.random_agent import Random
 from netling.rl.sarsa import SARSA
 from netling.rl.spaces import MOST_FEATURES, Observations, Part, actions_of
+from netling.serialization.records import from_json, require_valid
 from netling.training.model import Model
-from netling.training.records import expect, rebuilt
 
 KINDS: dict[str, type[Agent]] = {
     "ppo": PPO,
@@ -71,13 +71,17 @@ def _rebuild(model: Model, saved: dict[str, Any]) -> Agent:
     agent = KINDS[saved["algorithm"]](place, **saved["settings"])
     agent.num_timesteps, agent.history = (
         int(saved["steps"]),
-        rebuilt(History, saved["history"], "history"),
+        from_json(History, saved["history"], "history"),
     )
     return agent
 
 
 def _part(saved: Any) -> Part:
-    part = rebuilt(Part, saved, "spaces")
-    expect(0 < math.prod(part.shape) == len(part.low) == len(part.high) <= MOST_FEATURES, "spaces")
-    expect(np.dtype(part.dtype).kind in "biuf" and all(map(le, part.low, part.high)), "spaces")
+    part = from_json(Part, saved, "spaces")
+    require_valid(
+        0 < math.prod(part.shape) == len(part.low) == len(part.high) <= MOST_FEATURES, "spaces"
+    )
+    require_valid(
+        np.dtype(part.dtype).kind in "biuf" and all(map(le, part.low, part.high)), "spaces"
+    )
     return part

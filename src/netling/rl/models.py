@@ -21,7 +21,7 @@ from netling.nn.initializers import orthogonal
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, in_turn
 from netling.rl.spaces import MOST_FEATURES, Actions
-from netling.training.configuration import built_in
+from netling.serialization.configuration import serializable
 from netling.training.model import Model
 
 
@@ -120,7 +120,7 @@ class Table(Layer):
         self.visits = self.add_weight(shape, "zeros", trainable=False)
 
 
-@built_in
+@serializable
 class AgentModel(Model):
     """By itself it holds nothing, which is all that a random policy needs."""
 
@@ -149,7 +149,7 @@ class AgentModel(Model):
         return all(np.isfinite(np.asarray(weight.data)).all() for weight in self.learner.weights)
 
 
-@built_in
+@serializable
 class TableModel(AgentModel):
     """`edges` divide each column of an observation into levels, whose combinations are states.
 
@@ -191,7 +191,7 @@ class DeepModel(AgentModel):
         return fits and actions.continuous == (self.policy.log_std is not None)
 
 
-@built_in
+@serializable
 class ActorCritic(DeepModel):
     """The learner picks actions, and the critic tells what reward is to be expected."""
 
@@ -210,7 +210,7 @@ class ActorCritic(DeepModel):
         return scaled * self.returns.spread + self.returns.mean
 
 
-@built_in
+@serializable
 class QNetworks(DeepModel):
     """The learner values each action, and `target` is an older copy of it to learn from."""
 

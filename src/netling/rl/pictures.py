@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from netling.core.dtypes import Array
+from netling.plotting import BLUE, ORANGE, drawing, tidy
 from netling.rl.agent import Agent
 from netling.rl.tabular import TabularAgent
-from netling.training.plotting import BLUE, ORANGE, drawing, tidy
 
 _MOST_ACTIONS = 8  # that get a picture each
 _MOST_LABELS = 150  # cells that are large enough to write in

@@ -2,7 +2,7 @@
 
 import io
 
-from netling.report import Illustration, Page, Series, Table, Tile, Tiles, line_chart
+from netling.report import Illustration, Page, Series, TextTable, Tile, Tiles, line_chart
 from netling.report.charts import Chart
 from netling.rl.recording import Recording
 from netling.rl.review import Review
@@ -29,7 +29,7 @@ def page_of(review: Review, recording: Recording | None) -> Page:
         page.section("Values", Illustration(file.getvalue(), "png", caption))
     settings = [(name, value) for name, value in agent.settings.items() if name != "verbose"]
     rows = [(name, "automatic" if value is None else str(value)) for name, value in settings]
-    return page.section("Settings", Table(["Setting", "Value"], rows, left=(0, 1)))
+    return page.section("Settings", TextTable(["Setting", "Value"], rows, left=(0, 1)))
 
 
 def _span(rewards: list[float]) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 
 from netling.backends.settings import get_threads
 from netling.core.dtypes import Array
+from netling.data.arrays import as_inputs, as_numbers, class_labels, column_names
+from netling.data.splitting import split
 from netling.errors import InputError, one_of, whole_number
 from netling.sweeps.cluster import Cluster
 from netling.sweeps.cores import Cores
@@ -21,9 +23,7 @@ from netling.sweeps.result import Sweep, SweepInterrupted
 from netling.sweeps.search import Search
 from netling.sweeps.space import Space
 from netling.sweeps.standings import Standings
-from netling.training import data
 from netling.training.model import Model
-from netling.training.splitting import split
 
 Pair = tuple[Array, Array]
 
@@ -72,7 +72,7 @@ def sweep(
     known = *_FIT_OPTIONS, *sweep.__kwdefaults__  # type: ignore[misc]
     for name in fit_options.keys() - _FIT_OPTIONS:
         raise InputError(f"Write {one_of('option', name, known)} instead of {name}.")
-    seed, columns = whole_number("seed", seed, 0), data.column_names(x)
+    seed, columns = whole_number("seed", seed, 0), column_names(x)
     workers = get_threads() if workers is None else whole_number("workers", workers)
     training = _checked(x, y, None)
     if validation_data is None:
@@ -109,7 +109,7 @@ def sweep(
 
 
 def _checked(x: Any, y: Any, columns: list[str] | None) -> Pair:
-    inputs, targets = data.as_inputs(x, columns, None), data.as_numbers(y, "y")
+    inputs, targets = as_inputs(x, columns, None), as_numbers(y, "y")
     if len(inputs) != len(targets):
         raise InputError(
             f"x has {len(inputs)} rows, but y has {len(targets)}. Each needs a target."
@@ -134,7 +134,7 @@ def _checked_validation(given: Any, training: Pair, columns: list[str] | None) -
 def _split(rows: Pair, share: float, seed: int | None) -> tuple[Pair, Pair]:
     """No loss is known yet, so whole numbers count as classes if they repeat."""
     x, y = rows
-    labels = data.class_labels(y)
+    labels = class_labels(y)
     if labels is not None and 3 * len(np.unique(labels)) > len(labels):
         labels = None
     kept, held = split(len(x), share, labels, seed)

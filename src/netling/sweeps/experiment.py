@@ -18,13 +18,12 @@ from netling.core.dtypes import Array
 from netling.core.mode import switched
 from netling.core.random import Generator, seeded
 from netling.errors import Diverged, InputError, NetlingError
+from netling.run import Run
+from netling.serialization import model_file
 from netling.sweeps.space import FIT_SETTINGS, Choices
-from netling.training import model_file
-from netling.training.fitting import Snapshot
+from netling.training.logs import Logs, validation_logs
 from netling.training.model import Model
-from netling.training.passes import validation_logs
-from netling.training.run import Run
-from netling.training.tally import Logs
+from netling.training.snapshot import Snapshot
 
 OK, DIVERGED, FAILED = "ok", "diverged", "failed"
 _MOST_GARBAGE = 2 * 10**6
@@ -160,16 +159,16 @@ class Experiment:
         """A trial's trained model. If it was not kept, the same seed makes it again."""
         if not isinstance(kept, Packed):
             return self._train(trial)[0] if kept is None else kept
-        # A fit of no epochs notes the data and the first weights, which a diagnosis needs.
+        # A fit of no epochs records the data and the first weights, which a diagnosis needs.
         model, start = self._train(trial, epochs=0, callbacks=None)
-        assert start.notes is not None
-        start.notes.start = Snapshot(model).without_moments
-        start.notes.options["epochs"] = self.settings(trial)["epochs"]
+        assert start.record is not None
+        start.record.start = Snapshot(model).without_moments
+        start.record.options["epochs"] = self.settings(trial)["epochs"]
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model")).write_bytes(kept.file)
             model_file.load(path, into=model)
-        start.notes.close()
-        model.history, kept.run.notes = kept.run, start.notes
+        start.record.close()
+        model.history, kept.run.record = kept.run, start.record
         return model
 
 

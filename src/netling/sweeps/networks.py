@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from netling.errors import InputError, whole_number
+from netling.models.mlp import MOST_LAYERS, check_size
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Dropout, Input
 from netling.optim import optimizers
 from netling.sweeps.space import Between
-from netling.tasks.settings import MOST_LAYERS, Settings, check_size
+from netling.tasks.settings import Settings
 from netling.text import flag
 from netling.training.model import Model
 from netling.training.sequential import Sequential

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from netling.plotting import BLUE, ORANGE, drawing, tidy
 from netling.sweeps.table import Table, label
 from netling.text import printable
-from netling.training.plotting import BLUE, ORANGE, drawing, tidy
 
 # Okabe and Ito's, told apart with any kind of colour blindness.
 _COLOURS = BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666"

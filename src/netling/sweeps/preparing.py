@@ -11,7 +11,9 @@ import numpy as np
 
 from netling import datasets
 from netling.core.dtypes import FLOAT32, Array
+from netling.data.tables.reading import ReadOptions
 from netling.errors import InputError
+from netling.models.tabular_layers import Categories
 from netling.nn.layer import Layer
 from netling.nn.layers import Flatten, Rescaling
 from netling.nn.normalization import Normalization
@@ -19,8 +21,6 @@ from netling.sweeps.entry import Pair, sweep
 from netling.sweeps.networks import plain_network
 from netling.sweeps.result import Sweep
 from netling.tables.features import rows_of
-from netling.tables.network import Categories
-from netling.tables.reading import ReadOptions
 from netling.tasks import influence
 from netling.tasks.array_training import Part, hold_out, parts_of
 from netling.tasks.arrays import (

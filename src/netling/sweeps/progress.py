@@ -1,8 +1,8 @@
 """Showing how far a sweep is: a bar in terminals and notebooks, and a few lines in logs."""
 
+from netling.progress import LINES, bar, progress_stream
 from netling.sweeps.experiment import FAILED, Outcome
 from netling.text import printable
-from netling.training.progress import LINES, bar, progress_stream
 
 
 class Progress:

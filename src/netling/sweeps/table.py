@@ -7,10 +7,10 @@ from os import PathLike
 from textwrap import shorten
 from typing import Any
 
+from netling.data.tables.writing import write_csv
 from netling.errors import one_of
-from netling.tables.writing import write_csv
+from netling.serialization.configuration import encode
 from netling.text import amount, printable, table
-from netling.training.configuration import encode
 
 _MOST_ROWS_SHOWN = 40
 _MOST_ERRORS_SHOWN = 3

@@ -9,11 +9,11 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.maths import exp, square
 from netling.core.random import numpy_generator
 from netling.core.tensor import Tensor
+from netling.models.tabular_layers import Ensemble
 from netling.nn.activations import log_softmax
-from netling.tables.network import Ensemble
 from netling.training.callbacks import Callback
+from netling.training.logs import Logs
 from netling.training.model import Model
-from netling.training.tally import Logs
 
 NO_FOLD = -1  # of rows that are always trained on
 PADDING = -2  # of rows that only fill up the last batch

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, INT32, Array
-from netling.tables.columns import Column
+from netling.data.tables.columns import Column
+from netling.data.tables.reading import RawTable
 from netling.tables.encoding import Features
-from netling.tables.reading import Table
 
 if TYPE_CHECKING:
     from netling.backends.onnx import Value
@@ -28,7 +28,7 @@ class FeatureMap:
     spellings: dict[str, dict[str, int]]  # the code of each label as training's cells had it
 
     @classmethod
-    def of(cls, table: Table, columns: list[Column]) -> FeatureMap:
+    def of(cls, table: RawTable, columns: list[Column]) -> FeatureMap:
         used = [column for column in columns if column.role in USED_ROLES]
         labels = {
             column.name: sorted(set(map(column.key, column.labels(table)[1])))
@@ -56,7 +56,7 @@ class FeatureMap:
         """How many numbers and how many categories all columns become."""
         return [each.stop for each in self.places()[self.columns[-1].name]]
 
-    def apply(self, table: Table) -> Features:
+    def apply(self, table: RawTable) -> Features:
         places, widths = self.places(), self.widths()
         numbers = np.empty((len(table), widths[0]), FLOAT64, order="F")
         categories = np.empty((len(table), widths[1]), INT32, order="F")
@@ -72,7 +72,7 @@ class FeatureMap:
                 numbers[:, number_places] = np.column_stack(parts)
         return Features(numbers, categories)
 
-    def note_unseen(self, table: Table) -> list[str]:
+    def note_unseen(self, table: RawTable) -> list[str]:
         notes = []
         for column in self.columns:
             known = set(self.labels.get(column.name, ()))
@@ -112,15 +112,15 @@ class FeatureMap:
         )
 
 
-def codes(column: Column, table: Table, known: list[str]) -> Array:
+def codes(column: Column, table: RawTable, known: list[str]) -> Array:
     """Each cell's position among the `known` label keys; -1 if it is missing or not among them."""
     found, labels = column.labels(table)
     position = {key: number for number, key in enumerate(known)}
     return np.array([*(position.get(column.key(label), -1) for label in labels), -1], INT32)[found]
 
 
-def _spellings(column: Column, table: Table, known: list[str]) -> dict[str, int]:
-    from netling.tables.cells import as_text  # it loads Polars
+def _spellings(column: Column, table: RawTable, known: list[str]) -> dict[str, int]:
+    from netling.data.tables.cells import as_text
 
     distinct = table.take(table[column.name].arg_unique().to_numpy())
     texts, found = as_text(distinct[column.name]), codes(column, distinct, known).tolist()

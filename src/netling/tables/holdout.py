@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
+from netling.data.splitting import split
 from netling.errors import InputError
-from netling.training.splitting import split
 
 
 class Holdout(NamedTuple):

@@ -12,13 +12,13 @@ from netling.core.maths import minimum
 from netling.core.random import numpy_generator, seeded
 from netling.core.tensor import Tensor
 from netling.errors import Interrupted, whole_number
+from netling.models.tabular_layers import Categories, Ensemble
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Dropout, Input
 from netling.optim import optimizers
 from netling.optim.optimizer import Schedule
 from netling.tables.bagging import PADDING, AverageAroundBest, Bagging, assign_folds
 from netling.tables.encoding import Encoder, Features
-from netling.tables.network import Categories, Ensemble
 from netling.training.callbacks import EarlyStopping
 from netling.training.sequential import Sequential
 
@@ -169,8 +169,8 @@ def _keeping(encoder: Encoder, network: Sequential) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise Interrupted(Fitted(encoder, network)) from None
-    if network.history is not None and network.history.notes is not None:
-        network.history.notes.let_go()
+    if network.history is not None and network.history.record is not None:
+        network.history.record.let_go()
 
 
 def _ensemble_for(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, INT32, Array
+from netling.data.arrays import as_numbers, class_labels
 from netling.errors import InputError
 from netling.tasks.settings import CLASSIFICATION
 from netling.tasks.target import Target, check_classes, looks_like_classes
-from netling.training.data import as_numbers, class_labels
 
 
 def target_names(count: int) -> list[str]:

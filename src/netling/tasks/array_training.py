@@ -10,9 +10,10 @@ from netling import datasets
 from netling.core import random
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.tensor import Tensor
+from netling.data.arrays import as_inputs
+from netling.data.images import channels_last
 from netling.errors import InputError, Interrupted
 from netling.images import similarity
-from netling.images.layers import channels_last
 from netling.nn.layers import Input, Rescaling
 from netling.tables import holdout
 from netling.tasks.array_targets import checked_targets, find_target, truth_of
@@ -24,7 +25,6 @@ from netling.tasks.predictor import HeldOut, Result
 from netling.tasks.scoring import score
 from netling.tasks.settings import Settings
 from netling.tasks.target import Target
-from netling.training.data import as_inputs
 from netling.training.sequential import Sequential
 
 

@@ -13,16 +13,16 @@ from netling.core.mode import no_grad, switched
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
+from netling.data.arrays import as_inputs
+from netling.data.tables.reading import ReadOptions
 from netling.datasets import downloads, idx
 from netling.errors import InputError
 from netling.images import folders
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
-from netling.tables.reading import ReadOptions
 from netling.tasks.array_targets import checked_targets, target_names, truth_of
 from netling.tasks.predictor import Predictor
 from netling.tasks.target import Target
-from netling.training.data import as_inputs
 from netling.training.model import Model
 from netling.training.prediction import suitable_batch
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from netling import datasets
 from netling.backends.interface import device_named
+from netling.data.tables.reading import ReadOptions
 from netling.errors import InputError, one_of
-from netling.tables.reading import ReadOptions
+from netling.serialization import model_file
 from netling.tasks.array_training import train_arrays
 from netling.tasks.arrays import ArrayPredictor, holds_arrays, is_image_folder
 from netling.tasks.forecasting import Forecaster, train_forecast
@@ -19,7 +20,6 @@ from netling.tasks.predictor import Predictor, Result
 from netling.tasks.settings import IMAGE_OPTIONS, TABLE_OPTIONS, Names, Settings
 from netling.tasks.table_predictor import TablePredictor, built_in
 from netling.tasks.tables import train_table
-from netling.training import model_file
 from netling.training.model import Model
 
 

@@ -12,8 +12,8 @@ from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import metric_value
 
 if TYPE_CHECKING:
+    from netling.run import Run
     from netling.tasks.scoring import Scores
-    from netling.training.run import Run
 
 
 # Scales are not among them, as `train` sees to those itself.

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, Array
+from netling.data.images import channels_last, has_channels_first, image_shape, pixel_range
+from netling.data.tables.reading import ReadOptions
 from netling.errors import InputError
 from netling.images import folders, reading
-from netling.images.layers import channels_last, has_channels_first, picture_shape, pixel_range
 from netling.nn.layers import Rescaling
-from netling.tables.reading import ReadOptions
+from netling.serialization.records import from_json, require_valid
 from netling.tasks.arrays import ArrayPredictor, holds_arrays
 from netling.tasks.predictor import Result
 from netling.tasks.target import Target
 from netling.training.model import Model
-from netling.training.records import expect, rebuilt
 
 _READ_TOGETHER = 2**26  # bytes of pixels
 
@@ -67,15 +67,15 @@ class ImagePredictor(ArrayPredictor):
     def suits(network: Model) -> bool:
         """Whether it is known how a model wants its pixels: from training, or by a Rescaling."""
         shape = network.input_shape or ()
-        is_picture = len(shape) in (2, 3) and picture_shape(shape)[2] in (1, 3)
+        is_picture = len(shape) in (2, 3) and image_shape(shape)[2] in (1, 3)
         rescales = any(isinstance(layer, Rescaling) for layer in network.walk().values())
         is_own = "target" not in network.metadata
         return "pixels" in network.metadata or (is_picture and rescales and is_own)
 
     def __init__(self, network: Model, target: Target) -> None:
         super().__init__(network, target)
-        self._pixels = rebuilt(_Pixels, network.metadata.get("pixels", {}), "pixels")
-        expect(0 < self._pixels.top < 1e38, "pixels")
+        self._pixels = from_json(_Pixels, network.metadata.get("pixels", {}), "pixels")
+        require_valid(0 < self._pixels.top < 1e38, "pixels")
 
     def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
         if (sources := _sources(data)) is not None:
@@ -141,7 +141,7 @@ class ImagePredictor(ArrayPredictor):
     def _look(self, sources: list[Any]) -> _Seen:
         """Read and predict a part at a time, so that any number of files fits in memory."""
         shape, pixels = self.network.input_shape or (), self._pixels
-        height, width, channels = picture_shape(shape)
+        height, width, channels = image_shape(shape)
         step = max(_READ_TOGETHER // (height * width * channels), 1)
         outputs, marks, inverted = [], [], 0
         problems: dict[int, str] = {}

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.data.tables.columns import Column
+from netling.data.tables.reading import ReadOptions
 from netling.errors import InputError
-from netling.tables.columns import Column
-from netling.tables.reading import ReadOptions
+from netling.run import Run
 from netling.tasks.scoring import Scores, score
 from netling.tasks.target import Target
 from netling.training.model import Model
-from netling.training.run import Run
 
 if TYPE_CHECKING:
     from netling.diagnosis import Findings, Repair

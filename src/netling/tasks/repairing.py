@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from netling.diagnosis import Findings, Repair, Trial
+from netling.diagnosis import Findings, Repair, RepairTrial
 from netling.diagnosis.case import Case
 from netling.diagnosis.probes import usual_rate
 from netling.errors import Diverged, number
+from netling.run import Run
 from netling.tasks.predictor import Result
 from netling.tasks.reproduction import as_arguments, reproduction
 from netling.tasks.settings import NETWORK_OPTIONS
 from netling.tasks.wording import headline
 from netling.text import flag
-from netling.training.fitting import time_limit
-from netling.training.run import Run
+from netling.training.trainer import time_limit
 
 Options = dict[str, Any]
 
@@ -42,11 +42,11 @@ def repaired(
     if not changes:
         return result, repair
     with time_limit(number("The repair's seconds", seconds)):
-        before = repair.before = Trial("none", failure=None if result else "diverged")
+        before = repair.before = RepairTrial("none", failure=None if result else "diverged")
         if result is not None:
             before.carry_out(partial(_rehearsed, retrain, {}))
         for change in changes * (before.failure != "out of time"):
-            trial = Trial(_in_words(change), reproduction(source, options | change))
+            trial = RepairTrial(_in_words(change), reproduction(source, options | change))
             repair.trials.append(trial)
             if time.perf_counter() > started + seconds:
                 trial.failure = "out of time"

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from netling.report import Page, Series, Table, Tile, Tiles, line_chart, sections
+from netling.report import Page, Series, TextTable, Tile, Tiles, line_chart, sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import are_pictures
+from netling.run import Run
 from netling.tables.features import USED_ROLES
 from netling.tasks import wording
 from netling.tasks.predictor import HeldOut, Result
@@ -12,7 +13,6 @@ from netling.tasks.reproduction import reproduction
 from netling.tasks.scoring import Scores
 from netling.tasks.target import Target
 from netling.text import counted
-from netling.training.run import Run
 
 _MOST_DETAILS, _MOST_COLUMNS = 26, 60
 _MEANINGS = {"auc": "0.5 is chance", "mae": "the mean error", "r2": "1 is perfect"}
@@ -56,14 +56,14 @@ def report_of(result: Result) -> Page:
 
 
 def _settings(run: Run) -> str:
-    if run.notes is None or (optimizer := run.notes.model.optimizer) is None:
+    if run.record is None or (optimizer := run.record.model.optimizer) is None:
         return ""
     rate = "a scheduled learning rate"
     if optimizer.schedule is None:
         rate = f"a learning rate of {optimizer.learning_rate:g}"
     return (
-        f"A network of {counted(run.notes.model.count_params(), 'weight')} was trained by "
-        f"{type(optimizer).__name__} with {rate}, in batches of {run.notes.options['batch_size']}."
+        f"A network of {counted(run.record.model.count_params(), 'weight')} was trained by "
+        f"{type(optimizer).__name__} with {rate}, in batches of {run.record.options['batch_size']}."
     )
 
 
@@ -127,18 +127,18 @@ def _answers(held: HeldOut, target: Target) -> Answers:
     return Answers(*held[:2], target.classes, names, held.names, pictures, held.cells)
 
 
-def _details(scores: Scores) -> Table | None:
+def _details(scores: Scores) -> TextTable | None:
     if not 1 < len(scores.details) <= _MOST_DETAILS:
         return None
     header, *rows = wording.detail_rows(scores)
-    return Table(header, rows, title=f"By {header[0]}")
+    return TextTable(header, rows, title=f"By {header[0]}")
 
 
-def _columns(result: Result) -> Table | None:
+def _columns(result: Result) -> TextTable | None:
     rows = [
         [each.name, each.role if each.role in USED_ROLES else f"{each.role}, not used", each.reason]
         for each in result.columns[:_MOST_COLUMNS]
     ]
     if hidden := len(result.columns) - len(rows):
         rows.append([f"… and {hidden:,} more", "", ""])
-    return Table(["column", "read as", "why"], rows, left=(0, 1, 2)) if rows else None
+    return TextTable(["column", "read as", "why"], rows, left=(0, 1, 2)) if rows else None

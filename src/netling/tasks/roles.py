@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.data.tables.columns import Column, find_column, infer_column, label_key
+from netling.data.tables.reading import RawTable
 from netling.errors import InputError
-from netling.tables.columns import Column, find_column, infer_column, label_key
 from netling.tables.features import USED_ROLES, codes
-from netling.tables.reading import Table
 from netling.tasks.settings import CLASSIFICATION, REGRESSION, Names, Settings
 from netling.tasks.target import Target, check_classes, looks_like_classes
 
@@ -20,7 +20,7 @@ _CLASS_NAME = re.compile(
 )
 
 
-def find_columns(table: Table, wanted: Names) -> list[str]:
+def find_columns(table: RawTable, wanted: Names) -> list[str]:
     """The table's own names for the user's. Commas separate names, unless a name has one."""
     if getattr(wanted, "dtype", np.dtype(object)).kind in "fb":
         raise InputError(
@@ -32,7 +32,7 @@ def find_columns(table: Table, wanted: Names) -> list[str]:
     return list(dict.fromkeys(find_column(table, text) for parts in texts for text in parts))
 
 
-def input_columns(table: Table, settings: Settings, taken: Sequence[str]) -> list[Column]:
+def input_columns(table: RawTable, settings: Settings, taken: Sequence[str]) -> list[Column]:
     """`other_columns`, of which at least one is used."""
     columns = other_columns(table, settings, taken)
     if not any(column.role in USED_ROLES for column in columns):
@@ -45,7 +45,7 @@ def input_columns(table: Table, settings: Settings, taken: Sequence[str]) -> lis
     return columns
 
 
-def other_columns(table: Table, settings: Settings, taken: Sequence[str]) -> list[Column]:
+def other_columns(table: RawTable, settings: Settings, taken: Sequence[str]) -> list[Column]:
     """Every column but those `taken` for another purpose."""
     wishes: dict[str, str] = {}
     for role, names in [
@@ -65,7 +65,7 @@ def other_columns(table: Table, settings: Settings, taken: Sequence[str]) -> lis
     ]
 
 
-def _column(table: Table, name: str, wish: str | None, keep_case: bool) -> Column:
+def _column(table: RawTable, name: str, wish: str | None, keep_case: bool) -> Column:
     if wish == "ignored":
         return Column(name, wish, "as requested")
     try:
@@ -76,7 +76,7 @@ def _column(table: Table, name: str, wish: str | None, keep_case: bool) -> Colum
         raise InputError(f"{error} Or name the column in --categories or --ignore.") from None
 
 
-def note_merged_labels(table: Table, columns: Sequence[Column]) -> list[str]:
+def note_merged_labels(table: RawTable, columns: Sequence[Column]) -> list[str]:
     """Say where labels that differ in letter case were taken for one."""
     notes = []
     for column in columns:
@@ -94,7 +94,7 @@ def note_merged_labels(table: Table, columns: Sequence[Column]) -> list[str]:
 
 
 def target_columns(
-    table: Table, names: Sequence[str], settings: Settings
+    table: RawTable, names: Sequence[str], settings: Settings
 ) -> tuple[Target, list[Column]]:
     """What is predicted, and how its cells are read."""
     task = settings.task
@@ -138,7 +138,7 @@ def target_columns(
     return Target([column.name], classes), [column]
 
 
-def read_truth(table: Table, target: Target, columns: Sequence[Column]) -> tuple[Array, Array]:
+def read_truth(table: RawTable, target: Target, columns: Sequence[Column]) -> tuple[Array, Array]:
     """The targets as `Target` holds them, and whether each row has them."""
     if target.classes is None:
         truth = np.column_stack([column.numbers(table) for column in columns])
@@ -147,7 +147,7 @@ def read_truth(table: Table, target: Target, columns: Sequence[Column]) -> tuple
     return codes(columns[0], table, keys), columns[0].labels(table)[0] >= 0
 
 
-def times_of(table: Table, name: str) -> Array:
+def times_of(table: RawTable, name: str) -> Array:
     """A column of dates or numbers as floats, with NaN where it is missing."""
     column = infer_column(table, name)
     if column.role != "date":
@@ -156,6 +156,6 @@ def times_of(table: Table, name: str) -> Array:
     return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
 
 
-def groups_of(table: Table, name: str) -> Array:
+def groups_of(table: RawTable, name: str) -> Array:
     """A number for each row that others of its group share. Rows without a group form one."""
     return infer_column(table, name, role="category").labels(table)[0]

@@ -12,7 +12,6 @@ from netling.optim import optimizers
 from netling.text import flag
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
-MOST_PARAMETERS, MOST_LAYERS = 2 * 10**8, 200
 TABLE_OPTIONS = (
     *("target", "numbers", "categories", "dates", "ignore", "keep_case", "time", "group"),
     *("window", "horizon"),
@@ -97,13 +96,3 @@ class Settings:
         """The parts of a network that the user chose. With any, a table gets one plain network."""
         values = {name: getattr(self, name) for name in NETWORK_OPTIONS}
         return {name: value for name, value in values.items() if value is not None}
-
-
-def check_size(inputs: int, hidden: Sequence[int], outputs: int) -> None:
-    whole_number("The number of hidden layers", len(hidden), 0, MOST_LAYERS)
-    count = sum(a * b for a, b in zip([inputs, *hidden], [*hidden, outputs], strict=True))
-    if count > MOST_PARAMETERS:
-        raise InputError(
-            f"Hidden widths {list(hidden)} on {inputs} inputs make {count:,} weights, but the "
-            f"limit is {MOST_PARAMETERS:,}. Choose narrower layers."
-        )

@@ -10,18 +10,19 @@ from typing import Any
 
 from netling import datasets
 from netling.core.dtypes import Array
+from netling.data.tables.columns import Column
+from netling.data.tables.reading import RawTable, ReadOptions, read_table
 from netling.errors import InputError, Interrupted
-from netling.tables.columns import Column
+from netling.models.mlp import check_size
+from netling.serialization.records import from_json, require_valid
 from netling.tables.encoding import Encoder, Features
 from netling.tables.features import FeatureMap
-from netling.tables.reading import ReadOptions, Table, read_table
 from netling.tables.recipe import Fitted, fit_plain, fit_recipe
 from netling.tasks.predictor import Predictor
 from netling.tasks.roles import read_truth
-from netling.tasks.settings import Settings, check_size
+from netling.tasks.settings import Settings
 from netling.tasks.target import Target
 from netling.training.model import Model
-from netling.training.records import expect, rebuilt
 
 _BATCH = 64  # rows; with one size for all tables, only one program is compiled
 
@@ -50,16 +51,16 @@ class TablePredictor(Predictor):
 
     @classmethod
     def around(cls, network: Model) -> TablePredictor:
-        saved, target = rebuilt(_Saved, network.metadata["table"], "table"), Target.of(network)
+        saved, target = from_json(_Saved, network.metadata["table"], "table"), Target.of(network)
         inputs, targets, encoder = saved.inputs, saved.targets, saved.encoder
-        expect(inputs.is_valid and encoder.takes(*inputs.widths()), "inputs")
-        expect([each.name for each in targets if each.is_valid] == target.names, "targets")
-        expect(encoder.classes == (target.classes and len(target.classes)), "classes")
+        require_valid(inputs.is_valid and encoder.takes(*inputs.widths()), "inputs")
+        require_valid([each.name for each in targets if each.is_valid] == target.names, "targets")
+        require_valid(encoder.classes == (target.classes and len(target.classes)), "classes")
         row = (encoder.numbers + len(encoder.levels),)
-        expect(network.input_shape == row and encoder.outputs == target.width, "network")
+        require_valid(network.input_shape == row and encoder.outputs == target.width, "network")
         return cls(network, target, Layout(saved.names, inputs, targets), encoder)
 
-    def _read(self, data: Any, options: ReadOptions | None, with_targets: bool) -> Table:
+    def _read(self, data: Any, options: ReadOptions | None, with_targets: bool) -> RawTable:
         layout = self.layout
         needed = {each.name for each in layout.inputs.columns + layout.targets * with_targets}
         optional = [name for name in layout.names if name not in needed]

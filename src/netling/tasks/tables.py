@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.data.tables.columns import find_column
+from netling.data.tables.reading import ReadOptions, read_table
 from netling.errors import InputError, Interrupted
 from netling.tables import holdout
-from netling.tables.columns import find_column
 from netling.tables.encoding import Encoder, Features
 from netling.tables.features import FeatureMap, rows_of
-from netling.tables.reading import ReadOptions, read_table
 from netling.tasks import influence, roles
 from netling.tasks.predictor import HeldOut, Result
 from netling.tasks.scoring import score

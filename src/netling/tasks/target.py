@@ -10,9 +10,9 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
 from netling.errors import InputError
+from netling.serialization.records import from_json, require_valid
 from netling.tasks.settings import CLASSIFICATION, REGRESSION
 from netling.training.model import Model
-from netling.training.records import expect, rebuilt
 
 MOST_CLASSES = 1000
 _FEW_VALUES = 10
@@ -33,12 +33,14 @@ class Target:
     @classmethod
     def of(cls, network: Model) -> Target:
         """The one that was saved with a network, if it suits the network's outputs."""
-        target = rebuilt(cls, network.metadata.get("target"), "target")
-        expect(target.names and (target.classes is None or len(target.names) == 1), "target")
-        expect(target.usual is None or len(target.usual) == target.width, "target")
+        target = from_json(cls, network.metadata.get("target"), "target")
+        require_valid(target.names and (target.classes is None or len(target.names) == 1), "target")
+        require_valid(target.usual is None or len(target.usual) == target.width, "target")
         outputs = network.input_shape and network.output_shape_for(network.input_shape)
         width = math.prod(outputs or ())
-        expect(target.width in (width, max(width, 2) if target.classes else width), "outputs")
+        require_valid(
+            target.width in (width, max(width, 2) if target.classes else width), "outputs"
+        )
         return target
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from netling.core.dtypes import Array
 from netling.core.variable import Variable
 from netling.errors import InputError, choose, number, whole_number
-from netling.training.tally import Logs
+from netling.training.logs import Logs
 
 if TYPE_CHECKING:
     from netling.training.model import Model
@@ -31,6 +32,9 @@ class Callback:
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         """`logs` has the epoch's loss so far. Defining this returns to Python after each batch."""
+
+    def on_progress(self) -> None:
+        """Runs whenever compiled code returns to Python, which is about every 20 ms."""
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
 
@@ -56,6 +60,21 @@ def get(callback: Any) -> Callback:
         "A callback must be an instance of nl.Callback, such as nl.EarlyStopping(), or a function "
         f"of (epoch, logs), but got {callback!r:.60}."
     )
+
+
+class OutOfTime(Exception):
+    """A `fit` went past its `TimeLimit`."""
+
+
+class TimeLimit(Callback):
+    """Ends every `fit` that is given it with `OutOfTime`, once `seconds` from now have passed."""
+
+    def __init__(self, seconds: float) -> None:
+        self.deadline = time.perf_counter() + seconds
+
+    def on_progress(self) -> None:
+        if time.perf_counter() > self.deadline:
+            raise OutOfTime
 
 
 class _Monitoring(Callback):

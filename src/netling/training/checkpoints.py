@@ -21,11 +21,11 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.variable import Variable
+from netling.data.arrays import Rows
 from netling.errors import InputError, ModelFileError
-from netling.training import state_file
-from netling.training.data import Rows
-from netling.training.notes import Notes
-from netling.training.run import Run
+from netling.serialization import state_file
+from netling.training.history import History
+from netling.training.record import RunRecord
 
 FEWEST_SECONDS = 3.0  # between two checkpoints, so that a short run writes none
 _PAUSE = 50  # times as long as the last one took to write, which keeps their cost at 2%
@@ -71,9 +71,9 @@ class Checkpoint:
     """Of one fit, which starts from the values `first`."""
 
     def __init__(
-        self, store: Checkpoints, notes: Notes, run: Run, sets: list[Rows], first: Values
+        self, store: Checkpoints, record: RunRecord, run: History, sets: list[Rows], first: Values
     ) -> None:
-        self.store, self.model, self.callbacks = store, notes.model, notes.callbacks
+        self.store, self.model, self.callbacks = store, record.model, record.callbacks
         self.run, self.sets, self.first = run, sets, first
         store.fits += 1
         self.name = FILE_NAME.format(store.fits)
@@ -94,7 +94,7 @@ class Checkpoint:
         if self.store.earlier is None or not (path := self.store.earlier / self.name).exists():
             return
         try:
-            saved, arrays = state_file.read(path)
+            saved, arrays, _ = state_file.read(path)
         except ModelFileError:
             print(f"{path} is damaged, so its epochs are trained again.", file=sys.stderr)
             return

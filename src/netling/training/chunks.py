@@ -9,7 +9,7 @@ import numpy as np
 
 from netling.backends.interface import Backend
 from netling.core.variable import Variable
-from netling.training.data import Rows
+from netling.data.arrays import Rows
 
 _LARGEST_CHUNK = 2**28  # bytes; each is first put together in the host's memory
 

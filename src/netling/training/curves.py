@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from netling.training.plotting import BLUE, ORANGE, drawing, tidy
+from netling.plotting import BLUE, ORANGE, drawing, tidy
 
 
 def plot_history(history: dict[str, list[float]], path: str | PathLike[str] | None) -> Figure:

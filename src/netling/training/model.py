@@ -17,23 +17,24 @@ from netling.core.mode import mode, no_grad, switched
 from netling.core.random import Generator, numpy_generator
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
+from netling.data.arrays import Rows, as_inputs, column_names, is_stream
 from netling.errors import InputError, ModelFileError, whole_number
 from netling.nn.layer import Layer
 from netling.optim import optimizers
 from netling.optim.optimizer import Optimizer
 from netling.training import callbacks as callback_kinds
-from netling.training import data, preparation
-from netling.training.data import Rows
-from netling.training.fitting import Fitting, Snapshot
-from netling.training.notes import Notes
+from netling.training import preparation
+from netling.training.epochs import EVALUATION_BATCH, complete
+from netling.training.logs import describe
 from netling.training.objective import Objective
-from netling.training.passes import EVALUATION_BATCH, complete
 from netling.training.prediction import Prediction
-from netling.training.run import Run, describe
+from netling.training.record import RunRecord
+from netling.training.snapshot import Snapshot
 from netling.training.summary import summarize
+from netling.training.trainer import Trainer
 
 if TYPE_CHECKING:
-    from netling.training.pytorch_weights import Report
+    from netling.serialization.pytorch_weights import Report
 
 Kept = TypeVar("Kept")
 _PROGRAMS_KEPT = 8
@@ -49,7 +50,7 @@ class Model(Layer):
         *("history", "stop_training", "columns", "input_shape", "metadata", "split_seed", "_kept")
     }
     optimizer: Optimizer | None
-    history: Run | None  # of the latest `fit`, also if that was interrupted
+    history: Any  # the `nl.Run` of the latest `fit`, also if that was interrupted
     stop_training: bool
     columns: list[str] | None  # of the data frame that it was trained on
     input_shape: Shape | None  # of one row
@@ -155,7 +156,7 @@ class Model(Layer):
         steps_per_epoch: int | None = None,
         callbacks: Sequence[Any] | None = None,
         verbose: int = 1,
-    ) -> Run:
+    ) -> Any:  # an `nl.Run`, which extends `History` from a higher package
         """Train on arrays, lists or data frames, or on an iterable of `(x, y)` batches.
 
         A second call continues where the first ended. Bad input leaves the model unchanged,
@@ -178,7 +179,7 @@ class Model(Layer):
         }
         before, columns, earlier = Snapshot(self), self.columns, self.history
         try:
-            self.columns = columns or data.column_names(x)
+            self.columns = columns or column_names(x)
             weights = sample_weight, class_weight
             source = preparation.as_source(self, x, y, weights, steps_per_epoch, epochs)
             held = (
@@ -198,8 +199,8 @@ class Model(Layer):
             preparation.adapt_normalizations(self, source)
             training, validation = preparation.training_of(self, source, held, batch_size, shuffle)
             examples = preparation.examples_of(source, held, x, y, validation_data)
-            notes = Notes(self, *examples, options, hooks)
-            return Fitting(notes, training, validation).fit(verbose)
+            record = RunRecord(self, *examples, options, hooks)
+            return Trainer(record, training, validation).fit(verbose)
         except InputError as error:
             has_trained = self.history is not earlier and self.history and self.history.epochs
             if not has_trained and not isinstance(error, ModelFileError):  # as from a checkpoint
@@ -231,12 +232,12 @@ class Model(Layer):
         is_plain = type(x) is np.ndarray and batch_size is None
         if is_plain and kept.prediction and (row := kept.prediction.of_one_row(x)) is not None:
             return row
-        if data.is_stream(x):
+        if is_stream(x):
             batches = (each[0] if isinstance(each, list | tuple) else each for each in x)
             if parts := [self.predict(batch, batch_size=batch_size) for batch in batches]:
                 return np.concatenate(parts)
             x = []
-        inputs = data.as_inputs(x, self.columns, self.input_shape)
+        inputs = as_inputs(x, self.columns, self.input_shape)
         size = None if batch_size is None else whole_number("batch_size", batch_size)
         kept.prediction = prediction = kept.prediction or Prediction(self)
         return prediction.of_rows(inputs, size)
@@ -247,7 +248,7 @@ class Model(Layer):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the architecture, weights, optimizer and random state to one file, atomically."""
-        from netling.training.model_file import save
+        from netling.serialization.model_file import save
 
         save(self, path)
 
@@ -265,7 +266,7 @@ class Model(Layer):
         `names` pairs PyTorch's modules or tensors with layers or weights here. If anything does
         not fit, nothing is changed, unless `strict` is False.
         """
-        from netling.training.pytorch_weights import load
+        from netling.serialization.pytorch_weights import load
 
         return load(self, path, names or {}, strict)
 

@@ -10,15 +10,22 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, INT32, UINT8, Shape
 from netling.core.tensor import Tensor
+from netling.data.arrays import (
+    Rows,
+    as_inputs,
+    as_numbers,
+    class_labels,
+    class_table,
+    is_stream,
+    row_weights,
+)
+from netling.data.splitting import split
+from netling.data.streams import Stream
 from netling.errors import InputError, whole_number
 from netling.nn import losses
 from netling.nn.normalization import Normalization
-from netling.training import data
-from netling.training.data import Rows
-from netling.training.notes import Examples
-from netling.training.passes import EVALUATION_BATCH, ArrayPasses, Passes, StreamPasses
-from netling.training.splitting import split
-from netling.training.stream import Stream
+from netling.training.epochs import EVALUATION_BATCH, ArrayRunner, EpochRunner, StreamRunner
+from netling.training.samples import Examples
 
 if TYPE_CHECKING:
     from netling.training.model import Model
@@ -39,21 +46,21 @@ def as_rows(
         raise InputError(
             "The targets are missing. Pass x and y, or an iterable that yields (x, y) batches."
         )
-    inputs = data.as_inputs(x, model.columns, model.input_shape)
-    targets = data.as_numbers(y, "y")
+    inputs = as_inputs(x, model.columns, model.input_shape)
+    targets = as_numbers(y, "y")
     if len(inputs) != len(targets):
         raise InputError(
             f"x has {len(inputs)} rows, but y has {len(targets)}. Each row needs one target; the "
             f"shapes are {inputs.shape} and {targets.shape}."
         )
     targets = targets.astype(INT32) if targets.dtype == UINT8 else targets
-    weights = data.row_weights(targets, sample_weight, class_weight)
+    weights = row_weights(targets, sample_weight, class_weight)
     outputs = (output_shape_for or model.output_shape_for)(inputs.shape[1:])
     if outputs is not None and model.has_standard_steps:
         model.objective.loss.check(targets, (len(inputs), *outputs))
         classes = range(max((2, *outputs[-1:])))
         if isinstance(class_weight, Mapping) and not all(
-            map(classes.__contains__, data.class_table(class_weight))
+            map(classes.__contains__, class_table(class_weight))
         ):
             raise InputError(
                 f"class_weight names {list(class_weight)}, but labels run from 0 to {classes[-1]}."
@@ -85,7 +92,7 @@ def as_source(
     model: Model, x: Any, y: Any, weights: tuple[Any, Any], steps: int | None, epochs: int
 ) -> Rows | Stream:
     sample_weight, class_weight = weights
-    if not data.is_stream(x, y):
+    if not is_stream(x, y):
         if steps is not None:
             raise InputError("steps_per_epoch is for batches. An epoch covers all of an array.")
         return as_rows(model, x, y, sample_weight, class_weight)
@@ -98,9 +105,9 @@ def as_source(
 def as_validation(model: Model, given: Any) -> Rows | Stream:
     is_pair = isinstance(given, list | tuple) and len(given) in (2, 3)
     try:
-        if is_pair and not data.is_stream(given):
+        if is_pair and not is_stream(given):
             return as_rows(model, *given)
-        if data.is_stream(given):
+        if is_stream(given):
             return as_stream(model, given, again=True)
     except InputError as error:
         raise type(error)(f"In validation_data: {error}") from None
@@ -116,9 +123,9 @@ def hold_out(
     objective = model.objective
     classifies = isinstance(objective.loss, losses.CrossEntropy | losses.BinaryCrossEntropy)
     classifies |= any("acc" in name.lower() for name in objective.metrics)
-    labels = data.class_labels(rows.y) if classifies else None
+    labels = class_labels(rows.y) if classifies else None
     kept, held = split(len(rows.x), share, labels, model.split_seed if shuffle else None)
-    weights = data.row_weights(rows.y, sample_weight, None)  # class weights only steer training
+    weights = row_weights(rows.y, sample_weight, None)  # class weights only steer training
     return rows._replace(chosen=kept), rows._replace(chosen=held, weights=weights)
 
 
@@ -142,14 +149,14 @@ def unadapted(model: Model) -> list[Normalization]:
 
 def training_of(
     model: Model, source: Rows | Stream, held: Rows | Stream | None, batch_size: int, shuffle: bool
-) -> tuple[Passes, Passes | None]:
+) -> tuple[EpochRunner, EpochRunner | None]:
     """The passes that train, and those that validate unless the first ones do that too."""
     if isinstance(source, Rows) and not isinstance(held, Stream):
-        return ArrayPasses(model, source, batch_size, True, bool(shuffle), held), None
+        return ArrayRunner(model, source, batch_size, True, bool(shuffle), held), None
     validation = None if held is None else evaluation_of(model, held, EVALUATION_BATCH)
     if isinstance(source, Rows):
-        return ArrayPasses(model, source, batch_size, True, bool(shuffle)), validation
-    return StreamPasses(model, source, training=True), validation
+        return ArrayRunner(model, source, batch_size, True, bool(shuffle)), validation
+    return StreamRunner(model, source, training=True), validation
 
 
 def examples_of(
@@ -162,7 +169,7 @@ def examples_of(
     return training, None if held is None else Examples(held, x, y)
 
 
-def evaluation_of(model: Model, source: Rows | Stream, batch_size: int) -> Passes:
+def evaluation_of(model: Model, source: Rows | Stream, batch_size: int) -> EpochRunner:
     if isinstance(source, Rows):
-        return ArrayPasses(model, source, batch_size, training=False)
-    return StreamPasses(model, source, training=False)
+        return ArrayRunner(model, source, batch_size, training=False)
+    return StreamRunner(model, source, training=False)

@@ -9,26 +9,26 @@ from netling.core import random
 from netling.core.dtypes import INT32, Array
 from netling.core.maths import clip, sqrt, square
 from netling.core.tensor import Tensor
+from netling.data.series.series import Series
 from netling.errors import InputError, Interrupted
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Input, Rescaling, in_turn
+from netling.run import Run
+from netling.serialization.configuration import serializable
 from netling.tables.encoding import CLIP, Features
 from netling.tables.recipe import Fitted
 from netling.tasks.forecasting import windows
 from netling.tasks.forecasting.linear import Examples, choose_view, ridge
-from netling.tasks.forecasting.series import Series
 from netling.tasks.forecasting.windows import View
 from netling.tasks.settings import Settings
 from netling.tasks.table_predictor import fit_features
-from netling.training.configuration import built_in
-from netling.training.run import Run
 from netling.training.sequential import Sequential
 
 _FEWEST_WINDOWS = 10
 _STRETCHES = 32  # windows overlap, so whole stretches of time are held out to pick the epoch
 
 
-@built_in
+@serializable
 class Corrected(Layer):
     """A linear function of the inputs, plus a `correction` that sees them bent into a range."""
 
@@ -41,7 +41,7 @@ class Corrected(Layer):
         return answer + in_turn(self.correction, x) if self.correction else answer
 
 
-@built_in
+@serializable
 class Bend(Layer):
     """How a table's `Encoder` keeps scaled numbers within a range."""
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.tensor import Tensor
+from netling.data.series.series import Layout, Series, read_series, with_time_index
+from netling.data.series.steps import Step
+from netling.data.tables.reading import ReadOptions, read_table
 from netling.errors import InputError
-from netling.tables.reading import ReadOptions, read_table
+from netling.serialization.records import from_json, require_valid
 from netling.tasks.forecasting import windows
-from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
-from netling.tasks.forecasting.steps import Step
 from netling.tasks.forecasting.windows import View
 from netling.tasks.predictor import Course, HeldOut, Predictor, Result
 from netling.tasks.scoring import error, score
 from netling.tasks.target import Target
 from netling.training.model import Model
-from netling.training.records import expect, rebuilt
 
 _STEPS_SHOWN, _STEPS_DRAWN = 8, 200
 
@@ -46,16 +46,20 @@ class Forecaster(Predictor):
 
     @classmethod
     def around(cls, network: Model) -> Forecaster:
-        saved = rebuilt(_Saved, network.metadata["forecast"], "forecast")
+        saved = from_json(_Saved, network.metadata["forecast"], "forecast")
         layout, view = saved.layout, saved.view
-        expect(all(each.is_valid for each in layout.used) and len(layout.group) < 2, "columns")
-        expect(saved.step.is_valid and abs(saved.trained_until) < math.inf, "times")
-        expect(view.takes(len(layout.targets), len(layout.inputs)), "window")
+        require_valid(
+            all(each.is_valid for each in layout.used) and len(layout.group) < 2, "columns"
+        )
+        require_valid(saved.step.is_valid and abs(saved.trained_until) < math.inf, "times")
+        require_valid(view.takes(len(layout.targets), len(layout.inputs)), "window")
         past = np.ones((1, view.window, len(layout.targets + layout.inputs)))
         with np.errstate(all="ignore"):
             row = view.rows(past, np.zeros(1)).shape[1:]
         outputs = (view.horizon * len(layout.targets),)
-        expect(network.input_shape == row and network.output_shape_for(row) == outputs, "network")
+        require_valid(
+            network.input_shape == row and network.output_shape_for(row) == outputs, "network"
+        )
         return cls(network, layout, saved.step, view, saved.trained_until)
 
     def forecast(self, data: Any, **options: Any) -> dict[str, Array]:

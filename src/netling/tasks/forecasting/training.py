@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from netling.data.series.series import Layout, Series, read_series, with_time_index
+from netling.data.series.steps import DAY, WEEK, YEAR
+from netling.data.series.times import time_columns
+from netling.data.tables.columns import infer_column
+from netling.data.tables.reading import RawTable, ReadOptions, read_table
 from netling.errors import InputError, Interrupted
 from netling.tables import holdout
-from netling.tables.columns import infer_column
-from netling.tables.reading import ReadOptions, Table, read_table
 from netling.tasks import roles
 from netling.tasks.forecasting import fitting
 from netling.tasks.forecasting.forecaster import Forecaster
-from netling.tasks.forecasting.series import Layout, Series, read_series, with_time_index
-from netling.tasks.forecasting.steps import DAY, WEEK, YEAR
-from netling.tasks.forecasting.times import time_columns
 from netling.tasks.forecasting.windows import MOST_INPUTS, MOST_STEPS, seasons_of
 from netling.tasks.predictor import Result
 from netling.tasks.settings import Settings
@@ -88,7 +88,7 @@ def _split(series: Series, layout: Layout, share: float | None) -> holdout.Holdo
     return holdout.by_time(layout.time_name, series.times, share or 0.2)
 
 
-def _layout(table: Table, settings: Settings) -> Layout:
+def _layout(table: RawTable, settings: Settings) -> Layout:
     names = roles.find_columns(table, settings.target)
     if not names:
         shown = ", ".join(table.names[:30])

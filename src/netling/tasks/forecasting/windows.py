@@ -13,8 +13,8 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.maths import clip, isfinite, where
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
-from netling.tasks.forecasting.series import Series
-from netling.tasks.forecasting.steps import DAY, WEEK, YEAR
+from netling.data.series.series import Series
+from netling.data.series.steps import DAY, WEEK, YEAR
 
 if TYPE_CHECKING:
     from netling.backends.onnx import Value

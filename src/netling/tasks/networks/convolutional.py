@@ -3,16 +3,17 @@
 import math
 
 from netling.core.dtypes import FLOAT64, Shape
+from netling.data.images import channels_last
 from netling.images import similarity
 from netling.images.augmentation import RandomTranslation
-from netling.images.layers import ChannelsLast, channels_last
+from netling.images.layers import ChannelsLast
 from netling.nn.convolution import Conv2D
 from netling.nn.layer import Layer
 from netling.nn.layers import Activation, Flatten, Rescaling
 from netling.nn.normalization import BatchNormalization
 from netling.nn.pooling import GlobalMaxPool2D, MaxPool2D
+from netling.run import Run
 from netling.tasks.networks.lesson import Lesson, Recipe
-from netling.training.run import Run
 from netling.training.sequential import Sequential
 
 _ALIGNED = 0.5  # below this difficulty, where a feature lies says much about the class

@@ -3,9 +3,9 @@
 from netling.nn.layer import Layer
 from netling.nn.layers import Flatten, Rescaling
 from netling.nn.normalization import Normalization
+from netling.run import Run
 from netling.tasks.networks.lesson import Lesson, Recipe
 from netling.training.callbacks import EarlyStopping
-from netling.training.run import Run
 from netling.training.sequential import Sequential
 
 _ROWS_SEEN = 200_000  # what the default number of epochs aims at

@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from netling.core.dtypes import Array
+from netling.models.mlp import check_size
 from netling.nn.layer import Layer
 from netling.nn.layers import Activation, Dense, Dropout
 from netling.nn.normalization import BatchNormalization
 from netling.optim.optimizers import get as get_optimizer
 from netling.optim.schedules import CosineDecay
-from netling.tasks.settings import Settings, check_size
+from netling.run import Run
+from netling.tasks.settings import Settings
 from netling.training.model import Model
-from netling.training.run import Run
 
 
 class Lesson(NamedTuple):
@@ -72,7 +73,7 @@ class Lesson(NamedTuple):
         optimizer.learning_rate = CosineDecay(rate, steps - rising, warmup_steps=rising)
         model.compile(optimizer, *self.objective, device=settings.device)
         options = options or {"validation_data": self.watched}
-        return model.fit(
+        run: Run = model.fit(
             self.x,
             self.y,
             epochs=epochs,
@@ -80,6 +81,7 @@ class Lesson(NamedTuple):
             verbose=settings.verbose,
             **options,
         )
+        return run
 
     @property
     def objective(self) -> tuple[str, str]:

@@ -10,18 +10,19 @@ import numpy as np
 from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
+from netling.data.images import image_shape, pixel_range
 from netling.errors import InputError
-from netling.images.layers import ChannelsLast, Resizing, picture_shape, pixel_range
+from netling.images.layers import ChannelsLast, Resizing
 from netling.images.reading import Size
 from netling.images.resnet import resnet18
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Rescaling, in_turn
 from netling.nn.normalization import BatchNormalization, Normalization
+from netling.run import Run
+from netling.serialization.configuration import serializable
 from netling.tasks.networks.lesson import Lesson, Recipe
 from netling.tasks.settings import Settings
-from netling.training.configuration import built_in
 from netling.training.prediction import suitable_batch
-from netling.training.run import Run
 from netling.training.sequential import Sequential
 
 _HALFWAY = 9  # ResNet-18's layers up to the end of its second stage, which has 128 channels
@@ -52,7 +53,7 @@ def side_for(size: Size, count: int) -> int:
     return max(round(wanted / 32), 2) * 32
 
 
-@built_in
+@serializable
 class Branches(Layer):
     """Passes its input along each list of layers, and joins the results into one flat row."""
 
@@ -78,7 +79,7 @@ class _Rest(Layer):
 
 def recipe(lesson: Lesson) -> Recipe:
     x, settings = lesson.x, lesson.settings
-    height, width, channels = picture_shape(x.shape[1:])
+    height, width, channels = image_shape(x.shape[1:])
     if channels not in (1, 3) or (top := pixel_range(x)) is None:
         raise InputError(
             "--pretrained needs grey or RGB pixels from 0 to 1 or to 255, but these have "

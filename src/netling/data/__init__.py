@@ -1,0 +1,1 @@
+"""Batches of arrays, splitting, and readers for tables and time series."""

@@ -1,0 +1,1 @@
+"""Reading a table as one or more time series."""

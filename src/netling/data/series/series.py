@@ -1,0 +1,200 @@
+"""From a table to rows in the order of time, each at a known number of steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netling.core.dtypes import FLOAT64, Array
+from netling.data.series.steps import Step
+from netling.data.series.times import read_times
+from netling.data.tables.columns import Column
+from netling.data.tables.reading import RawTable
+from netling.errors import InputError
+from netling.tasks.table_predictor import note_missing_targets
+from netling.text import counted
+
+APART = 2**32  # steps between two series, so that no window reaches from one into the other
+_TOLERATED = 0.1  # the share of rows that may repeat a time, or lie between steps
+
+
+@dataclass
+class Layout:
+    """The training table: all its names in order, and what each column is for."""
+
+    names: list[str]
+    targets: list[Column]
+    inputs: list[Column]
+    time: list[Column]  # a date or a number, or its parts; none if the rows are in order
+    group: list[Column]  # one that tells several series apart, or none
+
+    @property
+    def used(self) -> list[Column]:
+        return [*self.targets, *self.inputs, *self.time, *self.group]
+
+    @property
+    def time_name(self) -> str:
+        if len(self.time) > 1 and self.time[0].role != "date":
+            return "date"  # put together from a year and its parts
+        return self.time[0].name if self.time else "row"
+
+
+class Series(NamedTuple):
+    """The rows that have a time and a target. A missing step has no row."""
+
+    step: Step
+    times: Array
+    places: Array  # counted in steps, with `APART` more for each further group
+    values: Array  # the targets, then the other inputs, which are NaN until their first value
+    groups: list[str]
+
+    def take(self, rows: Array) -> Series:
+        return self._replace(
+            times=self.times[rows], places=self.places[rows], values=self.values[rows]
+        )
+
+    @property
+    def group_numbers(self) -> Array:
+        return self.places // APART
+
+    @property
+    def steps_before(self) -> Array:
+        """For each row, how many steps its own series has run until then."""
+        return self.places % APART
+
+    def has_window(self, window: int) -> Array:
+        """For each row, whether a window ends there of whose steps at least half are known."""
+        firsts = np.searchsorted(self.places, self.places - window, "right")
+        known = np.arange(1, len(firsts) + 1) - firsts
+        return np.asarray((self.steps_before >= window - 1) & (2 * known >= window))
+
+
+def with_time_index(data: Any) -> Any:
+    """pandas keeps a series' dates in its index, which is no column."""
+    if hasattr(getattr(data, "index", None), "to_timestamp"):  # of periods
+        data = data.to_timestamp()
+    return data.reset_index() if hasattr(getattr(data, "index", None), "tz") else data
+
+
+def read_series(table: RawTable, layout: Layout, step: Step | None) -> tuple[Series, list[str]]:
+    """The series and notes for the user. Without training's `step`, it is found from the times."""
+    values = np.column_stack([each.numbers(table) for each in layout.targets + layout.inputs])
+    times, are_dates = read_times(table, layout.time, step)
+    groups, labels = _groups(table, layout.group)
+    has_target = np.asarray(np.isfinite(values[:, : len(layout.targets)]).all(1))
+    notes, name = note_missing_targets(has_target), layout.time_name
+    if undated := np.count_nonzero(has_target & np.isnan(times)):
+        notes.append(f"{undated:,} rows have no {name} and are left out.")
+    rows = np.flatnonzero(has_target & ~np.isnan(times))
+    rows = rows[np.lexsort((times[rows], groups[rows]))]
+    follows = np.diff(groups[rows]) == 0
+    if not (np.diff(times[rows])[follows] > 0).any():
+        raise InputError(f"A series needs rows with a target at different values of {name}.")
+    found = Step.of(times[rows], follows, are_dates)
+    step = step or found
+    _check_step(step, found, name)
+    clock = step.clock(times[rows])
+    if outside := np.count_nonzero(np.isnan(clock)):
+        first = table.where(int(rows[np.isnan(clock)][0]))
+        if outside > _TOLERATED * len(rows):
+            raise InputError(
+                f"The model steps by {step}, but {outside:,} rows lie at other times, such as "
+                f"{first}. Bring the times that training had, or train on this series."
+            )
+        notes.append(f"{outside:,} rows at unusual times, such as {first}, are left out.")
+        rows, clock = rows[~np.isnan(clock)], clock[~np.isnan(clock)]
+    places = _places(clock, groups[rows], step, name)
+    series = Series(step, times[rows], places, values[rows], labels)
+    series, merged = _merged(series, table, rows, layout)
+    return _inputs_carried_forward(series), notes + merged + _note_gaps(series)
+
+
+def _groups(table: RawTable, columns: list[Column]) -> tuple[Array, list[str]]:
+    """A number for each row's series, in the order of their names. No name is a name too."""
+    if not columns:
+        return np.zeros(len(table), np.int64), [""]
+    codes, labels = columns[0].labels(table)
+    names, numbers = np.unique([*labels, ""], return_inverse=True)
+    return numbers[codes], names.tolist()
+
+
+def _check_step(trained: Step, found: Step, name: str) -> None:
+    is_same_kind = (trained.unit == "number") == (found.unit == "number")
+    ratio = (found.seconds or found.size) / (trained.seconds or trained.size)
+    if not is_same_kind or not 0.7 < ratio < 1.4:
+        raise InputError(
+            f"The model was trained on steps of {trained}, but {name} here steps by {found}. "
+            "Bring a series with the same step, or train on this one."
+        )
+
+
+def _places(clock: Array, groups: Array, step: Step, name: str) -> Array:
+    """Rounding each distance by itself follows a clock that drifts."""
+    follows = np.diff(groups) == 0
+    distances = np.where(follows, np.diff(clock), 0)
+    uneven = np.count_nonzero(np.abs(distances - np.rint(distances)) > 0.25)
+    if uneven > _TOLERATED * len(clock) or distances.sum() >= APART / 2:
+        raise InputError(
+            f"A forecast needs even steps, but {name} has none: its usual step is {step}, and "
+            f"{uneven:,} of {len(clock):,} rows do not keep to it. Sum or average the rows by a "
+            "fixed period. To take each row as one step, number them and name that in --time."
+        )
+    steps = np.concatenate([[0], np.rint(distances).astype(np.int64).cumsum()])
+    return np.asarray(steps - steps[np.searchsorted(groups, groups)] + groups * APART)
+
+
+def _merged(
+    series: Series, table: RawTable, rows: Array, layout: Layout
+) -> tuple[Series, list[str]]:
+    """One row for each step. A few that disagree are averaged, as when the clocks go back."""
+    _, firsts, owners = np.unique(series.places, return_index=True, return_inverse=True)
+    if not (repeats := len(rows) - len(firsts)):
+        return series, []
+    targets = series.values[:, : len(layout.targets)]
+    differing = np.flatnonzero((targets != targets[firsts][owners]).any(1))
+    if len(differing) > _TOLERATED * len(rows):
+        row, earlier = differing[0], firsts[owners[differing[0]]]
+        time = series.step.spelled(series.times[[row]])[0]
+        raise InputError(
+            f"{len(differing):,} rows repeat a {layout.time_name} with another value, such as "
+            f"{time} in {table.where(rows[earlier])} and {table.where(rows[row])}. "
+            f"{_way_to_tell_apart(table, rows, series.places)} Otherwise sum or average them first."
+        )
+    known = np.isfinite(series.values)
+    totals = np.add.reduceat(np.where(known, series.values, 0), firsts)
+    counts = np.add.reduceat(known.astype(FLOAT64), firsts)
+    means = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
+    note = f"{repeats:,} rows repeat a {layout.time_name}; each time has the mean of its rows."
+    return series.take(firsts)._replace(values=means), [note]
+
+
+def _way_to_tell_apart(table: RawTable, rows: Array, places: Array) -> str:
+    import polars as pl
+
+    for name in table.names[:100]:
+        cells = table[name].gather(rows)
+        pairs = pl.DataFrame({"place": places, "cell": cells})
+        if cells.n_unique() <= len(rows) / 10 and pairs.n_unique() == len(rows):
+            return f"If each {name} is a series of its own, add --group {name!r}."
+    return "If they belong to several series, name the column that tells which in --group."
+
+
+def _inputs_carried_forward(series: Series) -> Series:
+    is_source = np.isfinite(series.values) | (series.steps_before == 0)[:, None]
+    sources = np.maximum.accumulate(is_source * np.arange(len(is_source))[:, None])
+    return series._replace(values=np.take_along_axis(series.values, sources, 0))
+
+
+def _note_gaps(series: Series) -> list[str]:
+    missing = np.where(np.diff(series.group_numbers), 0, np.diff(series.places) - 1)
+    if not missing.any():
+        return []
+    longest, count = int(missing.argmax()), int(np.count_nonzero(missing))
+    after = series.step.spelled(series.times[[longest]])[0]
+    return [
+        f"{missing.sum():,} steps are missing, in {counted(count, 'gap')}; the longest "
+        f"has {missing[longest]:,}, after {after}. Windows repeat the value before a gap, and "
+        "missing steps are not scored."
+    ]

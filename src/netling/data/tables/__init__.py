@@ -1,0 +1,1 @@
+"""Reading tables as users keep them, and writing CSV."""

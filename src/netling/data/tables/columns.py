@@ -1,0 +1,106 @@
+"""What a column is and how it is read: the same at training and at prediction.
+
+The modules that do the parsing are imported inside functions, since they load Polars.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netling.data.tables.labels import label_key
+from netling.data.tables.reading import RawTable, find_column
+from netling.errors import one_of
+
+__all__ = ["ROLES", "Column", "find_column", "infer_column", "label_key"]
+
+ROLES = ("number", "category", "date", "identifier", "text", "constant")
+ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's role and spelling. It holds no statistics, so it leaks nothing into a score.
+
+    A table is read by its own spelling where that is clear, and otherwise by this one.
+    """
+
+    name: str
+    role: str
+    reason: str
+    decimal: str = "."
+    grouped: bool = False  # whether thousands were set apart
+    unit: str = ""
+    date_order: str | None = None
+    keep_case: bool = False  # whether "Aa" and "aa" are two labels
+
+    def numbers(self, table: RawTable) -> NDArray[np.float64]:
+        """The cells as numbers, with NaN for missing ones."""
+        from netling.data.tables.parsing import NumberStyle, read_numbers, refuse_odd
+
+        numbers = read_numbers(table, self.name, NumberStyle(self.decimal, self.grouped, self.unit))
+        refuse_odd(table, self.name, numbers.odd, "a number like the rest of the column")
+        return numbers.values
+
+    def dates(self, table: RawTable) -> NDArray[np.datetime64]:
+        """The cells as datetime64[s], with NaT for missing ones."""
+        from netling.data.tables.parsing import read_dates, refuse_odd
+
+        dates = read_dates(table, self.name, self.date_order)
+        refuse_odd(table, self.name, dates.odd, "a date like the rest of the column")
+        return dates.values
+
+    def labels(self, table: RawTable) -> tuple[NDArray[np.int32], list[str]]:
+        """A code for each cell, -1 for missing ones, and the label that each code stands for.
+
+        The codes hold for this table only. Match the labels of two tables by `key`.
+        """
+        from netling.data.tables.parsing import read_labels
+
+        return read_labels(table, self.name, self.decimal, self.keep_case)
+
+    def key(self, label: str) -> str:
+        """Equal for two spellings of one label."""
+        return label_key(label, self.keep_case)
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether it can be read by, which one from a model file may not."""
+        is_spelled = self.decimal in (".", ",") and self.date_order in (None, *ORDER_NAMES)
+        return self.role in ROLES and is_spelled
+
+
+def infer_column(
+    table: RawTable, name: str, role: str | None = None, keep_case: bool = False
+) -> Column:
+    """Work out a column's role, unless `role` gives it, and the way its cells are written."""
+    from netling.data.tables.parsing import read_dates, read_numbers, refuse_odd
+    from netling.data.tables.roles import case_matters, decide_role
+
+    if role is None:
+        role, reason = decide_role(table, name)
+        if role in ("category", "constant") and case_matters(table, name):
+            role, reason, keep_case = "category", "labels told apart by letter case", True
+    else:
+        role, reason = one_of("role", role, ROLES), "as requested"
+
+    if role == "number":
+        numbers = read_numbers(table, name, None)
+        refuse_odd(table, name, numbers.odd, "a number like the rest of the column")
+        style = numbers.style
+        reason += f" in {style.unit}" if style.unit else ""
+        if style.grouped:
+            reason += f", with {',' if style.decimal == '.' else '.'!r} between thousands"
+        elif style.decimal == "," and (np.nan_to_num(numbers.values) % 1).any():
+            reason += ", with a decimal comma"
+        return Column(name, role, reason, style.decimal, style.grouped, style.unit)
+    if role == "date":
+        dates = read_dates(table, name, None)
+        refuse_odd(table, name, dates.odd, "a date like the rest of the column")
+        reason += f", {ORDER_NAMES[dates.order]}" if dates.order else ""
+        return Column(name, role, reason, date_order=dates.order)
+    return Column(
+        name, role, reason, table.options.decimal or table.decimal or ".", keep_case=keep_case
+    )

@@ -1,0 +1,106 @@
+"""Column names: making them, matching them with those of training, and looking one up."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+from netling.errors import InputError
+
+if TYPE_CHECKING:
+    from netling.data.tables.table import RawTable
+
+
+def name_key(text: str, keep_case: bool = False) -> str:
+    """What is left of a name without its letter case and spaces."""
+    key = "".join(unicodedata.normalize("NFKC", text).split())
+    return key if keep_case else key.casefold()
+
+
+def unique_names(cells: Sequence[str | None]) -> list[str]:
+    """Tidy a header. A blank becomes column_3, and a second 'price' becomes price_2."""
+    tidy = [" ".join(unicodedata.normalize("NFC", cell or "").split()) for cell in cells]
+    written = set(tidy)
+    names: dict[str, None] = {}
+    for position, cell in enumerate(tidy, start=1):
+        name = stem = cell or f"column_{position}"
+        copy = 1
+        while name in names or (name != cell and name in written):
+            copy += 1
+            name = f"{stem}_{copy}"
+        names[name] = None
+    return list(names)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The columns of the training table. Both fields are empty while training."""
+
+    names: tuple[str, ...]
+    optional: tuple[str, ...]
+
+    @property
+    def are_generated(self) -> bool:
+        return bool(self.names) and all(re.fullmatch(r"column_\d+", name) for name in self.names)
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name in self.names if name not in self.optional]
+
+    def respell(self, names: list[str]) -> list[str]:
+        """Spell as in training the names that differ from it only in case or spaces."""
+        absent = {name_key(name): name for name in self.names if name not in names}
+        return [name if name in self.names else absent.pop(name_key(name), name) for name in names]
+
+    def by_position(self, count: int) -> list[str]:
+        """Names for `count` columns that came without any."""
+        if not self.names:
+            return unique_names([None] * count)
+        for names in (list(self.names), self.required):
+            if len(names) == count:
+                return names
+        raise InputError(
+            f"The table has {count} columns and no header, but the model expects "
+            f"{len(self.required)}: {listed(self.required)}. Give those columns in that order, "
+            "or add a header with their names."
+        )
+
+
+def find_column(table_or_names: RawTable | Sequence[str], wanted: str | int) -> str:
+    """The column that the user means: by name, by number from 1, or 'last'."""
+    names = list(table_or_names if isinstance(table_or_names, Sequence) else table_or_names.names)
+    text = unicodedata.normalize("NFC", str(wanted))
+    if text in names:
+        return text
+    key = name_key(text)
+    alike = [name for name in names if name_key(name) == key]
+    if len(alike) > 1:
+        raise InputError(f"{text!r} could be any of {listed(alike)}. Spell it exactly.")
+    if alike:
+        return alike[0]
+    if key == "last" and names:
+        return names[-1]
+    if key.isdecimal() and 1 <= int(key) <= len(names):
+        return names[int(key) - 1]
+    raise no_such_column(text, names)
+
+
+def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
+    def letters(name: str) -> str:
+        # Hangul is compared letter by letter: in two syllables, one slip is half the word.
+        return unicodedata.normalize("NFD", name_key(name))
+
+    spellings = {letters(name): name for name in names}
+    close = get_close_matches(letters(wanted), spellings, n=1)
+    close = close or [spelling for spelling in spellings if letters(wanted) in spelling]
+    hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
+    return InputError(f"There is no column {wanted!r}.{hint} The columns are: {listed(names)}.")
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest

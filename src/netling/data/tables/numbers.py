@@ -1,0 +1,134 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, (300), $12, 45% and 1,200원."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+import polars as pl
+
+from netling.data.tables.cells import MISSING, stripped, without
+
+CURRENCY = "[$€£¥₩\\\\]|USD|KRW|EUR"  # Korean Windows shows the backslash as a won sign
+# These change the size of a number, so 5만원 cannot stand beside a bare 50000.
+SCALES = ("%", "천원", "만원", "백만원", "억원", "천", "만", "억")
+UNITS = (
+    *SCALES,
+    *("원", "달러", "명", "개", "건", "회", "대", "세", "살", "점", "층", "평", "도", "년", "월"),
+    *("개월", "일", "시간", "분", "초", "mg", "g", "kg", "t", "lb", "lbs", "oz", "mm", "cm", "m"),
+    *("km", "ft", "in", "mi", "m2", "m3", "ml", "l", "cc", "km/h", "m/s", "mph", "°C", "°F", "°"),
+    *("ms", "s", "sec", "min", "h", "days", "months", "years", "kW", "kWh", "hp", "pcs", "GB"),
+)
+DRESSED = (
+    rf"^(?P<open>\()?(?P<sign>[-+])?\s*(?P<currency>{CURRENCY})?\s*(?P<inner>[-+])?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?)"
+    rf"\s*(?P<unit>{CURRENCY}|{'|'.join(UNITS)})?(?P<after>-)?(?P<close>\))?$"
+)
+BARE = r"^-?[0-9.,]+$"
+# Codes such as 00123, and integers that float64 would round, have to stay text.
+CODE = r"^(?:0[0-9]{2,}|[0-9]{16,})$"
+# No point, or one that might set thousands apart, as in 1.200.
+DOUBTFUL_POINT = r"^(?:[-+]?[1-9][0-9]{0,2}\.[0-9]{3}|[^.]*)$"
+MINUS_SIGNS = "[\u2212\u2013]"
+
+
+def spelling(decimal: str) -> str:
+    """The pattern of a number with this decimal mark, and the other mark between thousands."""
+    group = "," if decimal == "." else "."
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+"
+    return rf"^-?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+def looks_like_number(cell: str) -> bool:
+    """A quick test of one cell, for finding the header."""
+    return bool(re.match(DRESSED, re.sub(MINUS_SIGNS, "-", unicodedata.normalize("NFKC", cell))))
+
+
+def compact(cells: pl.Series) -> pl.Series:
+    """Floats in place of text, which takes far more memory, or else the text stripped.
+
+    A blank becomes null and a spelling such as NA becomes NaN.
+    """
+    start = stripped(cells.head(10))
+    failed = start.cast(pl.Float64, strict=False).is_null()
+    if any(cell and cell.lower() not in MISSING for cell in start.filter(failed)):
+        return stripped(cells)
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() > cells.null_count():
+        cells = stripped(cells)
+        numbers = cells.cast(pl.Float64, strict=False)
+        failed = numbers.is_null() & cells.is_not_null()
+        if without(cells.filter(failed), MISSING).count():
+            return cells
+        numbers = numbers.set(failed, float("nan"))
+    if not cells.head(20).str.contains(DOUBTFUL_POINT).all():
+        return numbers  # the usual case: fractions that prove the point a decimal one
+    if cells.str.contains(".", literal=True).any():
+        return cells if cells.str.contains(DOUBTFUL_POINT).all() else numbers
+    return cells if cells.str.contains(CODE).any() else numbers
+
+
+def compact_commas(cells: pl.Series) -> pl.Series:
+    """The same for a file with decimal commas."""
+    if not cells.str.contains(".", literal=True).any():
+        numbers = compact(cells.str.replace(",", ".", literal=True))
+        if numbers.dtype.is_float():
+            return numbers
+    return stripped(cells)
+
+
+def undress(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Split text into signed digits, null where there is no number, and the unit beside them."""
+    digits, units = cells.clone(), cells.clear(len(cells))
+    positions = (~cells.str.contains(BARE)).arg_true()
+    if positions.is_empty():
+        return digits, units
+    dressed = cells.gather(positions)
+    distinct = dressed.unique()
+    text = distinct.str.normalize("NFKC").str.replace_all(MINUS_SIGNS, "-")
+    in_brackets = pl.col("open").is_not_null()
+    has_minus = pl.any_horizontal(pl.col("sign", "inner", "after").eq_missing("-"))
+    sign = pl.when(in_brackets | has_minus).then(pl.lit("-")).otherwise(pl.lit(""))
+    parts = text.str.extract_groups(DRESSED).struct.unnest()
+    parts = parts.select(
+        digits=pl.when(in_brackets == pl.col("close").is_not_null()).then(sign + pl.col("digits")),
+        unit=pl.coalesce("unit", "currency").replace(["₩", "\\", "KRW"], "원"),
+    )
+    return (
+        digits.scatter(positions, dressed.replace_strict(distinct, parts["digits"])),
+        units.scatter(positions, dressed.replace_strict(distinct, parts["unit"])),
+    )
+
+
+def decimal_evidence(digits: pl.Series) -> tuple[str | None, int | None]:
+    """The decimal mark that more cells demand, or else the first row that reads both ways."""
+    point, comma = (digits.str.contains(spelling(mark)) for mark in ".,")
+    if (lead := int(point.sum()) - int(comma.sum())) or (point & ~comma).any():
+        return "." if lead >= 0 else ",", None
+    doubtful = (point & digits.str.contains("[.,]")).arg_true()
+    return None, doubtful[0] if len(doubtful) else None
+
+
+def table_decimal(text: pl.DataFrame) -> str | None:
+    """The decimal mark on which the first rows of all numeric columns agree."""
+    marks = set()
+    for cells in text[:1000, :100]:
+        digits, _ = undress(cells.filter(cells.str.contains("[0-9][.,][0-9]")))
+        if digits.is_empty() or digits.has_nulls():
+            continue
+        mark, _ = decimal_evidence(digits)
+        if mark and digits.str.contains(spelling(mark)).all():
+            marks.add(mark)
+    return marks.pop() if len(marks) == 1 else None
+
+
+def to_floats(digits: pl.Series, decimal: str) -> pl.Series:
+    """The numbers, with null where the digits do not fit this decimal mark."""
+    fits = digits.str.contains(spelling(decimal)).fill_null(False)
+    grouping = ", '" if decimal == "." else ". '"
+    if digits.str.contains(f"[{grouping}]").any():
+        digits = digits.str.replace_many(list(grouping), [""])
+    if decimal == ",":
+        digits = digits.str.replace(",", ".", literal=True)
+    numbers = digits.cast(pl.Float64, strict=False)
+    return numbers if fits.all() else numbers.set(~fits, None)

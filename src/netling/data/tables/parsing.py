@@ -1,0 +1,171 @@
+"""Turn a whole column into numbers, dates or labels, or say which cell stands in the way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from netling.data.tables.cells import MISSING, NO_VALUE, as_text, without
+from netling.data.tables.dates import NOT_A_DATE, best_orders, from_serial_numbers, parse_dates
+from netling.data.tables.labels import label_key
+from netling.data.tables.numbers import BARE, CODE, SCALES, decimal_evidence, to_floats, undress
+from netling.data.tables.reading import RawTable
+from netling.errors import InputError
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    decimal: str = "."
+    grouped: bool = False  # whether thousands are set apart
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: NDArray[np.float64]
+    odd: NDArray[np.bool_]  # cells that are neither numbers nor missing
+    style: NumberStyle
+
+
+@dataclass(frozen=True)
+class Dates:
+    values: NDArray[np.datetime64]
+    odd: NDArray[np.bool_]
+    order: str | None
+
+
+def cell_error(table: RawTable, name: str, row: int, problem: str) -> InputError:
+    value = as_text(table[name].slice(row, 1))[0]
+    return InputError(f"{table.where(row).capitalize()}, column {name!r}: {value!r} {problem}")
+
+
+def refuse_odd(table: RawTable, name: str, odd: NDArray[np.bool_], wanted: str) -> None:
+    if count := np.count_nonzero(odd):
+        others = f", nor can {count - 1:,} more" if count > 1 else ""
+        problem = f"cannot be read as {wanted}{others}. Correct such cells, or leave them empty."
+        raise cell_error(table, name, int(odd.argmax()), problem)
+
+
+def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> Numbers:
+    cells = table[name]
+    if cells.dtype.is_numeric():
+        values = cells.cast(pl.Float64).to_numpy(writable=True)
+        style = NumberStyle(table.options.decimal or table.decimal or ".")
+        numbers = Numbers(values, np.isinf(values), style)
+    else:
+        numbers = numbers_from_text(table, name, trained)
+    # A spreadsheet stores 12% as 0.12, but a bare 12 more likely lacks its sign.
+    lost_sign = trained and trained.unit == "%" and numbers.style.unit != "%"
+    if lost_sign and (large := np.abs(numbers.values) > 1).any():
+        problem = "has no % sign, which this column had in training. Add the sign."
+        raise cell_error(table, name, int(large.argmax()), problem)
+    return numbers
+
+
+def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -> Numbers:
+    text = without(as_text(table[name]), NO_VALUE)
+    digits, units = undress(text)
+    decimal = choose_decimal(table, name, digits, trained)
+    values = to_floats(digits, decimal).to_numpy(writable=True)
+    odd = text.is_not_null().to_numpy() & ~np.isfinite(values)
+
+    unit = units.drop_nulls().mode().sort().first() if units.count() else ""
+    assert isinstance(unit, str)
+    if unit:
+        if trained and unit != trained.unit and (trained.unit or unit in SCALES):
+            had = repr(trained.unit) if trained.unit else "no unit"
+            problem = f"is in {unit!r}, but training had {had}. Write it as in training."
+            raise cell_error(table, name, (units == unit).arg_true()[0], problem)
+        odd |= (units != unit).fill_null(False).to_numpy()
+        if unit in SCALES:
+            bare = ~np.isnan(values) & (values != 0) & units.is_null().to_numpy()
+            odd |= bare if bare.sum() <= units.count() else units.is_not_null().to_numpy()
+    grouped = digits.str.contains("," if decimal == "." else ".", literal=True).any()
+    return Numbers(
+        values / 100 if unit == "%" else values, odd, NumberStyle(decimal, grouped, unit)
+    )
+
+
+def choose_decimal(
+    table: RawTable, name: str, digits: pl.Series, trained: NumberStyle | None
+) -> str:
+    """Ask the user's option, the column, the other columns, training and the kind of file."""
+    if table.options.decimal:
+        return table.options.decimal
+    mark, doubtful_row = decimal_evidence(digits)
+    if mark or doubtful_row is None:
+        return mark or table.decimal or "."
+    if table.decimal:
+        return table.decimal
+    doubtful = digits[doubtful_row]
+    if table.separator == "," and "." in doubtful:
+        return "."
+    if trained and (trained.decimal in doubtful or trained.grouped):
+        return trained.decimal
+    if table.separator != ";" and (trained is None or trained.decimal == "."):
+        return "."
+    problem = "could have a decimal mark or a thousands separator. Give --decimal . or --decimal ,"
+    raise cell_error(table, name, doubtful_row, problem)
+
+
+def read_dates(table: RawTable, name: str, trained_order: str | None) -> Dates:
+    cells = table[name]
+    if cells.dtype == pl.Datetime:
+        return Dates(cells.to_numpy().astype("datetime64[s]"), np.zeros(len(cells), bool), None)
+    codes, distinct = encode(without(as_text(cells), NO_VALUE))
+    orders = best_orders(distinct)
+    if orders and table.options.day_first is not None:
+        orders = ["dmy" if table.options.day_first else "mdy"]
+    elif trained_order and trained_order in orders:
+        orders = [trained_order]
+    order = orders[0] if orders else None
+    dates = parse_dates(distinct, order)
+    for other in orders[1:]:
+        differs = (parse_dates(distinct, other) != dates) & ~np.isnat(dates)
+        if differs.any():
+            problem = "can be read as more than one date. Give --day-first or --month-first"
+            problem += ", or write the year in four digits." if "ymd" in orders else "."
+            raise cell_error(table, name, int(np.append(differs, False)[codes].argmax()), problem)
+    dates = np.where(np.isnat(dates), from_serial_numbers(distinct), dates)
+    values = np.append(dates, NOT_A_DATE)[codes]
+    # Cells such as 01/01/2024 agree in every order, and so teach none.
+    return Dates(values, np.isnat(values) & (codes >= 0), order if len(orders) == 1 else None)
+
+
+def read_labels(
+    table: RawTable, name: str, decimal: str, keep_case: bool = False
+) -> tuple[NDArray[np.int32], list[str]]:
+    """`decimal` is the mark of training, for labels such as 1,500 that do not show their own."""
+    codes, distinct = encode(table[name])
+    text = as_text(distinct)
+    if distinct.dtype != pl.String:
+        return codes, text.to_list()
+    text = without(text, MISSING).str.normalize("NFC").str.replace_all(r"\s+", " ")
+    # Numbers are respelled as 1500 or 2.5, but codes keep their zeros.
+    is_number = text.str.contains(BARE) & ~text.str.contains(CODE)
+    is_number |= text.str.contains(r"^-?[0-9][.,][0-9]+[eE][-+][0-9]+$")
+    digits = text.set(~is_number.fill_null(False), None)
+    mark = table.options.decimal or decimal_evidence(digits)[0] or table.decimal or decimal
+    text = as_text(to_floats(digits, mark)).fill_null(text)
+
+    counts = np.bincount(codes[codes >= 0], minlength=len(text))
+    spellings = pl.DataFrame({"text": text, "count": counts}).drop_nulls().group_by("text").sum()
+    ranked = spellings.sort("count", "text", descending=[True, False])["text"].to_list()
+    usual: dict[str, str] = {}
+    merged = {
+        spelling: usual.setdefault(label_key(spelling, keep_case), spelling) for spelling in ranked
+    }
+    merged_codes, labels = encode(text.replace(merged) if len(usual) < len(merged) else text)
+    return np.append(merged_codes, np.int32(-1))[codes], labels.to_list()
+
+
+def encode(cells: pl.Series) -> tuple[NDArray[np.int32], pl.Series]:
+    """Each cell's position among the sorted distinct cells, -1 for null, and those cells."""
+    distinct = cells.drop_nulls().unique().sort()
+    if distinct.is_empty():
+        return np.full(len(cells), -1, np.int32), distinct
+    positions = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
+    return cells.replace_strict(distinct, positions, default=-1).to_numpy(writable=True), distinct

@@ -1,0 +1,134 @@
+"""Decide what a column is: a number, category, date, identifier, free text or constant."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from netling.data.tables.cells import MISSING, NO_VALUE, as_text, without
+from netling.data.tables.dates import ORDERED, parse_dates
+from netling.data.tables.numbers import CODE, spelling, undress
+from netling.data.tables.parsing import read_labels, read_numbers
+from netling.data.tables.reading import RawTable
+
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|no\.?)$|^id[\W_]|^(index|idx|row_?names?|unnamed: ?\d+|#)$)"
+    r"|[a-z]I[dD]$|(번호|순번|연번|학번|사번|아이디)$"
+)
+QUANTITY_NAME = re.compile(
+    r"(?i:^[tx]$|(^|[\W_])(time|step|epoch|second|minute|hour|day|week|month|year|age)s?($|[\W_]))"
+    r"|시간|나이|연령|개월|일차|주차|회차"
+)
+DATE_NAME = re.compile(
+    r"(?i:(^|[\W_])(date|datetime|day)($|[\W_]))|[a-z]Date$|(날짜|일자|일시|일)$"
+)
+
+
+def decide_role(table: RawTable, name: str) -> tuple[str, str]:
+    """The role and the reason for it."""
+    cells = table[name]
+    present = (without(cells, MISSING) if cells.dtype == pl.String else cells).drop_nulls()
+    if present.is_empty():
+        return "constant", "no values"
+    if (present == present[0]).all():
+        if len(present) == len(cells):
+            return "constant", "the same in every row"
+        return "category", "one value, or none"
+    if cells.dtype == pl.Datetime:
+        return "date", "dates"
+
+    evenly = np.unique(np.linspace(0, len(present) - 1, 1000).astype(int))
+    sample = without(as_text(present.gather(evenly)), NO_VALUE).drop_nulls()
+    if cells.dtype.is_numeric():
+        return role_of_numbers(table, name, present.cast(pl.Float64).to_numpy(), sample)
+    if are_dates(sample):
+        return "date", "dates"
+    digits, _ = undress(sample)
+    fitting = max(digits.str.contains(spelling(mark)).sum() for mark in ".,")
+    if fitting <= len(sample) / 2:
+        return role_of_labels(table, name, sample, "")
+    if sample.str.contains(CODE).sum() > len(sample) / 20:
+        return role_of_labels(table, name, sample, "; codes with leading zeros or many digits")
+
+    numbers = read_numbers(table, name, None)
+    values = numbers.values[np.isfinite(numbers.values) & ~numbers.odd]
+    odd = int(numbers.odd.sum())
+    # In 0, 1, 2, 3+ the odd cell is one level among a few, and no slip.
+    are_levels = odd >= 5 and present.n_unique() <= 12
+    if odd and (are_levels or not is_mostly(len(values), len(values) + odd)):
+        remark = f"; not numbers, since {odd:,} cells are like {cells[int(numbers.odd.argmax())]!r}"
+        return role_of_labels(table, name, sample, remark)
+    return role_of_numbers(table, name, values, sample)
+
+
+def case_matters(table: RawTable, name: str) -> bool:
+    """Whether labels are genotypes such as AA, Aa and aa, or letters of both cases, not slips."""
+    cells = table[name]
+    if cells.dtype != pl.String or cells.n_unique() > 200:
+        return False
+    labels = read_labels(table, name, ".", keep_case=True)[1]
+    spellings = Counter(label.casefold() for label in labels)
+    doubled = any(len(key) == 2 and key[0] == key[1] and n > 1 for key, n in spellings.items())
+    letters = sum(len(key) == 1 and count > 1 for key, count in spellings.items())
+    return (doubled and len(spellings) == 1) or (letters >= 10 and _is_even(cells))
+
+
+def _is_even(cells: pl.Series) -> bool:
+    """Whether both cases are common. A few letters in the other case are slips."""
+    lower, upper = (
+        int(cells.str.contains(pattern).sum()) for pattern in (r"^\p{Ll}$", r"^\p{Lu}$")
+    )
+    return min(lower, upper) > 0.6 * max(lower, upper)
+
+
+def is_mostly(count: int, total: int) -> bool:
+    """Whether the exceptions are few enough to be mistakes."""
+    return count > total / 2 and total - count <= max(2, total / 10)
+
+
+def are_dates(sample: pl.Series) -> bool:
+    if sample.str.contains("[0-9]{2}").sum() <= len(sample) / 2:
+        return False
+    found = [~np.isnat(parse_dates(sample, order)) for order in ORDERED]
+    return is_mostly(int(np.any(found, axis=0).sum()), len(sample))
+
+
+def role_of_numbers(
+    table: RawTable, name: str, values: NDArray[np.float64], sample: pl.Series
+) -> tuple[str, str]:
+    low, high = values.min(), values.max()
+    if DATE_NAME.search(name) and low >= 25_000 and high < 55_000:
+        return "date", "a spreadsheet's day numbers"
+    if not np.array_equal(values, np.rint(values)):
+        return "number", "numbers"
+    if low >= 19_000_101 and high < 21_000_000 and not np.isnat(parse_dates(sample, None)).any():
+        return "date", "dates without separators"
+    if IDENTIFIER_NAME.search(name):
+        if len(np.unique(values)) > len(values) / 2:
+            return "identifier", "named like an identifier, and rarely repeated"
+        return "category", "named like an identifier, but repeated"
+    # The only input of a table is what the user wants to learn from, even if it counts up.
+    if len(values) >= 20 and high - low == len(values) - 1 and len(table.names) > 2:
+        are_years = low >= 1500 and high <= 2200
+        if not (are_years or QUANTITY_NAME.search(name)) and len(np.unique(values)) == len(values):
+            return "identifier", "row numbers"
+    return "number", "whole numbers"
+
+
+def role_of_labels(table: RawTable, name: str, sample: pl.Series, remark: str) -> tuple[str, str]:
+    count, distinct = table[name].count(), table[name].drop_nulls().n_unique()
+    if distinct <= 10_000:  # beyond that, merging spellings is slow and changes no decision
+        codes, labels = read_labels(table, name, ".")
+        count, distinct = int(np.count_nonzero(codes >= 0)), len(labels)
+    if distinct == 1 and count == len(table):
+        return "constant", "the same in every row"
+    is_unique = distinct > 0.95 * count and (count >= 20 or bool(IDENTIFIER_NAME.search(name)))
+    if not is_unique and (distinct <= 50 or distinct <= 0.6 * count):
+        return "category", f"{distinct:,} different values{remark}"
+    if sample.str.count_matches(r"\s+").sum() >= 2 * len(sample):
+        return "text", f"free text that rarely repeats{remark}"
+    return "identifier", f"different in most rows{remark}"

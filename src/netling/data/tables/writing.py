@@ -1,0 +1,63 @@
+"""Write CSV that a spreadsheet opens safely."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netling.errors import InputError
+from netling.files import write_atomically
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMULA_START = r"^\s*[-=+@]"
+NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+
+
+def write_csv(path: str | os.PathLike[str] | None, columns: Mapping[str, Any]) -> None:
+    """Write columns of equal length to a file, or to standard output if `path` is None."""
+    import polars as pl
+
+    from netling.data.tables.cells import as_text, to_series
+
+    cells = []
+    for position, values in enumerate(columns.values()):
+        column = to_series(str(position), values)
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+        elif column.dtype == pl.Datetime and (column != column.dt.truncate("1d")).any():
+            column = column.dt.strftime("%Y-%m-%d %H:%M:%S")  # midnight too, to keep one format
+        cells.append(column if column.dtype.is_numeric() else defused(as_text(column)))
+    if len({len(column) for column in cells}) != 1:
+        lengths = {name: len(column) for name, column in zip(columns, cells, strict=True)}
+        raise InputError(f"Expected columns of one length to write, but they have {lengths}.")
+
+    # The header goes out as a row, since defusing could make two names equal.
+    header = pl.DataFrame([defused(pl.Series(list(columns))).to_list()], orient="row")
+    content = io.BytesIO()
+    # Without a byte-order mark, Excel assumes the local code page and garbles Hangul.
+    header.write_csv(content, include_header=False, include_bom=path is not None)
+    # A lone empty cell would be a blank line, which most readers skip.
+    empty = '""' if len(cells) == 1 else ""
+    pl.DataFrame(cells).write_csv(content, include_header=False, null_value=empty)
+    if path is None:
+        sys.stdout.write(content.getvalue().decode())
+        return
+    try:
+        write_atomically(Path(path), content.getvalue())
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Check that its folder exists and that the "
+            "file is not open in another program."
+        ) from error
+
+
+def defused(text: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = text.str.contains(FORMULA_START) & ~text.str.contains(NUMBER)
+    return ("'" + text).zip_with(is_formula.fill_null(False), text).alias(text.name)

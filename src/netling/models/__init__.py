@@ -1,0 +1,1 @@
+"""The networks that netling builds by itself, and how each is trained."""

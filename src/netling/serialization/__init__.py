@@ -1,0 +1,1 @@
+"""Model files and their migrations, and weights from PyTorch."""

@@ -1,0 +1,109 @@
+"""Built-in layers, losses and optimizers as JSON, derived from their constructors' signatures.
+
+Decoding can only call what is in the tables here, so a file can never run code.
+"""
+
+import inspect
+from typing import Any, TypeVar
+
+import numpy as np
+
+from netling import extensions
+from netling.nn import (
+    activations,
+    cells,
+    convolution,
+    embedding,
+    initializers,
+    layers,
+    losses,
+    normalization,
+    pooling,
+    recurrent,
+)
+from netling.optim import optimizers, schedules
+from netling.optim.optimizer import Optimizer
+from netling.training.sequential import Sequential
+
+Kind = TypeVar("Kind", bound=type)
+
+_MODULES = [layers, convolution, pooling, embedding, cells, recurrent, normalization]
+_MODULES += [losses, optimizers, schedules]
+_CLASSES: dict[str, type] = {
+    value.__name__: value
+    for module in _MODULES
+    for name, value in vars(module).items()
+    if isinstance(value, type) and value.__module__ == module.__name__ and name[0] != "_"
+} | {"Sequential": Sequential}
+del _CLASSES["UserFunction"], _CLASSES["Loss"]
+_FUNCTIONS: dict[str, Any] = {**activations.ACTIVATIONS, **initializers.INITIALIZERS}
+
+
+def serializable(kind: Kind) -> Kind:
+    """Mark a class of netling's higher layers as one that a model file may name."""
+    _CLASSES[kind.__name__] = kind
+    return kind
+
+
+class UsersOwn(Exception):
+    """The description names a class or function that only the user's program has."""
+
+
+def _settings(value: object) -> dict[str, Any]:
+    """The constructor's arguments, read back from the attributes of the same names."""
+    names: list[str] = []
+    for kind in type(value).__mro__[:-1]:
+        if "__init__" in vars(kind):
+            parameters = list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]
+            names += [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+                break
+    # Saved weights make initializers moot, and a user's own would keep a file from opening.
+    settings = {name: getattr(value, name) for name in names if not name.endswith("_initializer")}
+    if isinstance(value, Optimizer) and value.schedule is not None:
+        settings["learning_rate"] = value.schedule
+    if isinstance(value, optimizers.Ranger):  # its further options are those of its RAdam
+        own = {name: settings[name] for name in ("learning_rate", "sync_period", "slow_step_size")}
+        return _settings(value.optimizer) | own
+    if isinstance(value, Sequential) and value.input is not None:
+        settings["layers"] = [value.input, *value.layers]
+    return settings
+
+
+def encode(value: Any, seen: dict[int, int] | None = None) -> Any:
+    """`seen` numbers the objects met so far, so that a layer used twice stays one layer."""
+    seen = {} if seen is None else seen
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [encode(item, seen) for item in value]
+    if id(value) in seen:
+        return {"same_as": seen[id(value)]}
+    if _CLASSES.get(type(value).__name__) is type(value):
+        settings = {name: encode(each, seen) for name, each in _settings(value).items()}
+        seen[id(value)] = len(seen)
+        return {"class": type(value).__name__, "settings": settings}
+    value = value.function if isinstance(value, losses.UserFunction) else value
+    name = getattr(value, "__name__", type(value).__name__)
+    return {"function": name} if _FUNCTIONS.get(name) is value else {"own": name}
+
+
+def decode(description: Any, made: list[Any] | None = None) -> Any:
+    made = [] if made is None else made
+    if isinstance(description, list):
+        return [decode(item, made) for item in description]
+    if not isinstance(description, dict):
+        return description
+    if "own" in description:
+        raise UsersOwn(description["own"])
+    if "same_as" in description:
+        return made[description["same_as"]]
+    if "function" in description:
+        return _FUNCTIONS[description["function"]]
+    settings = {name: decode(each, made) for name, each in description["settings"].items()}
+    if description["class"] not in _CLASSES:
+        extensions.load("serializable layers")  # importing them marks their classes
+    made.append(_CLASSES[description["class"]](**settings))
+    return made[-1]

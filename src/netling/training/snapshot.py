@@ -1,0 +1,29 @@
+"""Going back to an earlier moment of training."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from netling.training.model import Model
+
+
+class Snapshot:
+    """Everything that training changes, at one moment. Arrays are copied only when written to."""
+
+    def __init__(self, model: Model) -> None:
+        self.optimizers, self.weights = list(model.optimizers().values()), model.weights
+        variables, moments = [*self.weights, model.random.state], []
+        for optimizer in self.optimizers:
+            variables += [optimizer.rate, optimizer.iterations]
+            moments += [slot for slots in optimizer.slots.values() for slot in slots.values()]
+        self.without_moments = {variable: variable.hold() for variable in variables}
+        self.values = self.without_moments | {variable: variable.hold() for variable in moments}
+
+    def restore(self) -> None:
+        for variable, value in self.values.items():
+            variable.restore(value)
+        for optimizer in self.optimizers:
+            for weight, slots in optimizer.slots.items():
+                if slots["step"] not in self.values:  # it was first trained after the snapshot
+                    optimizer.forget(weight)

@@ -1,0 +1,161 @@
+"""The one fit loop."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netling import extensions
+from netling.errors import Diverged
+from netling.training import checkpoints
+from netling.training.callbacks import Callback, OutOfTime, TimeLimit
+from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, complete
+from netling.training.history import History
+from netling.training.logs import Logs, validation_logs
+from netling.training.progress import Progress
+from netling.training.record import RunRecord
+from netling.training.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    pass
+
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Make every `fit` in the block give up once so many seconds have passed since its start."""
+    token = _deadline.set(min(time.perf_counter() + seconds, _deadline.get()))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+class Trainer:
+    """`validation` is for sets that `training` does not already evaluate by itself."""
+
+    def __init__(
+        self, record: RunRecord, training: EpochRunner, validation: EpochRunner | None
+    ) -> None:
+        self.record, self.training, self.validation = record, training, validation
+        self.model, self.epochs = record.model, record.options["epochs"]
+        self.callbacks = callbacks = record.callbacks
+        if isinstance(training, StreamRunner):
+            training.on_batch = record.see_batch
+        if isinstance(validation, StreamRunner) and record.validation:
+            validation.on_batch = record.validation.see
+        self.by_batch = [
+            each
+            for each in callbacks
+            if getattr(each.on_train_batch_end, "__func__", None) is not Callback.on_train_batch_end
+        ]
+        self.one_at_a_time = bool(validation) or any(
+            not isinstance(each, TimeLimit) for each in callbacks
+        )
+        self.run: History = [History, *extensions.load("history class")][-1](record)
+        self.checkpoint: checkpoints.Checkpoint | None = None
+
+    def fit(self, verbose: int) -> History:
+        model, started = self.model, time.perf_counter()
+        model.stop_training, model.history = False, self.run
+        model.zero_grad()
+        for callback in self.callbacks:
+            callback.model = model
+            callback.on_train_begin({})
+        if (store := checkpoints.current.get()) and isinstance(self.training, ArrayRunner):
+            self.record.start = first = Snapshot(model).without_moments
+            self.checkpoint = checkpoints.Checkpoint(
+                store, self.record, self.run, self.training.sets, first
+            )
+            self.checkpoint.resume()
+        progress = Progress(self.epochs, verbose, self.run.epochs)
+        try:
+            while self.run.epochs < self.epochs and not model.stop_training:
+                for logs in self._next_epochs(progress):
+                    for callback in self.callbacks:
+                        callback.on_epoch_end(self.run.epochs, logs)
+                    self.run.append(logs)
+                    progress.finish_epoch(self.run.epochs, logs)
+                progress.move_to(self.run.epochs)
+            if self.checkpoint and self.checkpoint.epochs_written:  # the run may go on to more fits
+                self.checkpoint.note(Snapshot(model).values)
+                self.checkpoint.write()
+        except KeyboardInterrupt:
+            if self.checkpoint:
+                self.checkpoint.write()
+            raise
+        finally:
+            progress.close()
+            self.run.seconds += time.perf_counter() - started
+            last = {name: values[-1] for name, values in self.run.history.items() if values}
+            for callback in self.callbacks:
+                callback.on_train_end(last)
+                if callback.kept_epoch is not None:
+                    self.run.kept_epoch = callback.kept_epoch
+            self.record.close()
+            self.run.is_finished = True
+        return self.run
+
+    def _next_epochs(self, progress: Progress) -> list[Logs]:
+        """Train for one epoch, or for several if nothing needs to look in between."""
+        training, done = self.training, self.run.epochs
+        for callback in self.callbacks:
+            callback.on_epoch_begin(done, {})
+        before = Snapshot(self.model)
+        self.record.start = self.record.start or before.without_moments
+        if self.checkpoint:
+            self.checkpoint.note(before.values)
+        logs: list[Logs] = []
+        while not logs and not self.model.stop_training:
+            if time.perf_counter() > _deadline.get():
+                raise OutOfTime
+            for callback in self.callbacks:
+                callback.on_progress()
+            batches = training.batches
+            logs = training.advance(
+                1 if self.one_at_a_time else self.epochs - done, bool(self.by_batch)
+            )
+            if training.batches > batches:
+                loss = training.tally.running_loss() / training.rows
+                if not math.isfinite(loss):
+                    return self._diverge(before, [{"loss": loss}])
+                for callback in self.by_batch:
+                    callback.on_train_batch_end(batches, {"loss": loss})
+            progress.move_to(done + training.share)
+        weights = before.weights if done else self.model.weights  # the first batch may build them
+        if not all(math.isfinite(each["loss"]) for each in logs) or not all(
+            np.isfinite(np.asarray(weight.data)).all() for weight in weights
+        ):
+            return self._diverge(before, logs)
+        if self.validation and logs:
+            logs[0] |= validation_logs(complete(self.validation))
+        return logs
+
+    def _diverge(self, before: Snapshot, logs: list[Logs]) -> list[Logs]:
+        before.restore()
+        self.training.restart()
+        if len(logs) > 1:  # runs are repeatable, so going again slowly finds the very epoch
+            self.one_at_a_time = True
+            return []
+        done, self.run.has_diverged = self.run.epochs, True
+        self.run.append(dict.fromkeys(self.run.history, math.nan) | (logs[0] if logs else {}))
+        optimizer = self.model.optimizer
+        rate = f" (it is {optimizer.learning_rate:g})" if optimizer else ""
+        raise Diverged(
+            f"Training diverged in epoch {done + 1}: the loss or a weight became infinite or NaN, "
+            "although the data is finite. The model keeps its last finite weights, from "
+            f"{f'the end of epoch {done}' if done else 'before this fit'}. Lower the learning "
+            f"rate{rate}, scale large inputs and targets (see nl.Normalization), or clip "
+            "gradients with the optimizer's global_clipnorm. In code of your own, look for a "
+            "division by zero, or the logarithm or root of a number that can reach zero. "
+            "model.history.diagnose() looks for the cause.",
+            self.run,
+        )
