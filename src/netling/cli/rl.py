@@ -33,7 +33,7 @@ def rl(
 ) -> None:
     """Let an agent learn in an environment. Save it with a report and a GIF of its play."""
     from netling.rl import record
-    from netling.rl.kinds import KINDS
+    from netling.rl.loading import KINDS
     from netling.rl.reporting import page_of
     from netling.rl.review import Review
 

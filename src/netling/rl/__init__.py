@@ -4,7 +4,7 @@ from netling.rl.agent import Agent
 from netling.rl.classic import CartPole, Pendulum
 from netling.rl.dqn import DQN
 from netling.rl.dyna_q import DynaQ
-from netling.rl.kinds import agent_around
+from netling.rl.loading import agent_from_model as agent_around
 from netling.rl.monte_carlo import MonteCarlo
 from netling.rl.ppo import PPO
 from netling.rl.q_learning import QLearning

@@ -247,7 +247,7 @@ class Agent(Watched):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `nl.load` opens. It holds no environment and no replay buffer."""
-        from netling.rl.kinds import KINDS, name_of
+        from netling.rl.loading import KINDS, name_of
 
         is_unmade = self._source is None and isinstance(self.env, str | None)
         algorithm = name_of(self)

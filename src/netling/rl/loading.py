@@ -44,7 +44,7 @@ def name_of(agent: Agent) -> str:
     )
 
 
-def agent_around(model: Model) -> Agent:
+def agent_from_model(model: Model) -> Agent:
     """The agent that saved this model. Its environment is not made until it is needed."""
     try:
         return _rebuild(model, model.metadata["agent"])
