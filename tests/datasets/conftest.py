@@ -1,0 +1,1 @@
+from running import netling  # noqa: F401

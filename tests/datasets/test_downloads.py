@@ -1,0 +1,87 @@
+import gzip
+import struct
+import threading
+from functools import partial
+from hashlib import sha256
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+
+import netling as nl
+from netling.datasets import downloads
+
+DIGITS = nl.datasets.load("digits")
+
+
+def idx(array):
+    return (
+        bytes([0, 0, 8, array.ndim])
+        + struct.pack(f">{array.ndim}I", *array.shape)
+        + array.tobytes()
+    )
+
+
+IDX_FILES = dict(
+    zip(
+        downloads.FILES,
+        map(idx, [DIGITS.x[:1500], DIGITS.y[:1500], DIGITS.x[1500:], DIGITS.y[1500:]]),
+        strict=True,
+    )
+)
+
+
+def write_idx_folder(folder):
+    folder.mkdir(parents=True)
+    for name, content in IDX_FILES.items():
+        (folder / name).write_bytes(gzip.compress(content))
+    return folder
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A local server that offers a small stand-in for MNIST."""
+    folder = write_idx_folder(tmp_path / "mirror" / "mnist")
+    checksums = tuple(sha256(content).hexdigest() for content in IDX_FILES.values())
+    monkeypatch.setitem(downloads.SOURCES, "mnist", downloads.Source("", checksums))
+    server = HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder.parent)
+    )
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    monkeypatch.setenv("NETLING_MIRROR", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("NETLING_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def stop():
+        server.shutdown()
+        server.server_close()
+
+    yield folder, stop
+    stop()
+
+
+def test_a_download_is_checked_and_kept(netling, mirror, tmp_path):
+    folder, stop = mirror
+    good = (folder / downloads.FILES[2]).read_bytes()
+    (folder / downloads.FILES[2]).write_bytes(gzip.compress(idx(DIGITS.x[:297])))
+    assert "checksum is wrong" in netling("train", "mnist", status=2).err
+    assert len(list((tmp_path / "cache" / "data" / "mnist").iterdir())) == 2
+    (folder / downloads.FILES[2]).write_bytes(good)
+    assert "On 297 held-out rows" in netling("train", "mnist", "--epochs", 1).out
+    stop()
+    np.testing.assert_array_equal(nl.datasets.load("mnist").x_test, DIGITS.x[1500:])
+
+
+def test_offline_the_message_says_where_to_put_the_files(netling, mirror, tmp_path):
+    mirror[1]()
+    folder = tmp_path / "cache" / "data" / "mnist"
+    assert f"put these files into {folder}: train-images" in netling("train", "mnist", status=2).err
+    write_idx_folder(folder)
+    netling("train", "mnist", "--epochs", 1)
+
+
+def test_the_checksums_are_those_of_the_real_mnist(mnist_folder):
+    found = [
+        sha256(gzip.decompress((mnist_folder / name).read_bytes())) for name in downloads.FILES
+    ]
+    assert tuple(each.hexdigest() for each in found) == downloads.SOURCES["mnist"].checksums
