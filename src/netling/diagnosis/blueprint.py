@@ -15,8 +15,8 @@ from netling.diagnosis.source import (
     statement,
     written,
 )
+from netling.diagnosis.twins import twin
 from netling.nn.layer import Layer
-from netling.training.cloning import twin
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential

@@ -16,7 +16,7 @@ from netling.diagnosis import probes
 from netling.diagnosis.judging import Judge, drawn, halves, outputs_of
 from netling.diagnosis.layers import LayerStatistics, Step, compared, notes_of, rehearse
 from netling.diagnosis.probes import Outcome
-from netling.training.cloning import twin
+from netling.diagnosis.twins import twin
 from netling.training.model import Model
 from netling.training.samples import Examples
 

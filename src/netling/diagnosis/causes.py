@@ -12,10 +12,10 @@ from netling.diagnosis.case import Case
 from netling.diagnosis.findings import Finding
 from netling.diagnosis.judging import logits, outputs_of
 from netling.diagnosis.layers import Seen
+from netling.diagnosis.twins import twin
 from netling.errors import InputError
 from netling.nn.layers import Rescaling
 from netling.text import figure
-from netling.training.cloning import twin
 
 Struggles = Callable[[], bool]
 

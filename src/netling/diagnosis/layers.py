@@ -16,10 +16,10 @@ from netling.core.mode import mode, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
+from netling.diagnosis.twins import twin
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
 from netling.optim.optimizer import Optimizer, rehearsing
-from netling.training.cloning import twin
 from netling.training.record import RunRecord
 
 if TYPE_CHECKING:

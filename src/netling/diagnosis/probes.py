@@ -13,12 +13,12 @@ from netling.core.random import seeded
 from netling.core.tensor import Tensor
 from netling.data.arrays import Rows
 from netling.diagnosis.judging import Judge, logits, outputs_of
+from netling.diagnosis.twins import twin
 from netling.errors import Diverged
 from netling.nn import losses
 from netling.nn.layers import Dense
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import SGD, Adagrad, Adam
-from netling.training.cloning import twin
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential

@@ -15,10 +15,10 @@ from netling.diagnosis.case import FEWEST_TO_SPLIT, Case
 from netling.diagnosis.findings import FOLLOWS, Findings
 from netling.diagnosis.plans import Attempt, Plan
 from netling.diagnosis.trials import Repair, RepairTrial
+from netling.diagnosis.twins import twin
 from netling.errors import InputError, number
 from netling.training import preparation
 from netling.training.callbacks import OutOfTime
-from netling.training.cloning import twin
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.samples import Examples, copied, joined
