@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import netling as nl
 from netling import rl
 from netling.rl.discretizer import Discretizer
-from netling.rl.kinds import KINDS
+from netling.rl.loading import KINDS
 from netling.rl.spaces import Observations, actions_of, parts_of
 
 EVERY = pytest.mark.parametrize("kind", KINDS.values())
