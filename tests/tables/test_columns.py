@@ -46,7 +46,9 @@ def test_any_number_style_gives_the_same_values(cents, marks):
 def test_ambiguous_numbers(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text("x;y\n1.200;a\n3.400;b\n")
-    with pytest.raises(InputError, match=r"Line 2, column 'x': '1\.200'.*--decimal"):
+    with pytest.raises(
+        InputError, match=r"Line 2, column 'x': '1\.200'.*decimal='\.' or decimal=','"
+    ):
         infer_column(read_table(path), "x")
     told = read_table(path, ReadOptions(decimal=","))
     assert infer_column(told, "x").numbers(told).tolist() == [1200, 3400]
@@ -85,7 +87,7 @@ def test_any_date_spelling_gives_the_same_values(moment, day, time):
 
 def test_date_order():
     doubtful = ["01/02/2024", "03/02/2024"]
-    with pytest.raises(InputError, match="--day-first or --month-first"):
+    with pytest.raises(InputError, match="day_first=True or day_first=False"):
         infer_column(table_of(doubtful), "x")
     column = infer_column(table_of(doubtful, day_first=True), "x")
     for cell, date in [

@@ -15,6 +15,7 @@ from netling.data.tables import text
 from netling.data.tables.columns import infer_column
 from netling.data.tables.reading import ReadOptions, find_column, read_table
 from netling.errors import InputError
+from netling.messages import COMMAND, worded
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "tables"
 CLEAN = "가격,제조사,비율\n1200,기아,0.5\n35000,현대,1.25\n900,기아,3.125\n"
@@ -158,8 +159,22 @@ def test_prediction_files_follow_training(read):
     ],
 )
 def test_errors_name_the_cause(read, content, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError) as error:
         read(content, **options)
+    assert message in worded(error.value, COMMAND)
+    assert "--" not in str(error.value)
+
+
+def test_notes_name_options_as_each_interface_does(read):
+    notes = read("`title` {x}\n\n" + CLEAN, "cp949").notes
+    assert notes == (
+        "Read the text as cp949; encoding= names another.",
+        "Skipped line 1 above the table: '`title` {x}'. header= names the header's line.",
+    )
+    assert [worded(note, COMMAND) for note in notes] == [
+        "Read the text as cp949; --encoding names another.",
+        "Skipped line 1 above the table: '`title` {x}'. --header names the header's line.",
+    ]
 
 
 @settings(max_examples=30)
@@ -195,7 +210,7 @@ def test_workbook(tmp_path):
     assert infer_column(table, "x").numbers(table).tolist() == [1.234, 2.125]
     assert infer_column(table, "y").numbers(table).tolist() == [1200, 3.5]
     assert infer_column(table, "날짜").dates(table)[1] == np.datetime64("2024-03-02")
-    with pytest.raises(InputError, match=r"--sheet .*자료"):
+    with pytest.raises(InputError, match=r"sheet= .*자료"):
         read_table(path, ReadOptions(sheet="data"))
 
 
@@ -222,5 +237,5 @@ def test_find_column():
 
 
 def test_polars_loads_on_first_use():
-    code = "import sys, netling.tables.columns, netling.tables.writing; print(*sys.modules)"
+    code = "import sys; from netling.data.tables import columns, writing; print(*sys.modules)"
     assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -16,6 +16,7 @@ from netling.data.tables.names import Expected, unique_names
 from netling.data.tables.numbers import compact, compact_commas, table_decimal
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.errors import InputError
+from netling.messages import Message
 
 SAMPLE_ROWS = 200
 
@@ -122,7 +123,7 @@ def trim(body: Block, filled: NDArray[np.bool_], width: int, notes: list[str]) -
     count = count_footer_rows(last_rows, width)
     if count == len(positions):
         raise InputError(
-            "The table has a header but no rows of data. If that line is data, give --header 0."
+            Message("The table has a header but no rows of data. If that is data, give `header=0`.")
         )
     for row in last_rows[len(last_rows) - count :]:
         notes.append(f"Left out line {row.line}, a total or a footnote: {row.excerpt}.")
@@ -145,7 +146,7 @@ def check_widths(body: Block, width: int, notes: list[str]) -> None:
             raise InputError(
                 f"Line {row.line} has {row.width} cells, but the table has {width} columns: "
                 f"{row.excerpt}. Put quotes around a cell that contains the separator, name every "
-                "column, or correct the layout with --separator or --header."
+                "column, or " + Message("correct the layout with `separator` or `header`.")
             )
     used = max((index + 1 for index, cells in enumerate(body.cells) if cells.count()), default=0)
     short = body.lines[body.widths < used]

@@ -16,6 +16,7 @@ from netling.data.tables.dates import looks_like_date
 from netling.data.tables.names import Expected, name_key
 from netling.data.tables.numbers import looks_like_number
 from netling.errors import InputError
+from netling.messages import Message
 
 TOTAL = re.compile(
     r"((grand|sub)?totals?|sum|average|mean|summe|gesamt|[총합소누]?계|총?합계?|총합|평균|전체)"
@@ -76,7 +77,7 @@ def value_columns(rows: list[Row]) -> list[int]:
 
 
 def find_header(rows: list[Row], line: int | None, expected: Expected) -> Header:
-    """Work out the names from the first rows that are not blank. `line` is --header."""
+    """Work out the names from the first rows that are not blank. `line` is `header=`."""
     values = value_columns(rows)
     position: int | None
     if line is None:
@@ -86,14 +87,16 @@ def find_header(rows: list[Row], line: int | None, expected: Expected) -> Header
     elif line == 0:
         position = None
     elif (position := next((i for i, row in enumerate(rows) if row.line == line), None)) is None:
-        raise InputError(f"--header is {line}, but that line is blank or beyond the table.")
+        raise InputError(
+            Message("`header={line}` names a line that is blank or beyond the table.", line=line)
+        )
 
     if position is None:
         width = Counter(row.width for row in rows).most_common(1)[0][0]
         if line == 0:
             return Header(None, rows[0].line, width, [])
         titles = list(takewhile(lambda row: is_title(row, values), rows[:-1]))
-        note = "Found no header; --header names its line if there is one."
+        note = Message("Found no header; `header` names its line if there is one.")
         return Header(None, rows[len(titles)].line, width, [*skipped(titles), note])
 
     main, above = rows[position], rows[:position]
@@ -210,7 +213,8 @@ def skipped(rows: list[Row]) -> list[str]:
         return []
     first, last = rows[0], rows[-1]
     lines = f"line {first.line}" if first is last else f"lines {first.line} to {last.line}"
-    return [f"Skipped {lines} above the table: {first.excerpt}. --header names the header's line."]
+    advice = Message("`header` names the header's line.")
+    return [f"Skipped {lines} above the table: {first.excerpt}. " + advice]
 
 
 def count_footer_rows(rows: list[Row], width: int) -> int:

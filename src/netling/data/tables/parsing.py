@@ -14,6 +14,7 @@ from netling.data.tables.labels import label_key
 from netling.data.tables.numbers import BARE, CODE, SCALES, decimal_evidence, to_floats, undress
 from netling.data.tables.reading import RawTable
 from netling.errors import InputError
+from netling.messages import Message
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Dates:
 
 def cell_error(table: RawTable, name: str, row: int, problem: str) -> InputError:
     value = as_text(table[name].slice(row, 1))[0]
-    return InputError(f"{table.where(row).capitalize()}, column {name!r}: {value!r} {problem}")
+    return InputError(f"{table.where(row).capitalize()}, column {name!r}: {value!r} " + problem)
 
 
 def refuse_odd(table: RawTable, name: str, odd: NDArray[np.bool_], wanted: str) -> None:
@@ -107,7 +108,9 @@ def choose_decimal(
         return trained.decimal
     if table.separator != ";" and (trained is None or trained.decimal == "."):
         return "."
-    problem = "could have a decimal mark or a thousands separator. Give --decimal . or --decimal ,"
+    problem = Message(
+        "could have a decimal mark or a thousands separator. Give `decimal='.'` or `decimal=','`"
+    )
     raise cell_error(table, name, doubtful_row, problem)
 
 
@@ -126,7 +129,9 @@ def read_dates(table: RawTable, name: str, trained_order: str | None) -> Dates:
     for other in orders[1:]:
         differs = (parse_dates(distinct, other) != dates) & ~np.isnat(dates)
         if differs.any():
-            problem = "can be read as more than one date. Give --day-first or --month-first"
+            problem = Message(
+                "can be read as more than one date. Give `day_first=True` or `day_first=False`"
+            )
             problem += ", or write the year in four digits." if "ymd" in orders else "."
             raise cell_error(table, name, int(np.append(differs, False)[codes].argmax()), problem)
     dates = np.where(np.isnat(dates), from_serial_numbers(distinct), dates)

@@ -13,6 +13,7 @@ from netling.data.tables.names import Expected, listed, name_key
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.data.tables.text import read_text
 from netling.errors import InputError
+from netling.messages import Message
 
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -27,7 +28,9 @@ def read_path(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
         if signature in WORKBOOK_SIGNATURES:
             return read_workbook(path, options, expected)
         if options.sheet is not None:
-            raise InputError(f"--sheet is for workbooks, and {path} is not one. Leave it out.")
+            raise InputError(
+                Message("`sheet` is for workbooks, and {path} is not one. Leave it out.", path=path)
+            )
         if signature == b"PAR1":
             return read_parquet(path, options, expected)
         if signature.startswith(b"\x1f\x8b"):
@@ -64,12 +67,14 @@ def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> RawTa
         ) from error
     sheets = [sheet for sheet in sheets if sheet.height]
     if not sheets:
-        raise InputError(f"{path} has no cells in {listed(names)}. Name a sheet with --sheet.")
+        raise InputError(
+            f"{path} has no cells in {listed(names)}. " + Message("Name a sheet with `sheet`.")
+        )
     # A cover or a page of remarks has its text in a single column.
     sheet = next((sheet for sheet in sheets if sheet.width > 1), sheets[0])
     note = f"Read the sheet {sheet.name!r}."
     if others := [other.name for other in sheets if other is not sheet]:
-        note += f" --sheet chooses another: {listed(others)}."
+        note += Message(" `sheet` chooses another: {others}.", others=listed(others))
     rows = [[cell_text(cell) for cell in row] for row in sheet.to_python()]
     first_line = sheet.start[0] + 1 if sheet.start else 1
     block = Block.from_rows(rows, range(first_line, first_line + len(rows)))
@@ -83,4 +88,10 @@ def find_sheet(names: list[str], wanted: str | int) -> str:
             return name
     if key.isdecimal() and 1 <= int(key) <= len(names):
         return names[int(key) - 1]
-    raise InputError(f"There is no sheet {wanted!r}. --sheet can be any of: {listed(names)}.")
+    raise InputError(
+        Message(
+            "There is no sheet {wanted!r}. `sheet` can be any of: {names}.",
+            wanted=wanted,
+            names=listed(names),
+        )
+    )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from netling.data.tables.names import no_such_column
 from netling.errors import InputError, whole_number
+from netling.messages import Message
 
 if TYPE_CHECKING:
     import polars as pl
@@ -28,9 +29,11 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.header is not None:
-            whole_number("--header", self.header, least=0)
+            whole_number(Message("`header`"), self.header, least=0)
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal must be '.' or ',', but is {self.decimal!r}.")
+            raise InputError(
+                Message("`decimal` must be '.' or ',', but is {given!r}.", given=self.decimal)
+            )
 
 
 @dataclass(frozen=True, eq=False)

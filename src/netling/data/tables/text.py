@@ -20,6 +20,7 @@ from netling.data.tables.layout import is_value
 from netling.data.tables.names import Expected
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.errors import InputError
+from netling.messages import Message
 
 BLOCK_CHARACTERS = 16_000_000
 # Offered every encoding, the library takes short Korean files for Chinese ones.
@@ -32,7 +33,8 @@ ONE_COLUMN = "\x1f"  # a separator that no file contains
 def read_text(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
     encoding = options.encoding or detect_encoding(path)
     plain = encoding == "utf_8" or options.encoding
-    notes = [] if plain else [f"Read the text as {encoding}; --encoding names another."]
+    note = Message("Read the text as {encoding}; `encoding` names another.", encoding=encoding)
+    notes: list[str] = [] if plain else [note]
     try:
         with path.open(encoding=encoding) as file:
             sample = [line.lstrip("\ufeff") for line in islice(file, 200)]
@@ -47,13 +49,15 @@ def read_text(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
             return assemble(blocks, options, expected, notes, separator)
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not text in {encoding} throughout. Name its encoding with --encoding, "
-            "such as utf-8, cp949 or latin-1."
+            f"{path} is not text in {encoding} throughout. "
+            + Message("Name its encoding with `encoding`, such as utf-8, cp949 or latin-1.")
         ) from error
     except LookupError as error:
         if type(error) is not LookupError:
             raise
-        raise InputError(f"Unknown --encoding {encoding!r}. Try utf-8 or cp949.") from error
+        raise InputError(
+            Message("Unknown `encoding={name}`. Try utf-8 or cp949.", name=encoding)
+        ) from error
 
 
 def detect_encoding(path: Path) -> str:
@@ -68,8 +72,8 @@ def detect_encoding(path: Path) -> str:
     best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if best is None:
         raise InputError(
-            f"{path} is not a workbook, Parquet, or text in a usual encoding. If it is text, "
-            "name its encoding with --encoding."
+            f"{path} is not a workbook, Parquet, or text in a usual encoding. "
+            + Message("If it is text, name its encoding with `encoding`.")
         )
     return best.encoding
 
@@ -79,7 +83,8 @@ def check_is_table(path: Path, start: str) -> None:
         raise InputError(f"{path} is empty. Export the table again.")
     if start.count("\x00") > len(start) / 4:
         raise InputError(
-            f"{path} is not readable text. If it is UTF-16, give --encoding utf-16-le."
+            f"{path} is not readable text. "
+            + Message("If it is UTF-16, give `encoding=utf-16-le`.")
         )
     if re.match(r'\s*(<(!doctype|html|table|meta|\?xml)|\[\s*\{|\{\s*")', start, re.IGNORECASE):
         raise InputError(f"{path} holds HTML, XML or JSON. Save the table as CSV or Excel.")
@@ -88,7 +93,11 @@ def check_is_table(path: Path, start: str) -> None:
 def checked_separator(given: str) -> str:
     separator = SEPARATOR_NAMES.get(given.lower(), given)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-        raise InputError(f"--separator must be a character such as ';', or 'tab', not {given!r}.")
+        raise InputError(
+            Message(
+                "`separator` must be a character such as ';', or 'tab', not {given!r}.", given=given
+            )
+        )
     return separator
 
 
