@@ -20,6 +20,7 @@ from netling.errors import InputError
 from netling.images import folders
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
+from netling.nn.logits import logits_of
 from netling.tasks.array_targets import checked_targets, target_names, truth_of
 from netling.tasks.predictor import Predictor
 from netling.tasks.target import Target
@@ -56,7 +57,7 @@ class ArrayPredictor(Predictor):
         """Whether the network ends with a sigmoid or a softmax. Tracing computes nothing."""
         with switched("trace", trace := Trace()), no_grad():
             row = Tensor(trace.add_input((1, *x.shape[1:]), FLOAT32))
-            return bool(self.network(row, training=False).squashed)
+            return logits_of(self.network(row, training=False)) is not None
 
     @property
     def _has_chances(self) -> bool:

@@ -8,6 +8,7 @@ from netling.backends.onnx import Builder, Value, add_function, write
 from netling.backends.onnx.builder import INT64, ROWS
 from netling.core.dtypes import FLOAT32, FLOAT64, Shape
 from netling.core.tensor import Tensor
+from netling.nn.logits import logits_of
 from netling.tasks.arrays import ArrayPredictor
 from netling.tasks.forecasting import Forecaster
 from netling.tasks.table_predictor import TablePredictor
@@ -37,7 +38,7 @@ def export_table(predictor: TablePredictor, path: str | PathLike[str]) -> None:
 def export_arrays(predictor: ArrayPredictor, path: str | PathLike[str]) -> None:
     builder, network = Builder(), predictor.network
     x = add_input(builder, network)
-    outputs, _ = add_model(network, x, lambda y: predictor.finished(y, bool(y.squashed)))
+    outputs, _ = add_model(network, x, lambda y: predictor.finished(y, logits_of(y) is not None))
     _add_outputs(predictor.target, outputs)
     write(builder, path)
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from netling.diagnosis import Findings, Repair, RepairTrial
-from netling.diagnosis.case import Case
 from netling.diagnosis.probes import usual_rate
 from netling.errors import Diverged, number
 from netling.run import Run
@@ -82,11 +81,13 @@ def _rehearsed(retrain: Callable[..., Result], change: Options) -> tuple[int, di
 
 def _candidates(findings: Findings, options: Options, run: Run) -> list[Options]:
     """Changes to the options for the first two findings. None drops an option."""
-    case, given = Case(run, may_probe=False), {k for k, v in options.items() if v is not None}
+    assert run.record is not None
+    optimizer = run.record.model.optimizer
+    given = {k for k, v in options.items() if v is not None}
     is_users = bool(given.intersection(NETWORK_OPTIONS))
     longer = {"epochs": max(5 * run.epochs, 30)}
-    usual = {"learning_rate": usual_rate(case.optimizer)} if case.optimizer and is_users else {}
-    rates = [case.rate / factor for factor in (10, 100) if is_users and case.rate > 0]
+    usual = {"learning_rate": usual_rate(optimizer)} if optimizer and is_users else {}
+    rates = [optimizer.learning_rate / factor for factor in (10, 100) if is_users and optimizer]
     slower = [{"learning_rate": float(f"{rate:.2g}")} for rate in rates]
     hidden = np.atleast_1d(options.get("hidden") or []).tolist()
     wider = {"hidden": [max(width, 64) for width in [*hidden, 64, 64][: max(len(hidden), 2)]]}
@@ -100,7 +101,7 @@ def _candidates(findings: Findings, options: Options, run: Run) -> list[Options]
         "underfitting": [wider, wider | {"dropout": None}],
         "overfitting": [
             {"dropout": 0.4},
-            {"epochs": max(int(np.argmin([*case.held_curve, np.inf])), 1)},
+            {"epochs": max(int(np.argmin([*run.history.get("val_loss", []), np.inf])), 1)},
         ],
     }
     changes = [change for each in findings[:2] for change in fixes.get(each.code, [])]
