@@ -1,35 +1,19 @@
 """What `jit` and `fit` need from a backend, and which backend serves which device."""
 
-from __future__ import annotations
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
-
-from netling.core.dtypes import Array, DType, Shape
-from netling.core.graph import Graph, Node
-from netling.core.variable import Variable
+from netling.backends.arguments import INSTALL_FOR_GPU, Argument, Runner
+from netling.core.dtypes import Array
+from netling.core.graph import Graph
+from netling.core.tracing import InputSource
 from netling.errors import InputError, choose
-
-INSTALL_FOR_GPU = 'pip install ".[gpu]" in the clone'
-
-
-@dataclass(frozen=True, eq=False)
-class Resident:
-    """An array that is on a device already. A function compiled for that device takes it as is."""
-
-    value: Any
-    shape: Shape
-    dtype: DType
-
-
-Argument: TypeAlias = Array | Resident
-Source: TypeAlias = Variable | Array | Node | None  # of a graph's input; None for an argument
-Runner: TypeAlias = Callable[[Sequence[Any]], list[Array]]
 
 
 class Backend(Protocol):
-    def load(self, graph: Graph, sources: Sequence[Source], arguments: Sequence[Any]) -> Runner:
+    def load(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Any]
+    ) -> Runner:
         """Compile a graph into a function from arguments like these to its outputs.
 
         That function updates the variables among `sources`, and returns when it is done with the

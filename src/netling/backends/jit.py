@@ -12,8 +12,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from netling.backends.arguments import Argument, DeviceArray
 from netling.backends.guards import Guard, global_random_state
-from netling.backends.interface import Argument, Backend, Resident, backend_for, device_named
+from netling.backends.interface import Backend, backend_for, device_named
 from netling.core.dtypes import FLOAT32, Array, as_array
 from netling.core.mode import mode, switched
 from netling.core.tensor import Origin, Tensor
@@ -213,7 +214,7 @@ def _outline(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
         leaves.append(value.read())
     elif not results and _is_input(value):
         leaves.append(_as_leaf(value))
-    elif type(value) is Resident:
+    elif type(value) is DeviceArray:
         leaves.append(value)
     elif isinstance(value, tuple | list):
         return type(value), None, tuple([_outline(item, leaves, results) for item in value])

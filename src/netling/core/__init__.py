@@ -1,4 +1,3 @@
 """Tensors, primitives, automatic differentiation and tracing, on NumPy alone."""
 
-# Tensors call operations and operations build tensors. Loading this module first settles the order.
-from netling.core import tensor as _tensor  # noqa: F401
+from netling.core import operators as _operators  # noqa: F401  (gives `Tensor` its operators)

@@ -42,11 +42,7 @@ def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool =
         result = Tensor(as_array(value, floats).copy())
     if dtype is not None:
         result = result.astype(dtype)
-    if requires_grad:
-        from netling.core.variable import Variable
-
-        return Variable(result, dtype=result.dtype if result.dtype.kind == "f" else FLOAT32)
-    return result
+    return result._as_variable() if requires_grad else result
 
 
 def as_tensor(value: Operand, beside: DType = BOOL) -> Tensor:
@@ -56,9 +52,7 @@ def as_tensor(value: Operand, beside: DType = BOOL) -> Tensor:
     if type(value) is int or (type(value) is float and value):  # a cache confuses 0.0 and -0.0
         return _number(value, beside)
     if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
-        from netling.core.shapes import stack
-
-        return stack(value)  # NumPy would drop their gradients
+        return Tensor._stack(value)  # NumPy would drop their gradients
     with np.errstate(over="ignore"):
         return Tensor(as_array(value, FLOAT64 if beside == FLOAT64 else FLOAT32))
 

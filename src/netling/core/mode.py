@@ -1,25 +1,17 @@
 """What the current thread is doing: recording gradients, tracing, training."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from netling.core.random import Generator
-    from netling.core.tracing import Trace
+from typing import Any
 
 
 class Mode(threading.local):
     recording: bool = True  # whether operations remember their inputs for `backward`
     training: bool | None = None  # None leaves it to `recording`
-    trace: Trace | None = None
-    generator: Generator | None = None  # that of the model being run
-    source: np.random.Generator | None = None  # of first weights and generators, if not the global
+    trace: Any = None  # the `tracing.Trace` that operations are recorded in, while compiling
+    generator: Any = None  # the `random.Generator` of the model being run
+    numpy_generator: Any = None  # replaces `nl.seed`'s inside `random.seeded`
     weight_budget: int | None = None  # stops a model file from claiming more than it holds
 
 

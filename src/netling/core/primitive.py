@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netling.core.dtypes import DType, Shape
 
-if TYPE_CHECKING:
-    from netling.core.tensor import Tensor
-
-GradientRule = Callable[..., "Tensor"]
+GradientRule = Callable[..., Any]  # takes and returns tensors
 
 PRIMITIVES: dict[str, Primitive] = {}
 

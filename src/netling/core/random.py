@@ -88,7 +88,7 @@ def _first_state(seed: int) -> Array:
 
 def numpy_generator() -> np.random.Generator:
     """The NumPy generator behind `nl.seed`, for one-off draws such as first weights."""
-    return mode.source or _source
+    return mode.numpy_generator or _numpy_default
 
 
 def seed(value: int) -> None:
@@ -100,10 +100,10 @@ def seed(value: int) -> None:
 
 def seeded(value: int) -> AbstractContextManager[None]:
     """Use a seed for what this thread builds in the block, leaving `nl.seed`'s stream alone."""
-    return switched("source", np.random.default_rng(whole_number("seed", value, 0)))
+    return switched("numpy_generator", np.random.default_rng(whole_number("seed", value, 0)))
 
 
-_source = np.random.default_rng()
+_numpy_default = np.random.default_rng()
 _default = Generator()
 
 

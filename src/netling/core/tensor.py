@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -17,7 +17,11 @@ from netling.errors import InputError, TracingError
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
-_PLAIN = frozenset({list, tuple, int, float, bool, range})
+PYTHON_VALUES = frozenset({list, tuple, int, float, bool, range})  # that can become a tensor
+LEAKED_PLACEHOLDER = (
+    "This tensor is a placeholder left over from compiling a function, and has no value. Return "
+    "it from that function, or assign it to an nl.Variable, instead of storing it elsewhere."
+)
 
 
 class Origin(NamedTuple):
@@ -37,7 +41,7 @@ class Tensor:
     __slots__ = ("__weakref__", "data", "mask", "origin", "requires_grad", "squashed")
 
     def __init__(self, data: Array | Node) -> None:
-        is_foreign = type(data) in _PLAIN or data.dtype not in RANK
+        is_foreign = type(data) in PYTHON_VALUES or data.dtype not in RANK
         self.data: Array | Node = as_array(data) if is_foreign else data
         self.requires_grad = False
         self.origin: Origin | None = None
@@ -70,10 +74,6 @@ class Tensor:
         """Gradients are kept for variables only, such as `nl.tensor(x, requires_grad=True)`."""
         return None
 
-    def backward(self, gradient: Operand | None = None) -> None:
-        """Add the gradient of this number to `.grad` of every variable that it depends on."""
-        autodiff.backward(self.read(), gradient)
-
     def detach(self) -> Tensor:
         """The same value, treated as a constant by `backward`."""
         return Tensor(self.read().data)
@@ -102,9 +102,6 @@ class Tensor:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return numpy_calls.call(ufunc, method, inputs, options)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -135,120 +132,71 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Tensor:
-        return indexing.select(self, key)
+    def __pos__(self) -> Tensor:
+        return self.read()
 
     __hash__ = object.__hash__
 
-    # fmt: off
-    def __neg__(self) -> Tensor: return maths.negative(self)
-    def __pos__(self) -> Tensor: return self.read()
-    def __abs__(self) -> Tensor: return maths.absolute(self)
-    def __invert__(self) -> Tensor: return maths.invert(self)
-    def __add__(self, other: Operand) -> Tensor: return maths.add(self, other)
-    def __radd__(self, other: Operand) -> Tensor: return maths.add(other, self)
-    def __sub__(self, other: Operand) -> Tensor: return maths.subtract(self, other)
-    def __rsub__(self, other: Operand) -> Tensor: return maths.subtract(other, self)
-    def __mul__(self, other: Operand) -> Tensor: return maths.multiply(self, other)
-    def __rmul__(self, other: Operand) -> Tensor: return maths.multiply(other, self)
-    def __truediv__(self, other: Operand) -> Tensor: return maths.divide(self, other)
-    def __rtruediv__(self, other: Operand) -> Tensor: return maths.divide(other, self)
-    def __floordiv__(self, other: Operand) -> Tensor: return maths.floor_divide(self, other)
-    def __rfloordiv__(self, other: Operand) -> Tensor: return maths.floor_divide(other, self)
-    def __mod__(self, other: Operand) -> Tensor: return maths.remainder(self, other)
-    def __rmod__(self, other: Operand) -> Tensor: return maths.remainder(other, self)
-    def __pow__(self, other: Operand) -> Tensor: return maths.power(self, other)
-    def __rpow__(self, other: Operand) -> Tensor: return maths.power(other, self)
-    def __matmul__(self, other: Operand) -> Tensor: return products.matmul(self, other)
-    def __rmatmul__(self, other: Operand) -> Tensor: return products.matmul(other, self)
-    def __and__(self, other: Operand) -> Tensor: return maths.bitwise_and(self, other)
-    def __rand__(self, other: Operand) -> Tensor: return maths.bitwise_and(other, self)
-    def __or__(self, other: Operand) -> Tensor: return maths.bitwise_or(self, other)
-    def __ror__(self, other: Operand) -> Tensor: return maths.bitwise_or(other, self)
-    def __xor__(self, other: Operand) -> Tensor: return maths.bitwise_xor(self, other)
-    def __rxor__(self, other: Operand) -> Tensor: return maths.bitwise_xor(other, self)
-    def __lshift__(self, other: Operand) -> Tensor: return maths.left_shift(self, other)
-    def __rshift__(self, other: Operand) -> Tensor: return maths.right_shift(self, other)
-    def __lt__(self, other: Operand) -> Tensor: return maths.less(self, other)
-    def __le__(self, other: Operand) -> Tensor: return maths.less_equal(self, other)
-    def __gt__(self, other: Operand) -> Tensor: return maths.less(other, self)
-    def __ge__(self, other: Operand) -> Tensor: return maths.less_equal(other, self)
-    # fmt: on
+    # The rest are operations, which themselves build tensors. So that imports point one way, they
+    # are only declared here, and `core/operators.py` defines them.
+    if TYPE_CHECKING:
 
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return maths.equal(self, other) if _is_numeric(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return ~maths.equal(self, other) if _is_numeric(other) else NotImplemented
-
-    @property
-    def T(self) -> Tensor:  # noqa: N802
-        return shapes.transpose(self)
-
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return maths.astype(self, dtype)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def flatten(self) -> Tensor:
-        return shapes.reshape(self, -1)
-
-    def squeeze(self, axis: Axes = None) -> Tensor:
-        return shapes.squeeze(self, axis)
-
-    def sum(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.sum(self, axis, keepdims)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.mean(self, axis, keepdims)
-
-    def var(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.var(self, axis, keepdims)
-
-    def std(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.std(self, axis, keepdims)
-
-    def max(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.max(self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.min(self, axis, keepdims)
-
-    def any(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.sum(self != 0, axis, keepdims) > 0
-
-    def all(self, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.sum(self == 0, axis, keepdims) == 0
-
-    def argmax(self, axis: int | None = None, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.argmax(self, axis)
-
-    def argmin(self, axis: int | None = None, **options: Any) -> Tensor:
-        _defaults_only(options)
-        return reductions.argmin(self, axis)
-
-
-def _is_numeric(value: object) -> bool:
-    return type(value) in _PLAIN or hasattr(value, "__array__")
-
-
-def _defaults_only(options: dict[str, Any]) -> None:
-    """`np.mean(tensor)` and its kin call the tensor's method with options that mean nothing."""
-    if given := [name for name, value in options.items() if value not in (None, 0)]:
-        raise TypeError(f"Tensors take `axis` and `keepdims` only, but got {given}.")
+        def backward(self, gradient: Operand | None = None) -> None: ...
+        def astype(self, dtype: DTypeLike) -> Tensor: ...
+        def reshape(self, *shape: Any) -> Tensor: ...
+        def transpose(self, *axes: Any) -> Tensor: ...
+        def flatten(self) -> Tensor: ...
+        def squeeze(self, axis: Axes = None) -> Tensor: ...
+        def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def var(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def std(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor: ...
+        def argmax(self, axis: int | None = None) -> Tensor: ...
+        def argmin(self, axis: int | None = None) -> Tensor: ...
+        @property
+        def T(self) -> Tensor: ...  # noqa: N802
+        @staticmethod
+        def _stack(tensors: Sequence[Operand]) -> Tensor: ...
+        def _as_variable(self) -> Tensor: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any: ...
+        def __neg__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+        def __add__(self, other: Operand) -> Tensor: ...
+        def __radd__(self, other: Operand) -> Tensor: ...
+        def __sub__(self, other: Operand) -> Tensor: ...
+        def __rsub__(self, other: Operand) -> Tensor: ...
+        def __mul__(self, other: Operand) -> Tensor: ...
+        def __rmul__(self, other: Operand) -> Tensor: ...
+        def __truediv__(self, other: Operand) -> Tensor: ...
+        def __rtruediv__(self, other: Operand) -> Tensor: ...
+        def __floordiv__(self, other: Operand) -> Tensor: ...
+        def __rfloordiv__(self, other: Operand) -> Tensor: ...
+        def __mod__(self, other: Operand) -> Tensor: ...
+        def __rmod__(self, other: Operand) -> Tensor: ...
+        def __pow__(self, other: Operand) -> Tensor: ...
+        def __rpow__(self, other: Operand) -> Tensor: ...
+        def __matmul__(self, other: Operand) -> Tensor: ...
+        def __rmatmul__(self, other: Operand) -> Tensor: ...
+        def __and__(self, other: Operand) -> Tensor: ...
+        def __rand__(self, other: Operand) -> Tensor: ...
+        def __or__(self, other: Operand) -> Tensor: ...
+        def __ror__(self, other: Operand) -> Tensor: ...
+        def __xor__(self, other: Operand) -> Tensor: ...
+        def __rxor__(self, other: Operand) -> Tensor: ...
+        def __lshift__(self, other: Operand) -> Tensor: ...
+        def __rshift__(self, other: Operand) -> Tensor: ...
+        def __lt__(self, other: Operand) -> Tensor: ...
+        def __le__(self, other: Operand) -> Tensor: ...
+        def __gt__(self, other: Operand) -> Tensor: ...
+        def __ge__(self, other: Operand) -> Tensor: ...
+        def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
 
 
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
@@ -261,10 +209,12 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
         data.append(tensor.data)
         traced |= type(tensor.data) is Node
         needs_gradient |= tensor.requires_grad
-    if traced:
-        result = Tensor(tracing.current().record(primitive, data, attributes))
-    else:
+    if not traced:
         result = Tensor(_evaluate(primitive, data, attributes))
+    elif (trace := mode.trace) is not None:
+        result = Tensor(trace.record(primitive, data, attributes))
+    else:
+        raise TracingError(LEAKED_PLACEHOLDER)
     if needs_gradient and primitive.gradients and mode.recording and result.dtype.kind == "f":
         result.requires_grad = True
         result.origin = Origin(primitive.gradients, inputs, attributes)
@@ -278,8 +228,3 @@ def _evaluate(primitive: Primitive, arrays: list[Any], attributes: dict[str, Any
     except ValueError:
         primitive.describe(*arrays, **attributes)  # its message says more than NumPy's
         raise
-
-
-# These modules build tensors, so they load once the class exists.
-from netling.core import maths, shapes, reductions, products, indexing  # noqa: E402, I001
-from netling.core import autodiff, numpy_calls, tracing  # noqa: E402

@@ -7,30 +7,20 @@ has to list the state that a function touches.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
 from netling.core.graph import Graph, Node
-from netling.core.mode import mode
 from netling.core.primitive import Primitive
-from netling.core.tensor import Tensor
+from netling.core.tensor import LEAKED_PLACEHOLDER, Tensor
+from netling.core.variable import Variable
 from netling.errors import TracingError
 
-if TYPE_CHECKING:
-    from netling.core.variable import Variable
-
-_ESCAPED = (
-    "This tensor is a placeholder left over from compiling a function, and has no value. Return "
-    "it from that function, or assign it to an nl.Variable, instead of storing it elsewhere."
-)
-
-
-def current() -> Trace:
-    if mode.trace is None:
-        raise TracingError(_ESCAPED)
-    return mode.trace
+# Where an input of a graph gets its value: from a variable, a fixed array, a node of the graph
+# around a loop, or (None) an argument of the call.
+InputSource: TypeAlias = Variable | Array | Node | None
 
 
 def _narrow(dtype: DType) -> DType:
@@ -43,9 +33,7 @@ class Trace:
     def __init__(self, parent: Trace | None = None) -> None:
         self.parent = parent
         self.graph = Graph()
-        # Where each input comes from: a variable, a fixed array, a node of the surrounding
-        # graph, or None for an argument.
-        self.sources: list[Variable | Array | Node | None] = []
+        self.sources: list[InputSource] = []
         self.values: dict[Variable, Tensor] = {}
         self.inputs: dict[Variable, Node] = {}
         self.gradients: dict[Variable, Tensor | None] = {}
@@ -53,9 +41,7 @@ class Trace:
         self._locals: set[Variable] = set()
         self._outside: dict[int, tuple[Array | Node, Node]] = {}
 
-    def add_input(
-        self, shape: Shape, dtype: DType, source: Variable | Array | Node | None = None
-    ) -> Node:
+    def add_input(self, shape: Shape, dtype: DType, source: InputSource = None) -> Node:
         self.sources.append(source)
         return self.graph.add_input(shape, dtype)
 
@@ -90,7 +76,7 @@ class Trace:
         if self.parent is not None:
             source = self.parent.node_of(data)
         elif isinstance(data, Node):
-            raise TracingError(_ESCAPED)
+            raise TracingError(LEAKED_PLACEHOLDER)
         else:
             source = np.array(data, _narrow(data.dtype), order="C")
         return self.add_input(source.shape, source.dtype, source)
@@ -109,7 +95,7 @@ class Trace:
                     "variable with dtype='float32', or run the code without compiling it."
                 )
             if self.parent is None and isinstance(variable.data, Node):
-                raise TracingError(_ESCAPED)
+                raise TracingError(LEAKED_PLACEHOLDER)
             node = self.inputs[variable] = self.add_input(variable.shape, variable.dtype, variable)
             value = self.values[variable] = variable.reading_of(node)
         elif value.requires_grad != variable.requires_grad:

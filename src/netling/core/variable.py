@@ -61,7 +61,8 @@ class Variable(Tensor):
 
     def read(self) -> Tensor:
         if mode.trace is not None:
-            return mode.trace.read(self)
+            value: Tensor = mode.trace.read(self)
+            return value
         if self._reading is None or self._reading.requires_grad != self.requires_grad:
             data = self.data
             self._reading = self.reading_of(data if isinstance(data, Node) else self.snapshot())
@@ -137,7 +138,8 @@ class Variable(Tensor):
     def grad(self) -> Tensor | None:
         """The sum of the gradients since they were last cleared, or None."""
         if mode.trace is not None:
-            return mode.trace.gradient(self)
+            gradient: Tensor | None = mode.trace.gradient(self)
+            return gradient
         return self.gradient_store().read() if self.has_gradient else None
 
     @grad.setter

@@ -9,6 +9,15 @@ from netling.core.maths import maximum, where
 from netling.core.tensor import Tensor
 
 
+def mask_of(x: Tensor) -> Tensor | None:
+    """Which steps are real, as booleans of shape (rows, steps). None if nothing is padding."""
+    return x.mask
+
+
+def set_mask(x: Tensor, mask: Tensor | None) -> None:
+    x.mask = mask
+
+
 def pass_on(source: object, result: Tensor) -> None:
     """A layer's result has its input's mask for as long as it has the same steps."""
     mask = source.mask if isinstance(source, Tensor) else None

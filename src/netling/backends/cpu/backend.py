@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from netling.backends.interface import Runner, Source
+from netling.backends.arguments import Runner
 from netling.core.changes import changes
 from netling.core.dtypes import Array, aligned_empty
 from netling.core.graph import Graph, Node
+from netling.core.tracing import InputSource
 from netling.core.variable import Variable
 
 _SMALL = 512  # elements
@@ -18,8 +19,10 @@ _SMALL = 512  # elements
 class CpuBackend:
     """Native code reads NumPy's arrays where they lie, so data needs no placing."""
 
-    def load(self, graph: Graph, sources: Sequence[Source], arguments: Sequence[Array]) -> Runner:
-        return _Binding(graph, sources, arguments).run
+    def load(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Array]
+    ) -> Runner:
+        return _NativeRunner(graph, sources, arguments).run
 
     def place(self, array: Array) -> Array:
         return array
@@ -28,10 +31,12 @@ class CpuBackend:
         return math.inf
 
 
-class _Binding:
+class _NativeRunner:
     """Keeps an executable's slots pointing at the current memory of its inputs and outputs."""
 
-    def __init__(self, graph: Graph, sources: Sequence[Source], arguments: Sequence[Array]) -> None:
+    def __init__(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Array]
+    ) -> None:
         from netling.backends.cpu.program import Executable  # LLVM loads on first use
 
         self.executable = Executable(graph, arguments)

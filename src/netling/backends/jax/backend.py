@@ -14,11 +14,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from netling.backends.interface import INSTALL_FOR_GPU, Argument, Resident, Runner, Source
+from netling.backends.arguments import INSTALL_FOR_GPU, Argument, DeviceArray, Runner
 from netling.backends.jax import lowering
 from netling.core.dtypes import Array, aligned_empty
 from netling.core.graph import Graph
 from netling.core.indexing import CHECK
+from netling.core.tracing import InputSource
 from netling.core.variable import Variable
 from netling.errors import InputError
 
@@ -39,15 +40,17 @@ class JaxBackend:
             ) from None
         self.sharding = jax.sharding.SingleDeviceSharding(self.device)
 
-    def load(self, graph: Graph, sources: Sequence[Source], arguments: Sequence[Any]) -> Runner:
-        return _Binding(self, graph, sources).run
+    def load(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Any]
+    ) -> Runner:
+        return _JaxRunner(self, graph, sources).run
 
-    def place(self, array: Array) -> Resident:
+    def place(self, array: Array) -> DeviceArray:
         if self.device.platform == "cpu" and array.nbytes >= _LARGE:
             # JAX uses an aligned array where it lies. Its own copy would lack NumPy's huge pages.
             source, array = array, aligned_empty(array.shape, array.dtype)
             array[...] = source
-        return Resident(jax.device_put(array, self.sharding), array.shape, array.dtype)
+        return DeviceArray(jax.device_put(array, self.sharding), array.shape, array.dtype)
 
     def capacity(self) -> float:
         return _DATA_SHARE * float((self.device.memory_stats() or {}).get("bytes_limit", math.inf))
@@ -81,10 +84,10 @@ def _copies(arrays: list[jax.Array]) -> list[jax.Array]:
     return [array.copy() for array in arrays]
 
 
-class _Binding:
+class _JaxRunner:
     """Feeds a program from its variables, and leaves their new values on the device."""
 
-    def __init__(self, backend: JaxBackend, graph: Graph, sources: Sequence[Source]) -> None:
+    def __init__(self, backend: JaxBackend, graph: Graph, sources: Sequence[InputSource]) -> None:
         self.backend, self.checks = backend, lowering.checks_in(graph)
         self.program = _program(_Computation(graph, graph.fingerprint()), backend.sharding)
         source_of: dict[Any, Any] = dict(zip(graph.inputs, sources, strict=True))
@@ -96,7 +99,7 @@ class _Binding:
         ]
 
     def run(self, arguments: Sequence[Argument]) -> list[Array]:
-        others = [each.value if isinstance(each, Resident) else each for each in arguments]
+        others = [each.value if isinstance(each, DeviceArray) else each for each in arguments]
         others += [self._read(each) if isinstance(each, Variable) else each for each in self.others]
         donated = self._donations()
         with _uninterrupted():

@@ -1,8 +1,6 @@
 """Planning a loop. Its body reads and writes rows of longer arrays where they lie."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,9 +9,6 @@ from netling.backends.cpu.planning.steps import Arguments, Step, Steps
 from netling.backends.cpu.planning.views import Buffer, View, constant
 from netling.core.dtypes import INT32
 from netling.core.graph import Graph, Node
-
-if TYPE_CHECKING:
-    from netling.backends.cpu.planning.planner import Planner
 
 _SMALLEST_SHARE = 200  # a kernel with less than a part in so many of the work has no rows
 
@@ -55,11 +50,16 @@ def _stack(steps: Steps, length: int, row: Node) -> View:
     return view
 
 
-def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
+def plan_loop(
+    steps: Steps,
+    node: Node,
+    inputs: list[View],
+    to_overwrite: Callable[[Node, Sequence[int]], dict[int, View]],
+    plan_body: Callable[[Node, list[View], list[tuple[Node, View]]], None],
+) -> dict[int, View]:
     """Where each of the loop's results lies, by its index."""
-    steps, length, reverse = planner.steps, node.attributes["length"], node.attributes["reverse"]
+    length, reverse = node.attributes["length"], node.attributes["reverse"]
     body: Graph = node.attributes["body"]
-    inputs = [planner.view_of(value) for value in node.inputs]
     rows, results = _Rows(steps, reverse), {}
     stacks: dict[Node, View] = {}
     endings: list[tuple[Node, View]] = []
@@ -68,7 +68,7 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
         fixed.discard(inputs[place].buffer)
         inputs[place] = rows.of(inputs[place])
     unstacked = [pair[0] for pair in body.updates.items() if set(pair).isdisjoint(body.outputs)]
-    overwritten = planner.to_overwrite(node, [each.attributes["index"] for each in unstacked])
+    overwritten = to_overwrite(node, [each.attributes["index"] for each in unstacked])
     for before, after in body.updates.items():
         place = before.attributes["index"]
         if place in overwritten:
@@ -93,7 +93,7 @@ def plan_loop(planner: Planner, node: Node) -> dict[int, View]:
     start = len(steps)
     with steps.repeated(fixed - {view.buffer for _, view in endings}) as once:
         rows.move_to(turn)
-        planner.plan_body(node, inputs, endings)
+        plan_body(node, inputs, endings)
     steps.jump_unless_less(turn, count, advance=True).then = start + len(once)
     test.jump = steps[-1].jump = len(steps)
     for step in steps[start:]:

@@ -166,11 +166,11 @@ class Planner:
 
     def _plan_put(self, node: Node, _: list[Node]) -> None:
         index, row = map(self.view_of, node.inputs[1:])
-        table = self.views[node] = self.to_overwrite(node, [0])[0]
+        table = self.views[node] = self._to_overwrite(node, [0])[0]
         self.tenants[table.buffer] = node
         write_rows(self.steps, table, index, row, add=False)
 
-    def to_overwrite(self, node: Node, places: Sequence[int]) -> dict[int, View]:
+    def _to_overwrite(self, node: Node, places: Sequence[int]) -> dict[int, View]:
         """For each of these inputs, its own memory if the node is its last reader, else a copy."""
         uses, views = Counter(map(storage, node.inputs)), {}
         for place in places:
@@ -189,13 +189,14 @@ class Planner:
         self.checks.append((step, Check(largest, **node.attributes)))
 
     def _plan_loop(self, node: Node, results: list[Node]) -> None:
-        views = plan_loop(self, node)
+        inputs = [self.view_of(value) for value in node.inputs]
+        views = plan_loop(self.steps, node, inputs, self._to_overwrite, self._plan_body)
         for result in results:
             view = self.views[result] = views[result.attributes["index"]]
             if not node.attributes["length"] or view.buffer in self.tenants:
                 self.tenants[view.buffer] = result
 
-    def plan_body(self, loop: Node, inputs: list[View], endings: list[tuple[Node, View]]) -> None:
+    def _plan_body(self, loop: Node, inputs: list[View], endings: list[tuple[Node, View]]) -> None:
         densities = [self.densities[value] for value in loop.inputs]
         Planner(loop.attributes["body"], self.steps, self.checks, inputs, endings, densities).run()
 

@@ -1,0 +1,147 @@
+"""The operators and methods of `Tensor`: `a + b` is `add(a, b)`, and `x.sum()` is `sum(x)`.
+
+The class declares them, and importing this module defines them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from netling.core import autodiff, indexing, maths, products, reductions, shapes
+from netling.core.dtypes import FLOAT32
+from netling.core.mode import mode
+from netling.core.tensor import PYTHON_VALUES, Axes, Operand, Tensor
+from netling.core.variable import Variable
+from netling.errors import InputError
+
+Operation = Callable[..., Tensor]
+
+
+def _swapped(operation: Operation) -> Operation:
+    return lambda a, b: operation(b, a)
+
+
+def _not_equal(a: Operand, b: Operand) -> Tensor:
+    return ~maths.equal(a, b)
+
+
+def _for_numbers_only(comparison: Operation) -> Callable[[Tensor, Any], Any]:
+    """So that `tensor == None` is False, and no error."""
+
+    def method(x: Tensor, other: Any) -> Any:
+        is_numeric = type(other) in PYTHON_VALUES or hasattr(other, "__array__")
+        return comparison(x, other) if is_numeric else NotImplemented
+
+    return method
+
+
+def _refuse_options(options: dict[str, Any]) -> None:
+    """`np.mean(tensor)` calls the tensor's method with `dtype=None, out=None`, which are fine."""
+    if given := [name for name, value in options.items() if value not in (None, 0)]:
+        raise TypeError(f"Tensors take `axis` and `keepdims` only, but got {given}.")
+
+
+def _reduction(operation: Operation) -> Operation:
+    def method(x: Tensor, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
+        _refuse_options(options)
+        return operation(x, axis, keepdims)
+
+    return method
+
+
+def _arg_reduction(operation: Operation) -> Operation:
+    def method(x: Tensor, axis: int | None = None, **options: Any) -> Tensor:
+        _refuse_options(options)
+        return operation(x, axis)
+
+    return method
+
+
+def _backward(x: Tensor, gradient: Operand | None = None) -> None:
+    """Add the gradient of this number to `.grad` of every variable that it depends on."""
+    autodiff.backward(x.read(), gradient)
+
+
+# NumPy's functions that are not in `maths` under the same name.
+_UFUNCS: dict[str, Operation] = {
+    "matmul": products.matmul,
+    "greater": _swapped(maths.less),
+    "greater_equal": _swapped(maths.less_equal),
+    "not_equal": _not_equal,
+}
+
+
+def _array_ufunc(_: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    """`array * tensor` or `np.tanh(tensor)`. NumPy's own function would lose the gradient."""
+    name = ufunc.__name__
+    function = _UFUNCS.get(name, getattr(maths, name, None))
+    if function is not None and method == "__call__" and not options:
+        return function(*inputs)
+    if any(isinstance(each, Tensor) for each in options.get("out", ())):
+        raise InputError("A tensor cannot be changed. Use an nl.Variable and its assign().")
+    if mode.recording and any(getattr(each, "requires_grad", False) for each in inputs):
+        raise InputError(
+            f"np.{name} cannot pass a gradient on. Write it with nl's functions, or give it "
+            "tensor.numpy() if no gradient is needed."
+        )
+    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in inputs]
+    return getattr(ufunc, method)(*arrays, **options)
+
+
+# Each is bound twice: as `__add__` for `tensor + 1`, and as `__radd__` for `1 + tensor`.
+_ARITHMETIC: dict[str, Operation] = {
+    "add": maths.add,
+    "sub": maths.subtract,
+    "mul": maths.multiply,
+    "truediv": maths.divide,
+    "floordiv": maths.floor_divide,
+    "mod": maths.remainder,
+    "pow": maths.power,
+    "matmul": products.matmul,
+    "and": maths.bitwise_and,
+    "or": maths.bitwise_or,
+    "xor": maths.bitwise_xor,
+}
+
+_METHODS: dict[str, Any] = {
+    **{f"__{name}__": operation for name, operation in _ARITHMETIC.items()},
+    **{f"__r{name}__": _swapped(operation) for name, operation in _ARITHMETIC.items()},
+    "__neg__": maths.negative,
+    "__abs__": maths.absolute,
+    "__invert__": maths.invert,
+    "__lshift__": maths.left_shift,
+    "__rshift__": maths.right_shift,
+    "__lt__": maths.less,
+    "__le__": maths.less_equal,
+    "__gt__": _swapped(maths.less),
+    "__ge__": _swapped(maths.less_equal),
+    "__eq__": _for_numbers_only(maths.equal),
+    "__ne__": _for_numbers_only(_not_equal),
+    "__getitem__": indexing.select,
+    "__array_ufunc__": _array_ufunc,
+    "backward": _backward,
+    "astype": maths.astype,
+    "reshape": lambda x, *shape: shapes.reshape(x, shape[0] if len(shape) == 1 else shape),
+    "transpose": lambda x, *axes: shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None),
+    "T": property(shapes.transpose),
+    "flatten": lambda x: shapes.reshape(x, -1),
+    "squeeze": shapes.squeeze,
+    "sum": _reduction(reductions.sum),
+    "mean": _reduction(reductions.mean),
+    "var": _reduction(reductions.var),
+    "std": _reduction(reductions.std),
+    "max": _reduction(reductions.max),
+    "min": _reduction(reductions.min),
+    "any": _reduction(lambda x, axis, keepdims: reductions.sum(x != 0, axis, keepdims) > 0),
+    "all": _reduction(lambda x, axis, keepdims: reductions.sum(x == 0, axis, keepdims) == 0),
+    "argmax": _arg_reduction(reductions.argmax),
+    "argmin": _arg_reduction(reductions.argmin),
+    # For `creation`, which the modules behind these two import.
+    "_stack": staticmethod(shapes.stack),
+    "_as_variable": lambda x: Variable(x, dtype=x.dtype if x.dtype.kind == "f" else FLOAT32),
+}
+
+for _name, _method in _METHODS.items():
+    if "<" in getattr(_method, "__qualname__", ""):  # pickle and help() need a real name
+        _method.__name__, _method.__qualname__ = _name, f"Tensor.{_name}"
+        _method.__module__ = Tensor.__module__
+    setattr(Tensor, _name, _method)
