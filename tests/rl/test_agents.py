@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 import netling as nl
 from netling import rl
 from netling.rl.discretizer import Discretizer
-from netling.rl.loading import KINDS
-from netling.rl.spaces import Observations, actions_of, parts_of
+from netling.rl.loading import ALGORITHMS
+from netling.rl.spaces import Observations, actions_of, specs_of
 
-EVERY = pytest.mark.parametrize("kind", KINDS.values())
+EVERY = pytest.mark.parametrize("kind", ALGORITHMS.values())
 LEARNERS = pytest.mark.parametrize("kind", [rl.PPO, rl.DQN, rl.QLearning])
 
 
@@ -101,7 +101,7 @@ def test_the_seed_alone_decides_the_result(kind, env):
     assert (weights(1) != weights(2)).any()
 
 
-def turncoat(scripted, interrupt_at=None):
+def flipping(scripted, interrupt_at=None):
     """In training, action 1 pays until the rules flip. In evaluations, it always does."""
     made = []
 
@@ -132,20 +132,20 @@ FORGETFUL = pytest.mark.parametrize(
 @FORGETFUL
 def test_the_best_policy_outlasts_a_collapse_and_training_goes_on(kind, options, scripted):
     options = options | {"seed": 0, "n_eval_episodes": 1}
-    agent = kind(turncoat(scripted), **options).learn(6000)
+    agent = kind(flipping(scripted), **options).learn(6000)
     assert agent.history.evaluations[-1][1] == 0
     assert agent.predict(0)[0] == 1
     assert dict(agent.history.evaluations)[agent.history.best_step] == 1
     before = len(agent.history.evaluations)
     assert agent.learn(500).predict(0)[0] == 1
     assert agent.history.evaluations[before][1] == 0  # training was not set back
-    assert kind(turncoat(scripted), eval_freq=0, **options).learn(6000).predict(0)[0] == 0
+    assert kind(flipping(scripted), eval_freq=0, **options).learn(6000).predict(0)[0] == 0
 
 
 @FORGETFUL
 def test_ctrl_c_leaves_the_best_policy(kind, options, scripted):
     with pytest.raises(KeyboardInterrupt) as caught:
-        kind(turncoat(scripted, 5500), seed=0, n_eval_episodes=1, **options).learn(6000)
+        kind(flipping(scripted, 5500), seed=0, n_eval_episodes=1, **options).learn(6000)
     agent = caught.value.model
     assert agent.history.evaluations[-1][1] == 0
     assert agent.predict(0)[0] == 1
@@ -169,9 +169,9 @@ def test_a_setting_that_changes_between_calls_takes_effect():
 def test_an_agent_can_be_copied_and_sent_to_another_process(kind):
     agent = kind("CartPole-v1", seed=0).learn(1500)
     score = agent.evaluate(episodes=2)
-    for twin in copy.deepcopy(agent), pickle.loads(pickle.dumps(agent)):
-        assert twin.evaluate(episodes=2) == score
-        twin.learn(3000)
+    for clone in copy.deepcopy(agent), pickle.loads(pickle.dumps(agent)):
+        assert clone.evaluate(episodes=2) == score
+        clone.learn(3000)
         assert agent.evaluate(episodes=2) == score
 
 
@@ -213,7 +213,7 @@ def test_one_observation_and_a_batch_give_the_same_rows(space, count):
 
     space.seed(0)
     seen, samples = (
-        Observations(parts_of(space, "observation")),
+        Observations(specs_of(space, "observation")),
         [space.sample() for _ in range(count)],
     )
     rows = [seen.row(each) for each in samples]
@@ -226,7 +226,7 @@ def test_one_observation_and_a_batch_give_the_same_rows(space, count):
 @settings(max_examples=60)
 @given(SIMPLE_SPACES)
 def test_every_code_is_an_action_of_the_space(space):
-    actions, random = actions_of(*parts_of(space, "action")), np.random.default_rng(0)
+    actions, random = actions_of(*specs_of(space, "action")), np.random.default_rng(0)
     codes = np.array([actions.sample(random) * (3 if actions.continuous else 1) for _ in range(9)])
     batch = actions.decode(codes)
     for code, action in zip(codes, batch, strict=True):
@@ -277,3 +277,32 @@ def test_bins_are_even_and_the_outer_ones_open():
     rows = [-9, -9], [-0.4, -1], [0.1, 1], [9, 9]
     assert list(map(Discretizer(agent.model.edges), rows)) == [0, 2, 5, 7]
     assert rl.QLearning("Blackjack-v1").q.shape == (32, 11, 2, 2)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"algorithm": "ppo"},  # whose settings a random agent's all are
+        {"steps": 10**30},
+        {"history": {"training": [[10**400, 1.0]]}},
+        {"settings": {"env": "CartPole-v1"}},
+        {"observations": []},
+    ],
+)
+def test_a_forged_record_is_refused(changes, tmp_path):
+    agent = rl.Random("CartPole-v1")
+    agent.save(path := tmp_path / "agent.netling")
+    agent.model.metadata["agent"] |= changes
+    agent.model.save(path)
+    with pytest.raises(nl.ModelFileError):
+        nl.load(path)
+
+
+def test_a_subclass_with_numpy_settings_is_saved_as_its_algorithm(tmp_path):
+    class Mine(rl.PPO):
+        algorithm = "mine"
+
+    agent = Mine("CartPole-v1", n_envs=np.int64(2), n_steps=np.int64(8)).learn(np.int64(32))
+    agent.save(tmp_path / "agent.netling")
+    loaded = nl.load(tmp_path / "agent.netling")
+    assert (type(loaded), loaded.n_envs, loaded.num_timesteps) == (rl.PPO, 2, 32)

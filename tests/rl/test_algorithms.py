@@ -210,7 +210,9 @@ def test_dqn_sums_rewards_only_within_an_episode_and_a_rollout():
     rollout = Rollout(
         *map(nl.tensor, (column, column, column * 0 + 8, column[..., None], terminated, ended))
     )
-    rewards, reached, weights = (each.numpy().ravel().tolist() for each in agent._outcomes(rollout))
+    rewards, reached, weights = (
+        each.numpy().ravel().tolist() for each in agent._n_step_returns(rollout)
+    )
     assert rewards == [12, 8, 14, 14, 12, 8, 12, 8]
     assert reached == [1, 1, 4, 5, 5, 5, 7, 7]
     assert weights == [0, 0, 0.125, 0.125, 0.25, 0.5, 0.25, 0.5]

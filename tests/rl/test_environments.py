@@ -9,19 +9,19 @@ from gymnasium.utils.env_checker import check_env
 
 import netling as nl
 from netling import rl
-from netling.rl.twins import twin_of
+from netling.rl.native_envs import native_env_of
 
 DEEP = rl.PPO, rl.DQN
 
 
 @pytest.mark.parametrize(
-    ("name", "twin", "reach"),
+    ("name", "native", "reach"),
     [
         ("CartPole-v1", rl.CartPole(), [2.5, 3, 0.22, 3]),
         ("Pendulum-v1", rl.Pendulum(), [30, 8]),
     ],
 )
-def test_a_built_in_environment_steps_like_gymnasiums(name, twin, reach, random):
+def test_a_built_in_environment_steps_like_gymnasiums(name, native, reach, random):
     env = gymnasium.make(name).unwrapped
     states = random.uniform(-1, 1, (2000, len(reach))).astype(np.float32) * np.float32(reach)
     is_discrete = name == "CartPole-v1"
@@ -35,23 +35,26 @@ def test_a_built_in_environment_steps_like_gymnasiums(name, twin, reach, random)
 
     @nl.jit
     def step(states, actions):
-        state, reward, terminated = twin.step(tuple(states.T), actions)
-        return twin.observe(state), nl.tensor(reward), nl.tensor(terminated)
+        state, reward, terminated = native.step(tuple(states.T), actions)
+        return native.observe(state), nl.tensor(reward), nl.tensor(terminated)
 
     seen, reward, terminated = (each.numpy() for each in step(states, actions))
     np.testing.assert_allclose(seen, observations, atol=1e-5)
     np.testing.assert_allclose(reward, rewards, atol=1e-4)
     assert (terminated == endings).all()
     assert endings.any() == is_discrete
-    assert (twin.observation_space, twin.action_space) == (env.observation_space, env.action_space)
-    assert twin.max_episode_steps == gymnasium.spec(name).max_episode_steps
+    assert (native.observation_space, native.action_space) == (
+        env.observation_space,
+        env.action_space,
+    )
+    assert native.max_episode_steps == gymnasium.spec(name).max_episode_steps
 
 
 @pytest.mark.parametrize(
-    ("twin", "reach"), [(rl.CartPole(), [0.05] * 4), (rl.Pendulum(), [math.pi, 1])]
+    ("native", "reach"), [(rl.CartPole(), [0.05] * 4), (rl.Pendulum(), [math.pi, 1])]
 )
-def test_a_built_in_environment_starts_like_gymnasiums(twin, reach):
-    states = np.array([each.numpy() for each in twin.start(5000)])
+def test_a_built_in_environment_starts_like_gymnasiums(native, reach):
+    states = np.array([each.numpy() for each in native.start(5000)])
     np.testing.assert_allclose(states.max(1), reach, rtol=0.01)
     np.testing.assert_allclose(-states.min(1), reach, rtol=0.01)
     assert np.abs(np.corrcoef(states) - np.eye(len(reach))).max() < 0.06
@@ -96,13 +99,13 @@ class Heavy(CartPoleEnv):
         lambda: changed(lambda env: setattr(env, "action_space", spaces.Discrete(3))),
     ],
 )
-def test_a_modified_environment_has_no_twin(make):
-    assert twin_of(make()) is None
+def test_a_modified_environment_has_no_native_version(make):
+    assert native_env_of(make()) is None
 
 
-def test_a_patched_class_has_no_twin(monkeypatch):
+def test_a_patched_class_has_no_native_version(monkeypatch):
     monkeypatch.setattr(CartPoleEnv, "step", lambda self, action: None)
-    assert twin_of(gymnasium.make("CartPole-v1")) is None
+    assert native_env_of(gymnasium.make("CartPole-v1")) is None
 
 
 def test_a_standard_environment_is_compiled_until_it_is_changed():
@@ -111,7 +114,7 @@ def test_a_standard_environment_is_compiled_until_it_is_changed():
     assert env.unwrapped.state is None
     agent.evaluate(episodes=1)  # which is Gymnasium's
     assert env.unwrapped.state is not None
-    assert isinstance(twin_of(env), rl.CartPole)
+    assert isinstance(native_env_of(env), rl.CartPole)
     env.unwrapped.x_threshold = -1
     assert agent.learn(1000).history.training[-1][1] == 1
 

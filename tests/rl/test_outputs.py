@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 
 import netling as nl
 from netling import rl
-from netling.rl.review import Review
+from netling.rl.reporting import Assessment
 
 
 def frames_of(path):
@@ -57,9 +57,15 @@ def test_the_value_picture_has_the_lake_and_its_arrows(tmp_path):
 
 def test_the_advice_names_a_reward_that_never_varies(scripted):
     env = scripted(spaces.Discrete(2), spaces.Discrete(2), lambda *_: (0, -200, True, False))
-    review = Review.of(rl.SARSA(env, seed=0).learn(500))
-    assert review.tone == "bad"
-    assert "Every episode in training paid -200" in review.advice()[0]
+    assessment = Assessment(rl.SARSA(env, seed=0).learn(500))
+    assert assessment.tone == "bad"
+    assert "Every episode in training had a reward of -200" in assessment.advice()[0]
+
+
+def test_the_baseline_of_a_report_is_the_random_agent():
+    assessment = Assessment(agent := rl.SARSA("CartPole-v1", seed=4).learn(300), episodes=5)
+    assert assessment.baseline == rl.Random("CartPole-v1", seed=0).evaluate(episodes=5)
+    assert assessment.score == agent.evaluate(episodes=5)
 
 
 def test_a_report_keeps_a_name_as_text(scripted):

@@ -2,7 +2,6 @@
 
 import sys
 from ast import literal_eval
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +22,7 @@ def rl(
     ] = "ppo",
     steps: Annotated[int | None, Option(help="Steps to learn for; usually 100,000.")] = None,
     settings: Annotated[
-        list[str] | None, Option("--set", help="A setting of the agent, as in gamma=0.9.")
+        list[str] | None, Option("--set", help="A hyperparameter, as in gamma=0.9.")
     ] = None,
     episodes: Annotated[int, Option(help="Episodes to score the agent on.")] = 20,
     seed: Annotated[int, Option(help="The same seed gives the same agent.")] = 0,
@@ -33,12 +32,12 @@ def rl(
 ) -> None:
     """Let an agent learn in an environment. Save it with a report and a GIF of its play."""
     from netling.rl import record
-    from netling.rl.loading import KINDS
-    from netling.rl.reporting import page_of
-    from netling.rl.review import Review
+    from netling.rl.agent import setting_names
+    from netling.rl.loading import ALGORITHMS
+    from netling.rl.reporting import Assessment, page_of
 
-    kind = choose("algorithm", algorithm, KINDS)
-    names = [each.name for each in fields(kind) if each.name != "env"]
+    kind = choose("algorithm", algorithm, ALGORITHMS)
+    names = setting_names(kind)
     given = {one_of("setting", name, names): value for name, value in map(_pair, settings or [])}
     whole_number("--episodes", episodes)
     outputs.check_folder(out, overwrite)
@@ -55,16 +54,16 @@ def rl(
         raise typer.Exit(130) if isinstance(error, Interrupted) else error from None
     agent.save(path := outputs.model_path(out, overwrite, agent.env_name))
     written = {"model": str(path)}
-    review = Review.of(agent, episodes)
+    assessment = Assessment(agent, episodes)
     try:
         recording = record(None, agent, path.with_name("episode.gif"))
         written["gif"] = str(recording.path)
     except InputError as error:
         recording = None
         print(f"There is no GIF. {error}", file=sys.stderr)
-    page = page_of(review, recording).save(path.with_name(outputs.REPORT_NAME))
+    page = page_of(assessment, recording).save(path.with_name(outputs.REPORT_NAME))
     written["report"] = str(page.path)
-    outputs.show(review, review.to_json() if as_json else None, written)
+    outputs.show(assessment, assessment.to_json() if as_json else None, written)
 
 
 def _pair(text: str) -> tuple[str, Any]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import time
-from dataclasses import KW_ONLY, asdict, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import partial
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -14,16 +14,15 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.dtypes import Array
 from netling.core.random import numpy_generator, seeded
-from netling.errors import Diverged, InputError, Interrupted, one_of, whole_number
-from netling.rl.checks import check_counts
-from netling.rl.game import Policy
-from netling.rl.history import History
+from netling.errors import Diverged, InputError, Interrupted, ModelFileError, one_of, whole_number
+from netling.progress import progress_stream
+from netling.rl.env_source import EnvSource
+from netling.rl.history import BestPolicy, EpisodeStats, RewardHistory
 from netling.rl.models import AgentModel
-from netling.rl.score import Score
-from netling.rl.selection import Selection, Trial
-from netling.rl.sources import Source, gymnasium_module
-from netling.rl.spaces import Actions, Observations
+from netling.rl.runner import Policy, Score, gymnasium_module
+from netling.rl.spaces import Actions, ArraySpec, Observations, actions_of
 from netling.run import Run
+from netling.serialization.records import to_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,28 +32,32 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
 _EVALUATIONS = 20  # in one call of `learn`, by default
-_STRETCHES = 100  # and so many points of the reward curve
-_LONGEST_STRETCH = 5_000  # steps; compiled code notices Ctrl-C only after one
+_CURVE_POINTS = 100  # and so many points of the training curve
+_LONGEST_CHUNK = 5_000  # steps; compiled code notices Ctrl-C only after a chunk
+EXPLORATION = "exploration_fraction", "exploration_initial_eps", "exploration_final_eps"
 
-Span = tuple[int, int]  # the steps taken when a call of `learn` begins, and when it will end
+StepRange = tuple[int, int]  # the steps taken when a call of `learn` begins, and when it will end
 
 
-class Stretch(NamedTuple):
-    """Some training: the steps taken, the episodes that ended, and their total reward."""
+@dataclass
+class AgentRecord:
+    """What a model file holds of an agent besides its model. `name` is the environment's."""
 
+    algorithm: str
+    settings: dict[str, Any]
+    name: str
+    registered_id: str | None
+    observations: list[ArraySpec]
+    actions: ArraySpec
     steps: int
-    episodes: int
-    reward: float
+    history: RewardHistory
 
 
-class Saved(NamedTuple):
+class SavedAgent(NamedTuple):
     """What stands in for the environment when an agent comes from a file."""
 
     model: AgentModel
-    observations: Observations
-    actions: Actions
-    name: str
-    registered_id: str | None
+    record: AgentRecord
 
 
 @dataclass(eq=False, repr=False)
@@ -74,6 +77,8 @@ class Agent(Watched):
 
     _unwatched = frozenset({"env", "history", "num_timesteps", "_source", "_random"})
     default_steps: ClassVar[int] = 100_000  # what the command trains for
+    algorithm: ClassVar[str]  # its name for the command and in model files
+    model_class: ClassVar[type[AgentModel]]
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
         if len(arguments) > 1 and isinstance(arguments[0], str) and "Policy" in arguments[0]:
@@ -81,8 +86,8 @@ class Agent(Watched):
                 f"{cls.__name__} takes the environment first and settings by name, as in "
                 f"rl.{cls.__name__}('CartPole-v1', seed=0). It needs no {arguments[0]!r}."
             )
-        names = [each.name for each in fields(cls)]
-        if cls.__module__.startswith("netling."):  # a user's subclass may take more
+        names = ["env", *setting_names(cls)]
+        if _is_built_in(cls):  # a user's subclass may take more
             for name in settings.keys() - names:
                 one_of("setting", name, names)
         return super().__new__(cls)
@@ -90,24 +95,29 @@ class Agent(Watched):
     def __post_init__(self) -> None:
         drawn = int(numpy_generator().integers(2**32)) if self.seed is None else self.seed
         self.seed = self._seed = whole_number("seed", drawn, 0)
-        self.history, self.num_timesteps = History(), 0
         self._random = np.random.default_rng([self._seed, 0])  # for `predict` alone
-        saved = self.env if isinstance(self.env, Saved) else None
-        source = saved or Source(self.env)
-        self._source = source if isinstance(source, Source) else None
-        self.observations, self.actions = source.observations, source.actions
-        self.env_name = source.name
-        if saved:
-            self.env = saved.registered_id
+        self._source: EnvSource | None = None
+        self.actions: Actions
+        model = None
+        if isinstance(self.env, SavedAgent):
+            model, saved = self.env
+            self.env, self.env_name = saved.registered_id, saved.name
+            self.observations = Observations(saved.observations)
+            self.actions = actions_of(saved.actions)
+            self.history, self.num_timesteps = saved.history, saved.steps
+        else:
+            self._source = source = EnvSource(self.env)
+            self.observations, self.actions = source.observations, source.actions
+            self.env_name, self.history, self.num_timesteps = source.name, RewardHistory(), 0
         self._check()
         with seeded(self._seed):
-            self.model = saved.model if saved else self._build()
+            self.model = self._build() if model is None else model
 
     def learn(self, steps: int | None = None, *, total_timesteps: int | None = None) -> Self:
         """Train for `steps` more steps of the environment, rounded up to whole rollouts.
 
         Afterwards, also after Ctrl-C, the agent acts by the best policy that it has evaluated.
-        Another call goes on from where training was, and that policy stands until it is matched.
+        Another call goes on from where training was, and keeps that policy until one is as good.
         """
         given: Any = total_timesteps if steps is None else steps
         steps = whole_number("steps", int(given) if _is_whole_float(given) else given, 0)
@@ -130,38 +140,40 @@ class Agent(Watched):
         self.source_of().evaluation.row = None  # if it is the user's, it may have been played
         self._begin(random)
         interval = self.eval_freq or max(steps // _EVALUATIONS, 1)
-        stretch = max(1, min(steps // _STRETCHES, _LONGEST_STRETCH, interval))
-        # Every trial has the same first states, which are not those of `evaluate`.
-        trial_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
-        judge = None if self.eval_freq == 0 else partial(self._trial, trial_seed, interval // 2)
-        selection = Selection(self.model, self.history, judge, trained=start > 0)
+        chunk = max(1, min(steps // _CURVE_POINTS, _LONGEST_CHUNK, interval))
+        # Every evaluation has the same first states, which are not those of `evaluate`.
+        eval_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
+        evaluate = partial(self._evaluate_policy, eval_seed, interval // 2)
+        best = BestPolicy(
+            self.model, self.history, None if self.eval_freq == 0 else evaluate, start > 0
+        )
         due = start + interval
         try:
             while self.num_timesteps < goal:
-                self._note(self._train(min(stretch, goal - self.num_timesteps), span, random))
+                self._log(self._train(min(chunk, goal - self.num_timesteps), span, random))
                 if self.num_timesteps < min(due, goal):
                     continue
                 if not self.model.is_finite():
                     raise self.diverged()
-                cost = selection.consider(self.num_timesteps)
+                eval_steps = best.update(self.num_timesteps)
                 due = self.num_timesteps + interval - (self.num_timesteps - due) % interval
-                if self.eval_freq is None:  # spend at most a third of the steps on trials
-                    due = max(due, self.num_timesteps + 2 * cost)
+                if self.eval_freq is None:  # spend at most a third of the steps on evaluation
+                    due = max(due, self.num_timesteps + 2 * eval_steps)
                 if self.verbose:
                     self._show_progress(goal)
         finally:
-            selection.finish()
+            best.restore()
 
-    def _note(self, stretch: Stretch) -> None:
-        self.num_timesteps += stretch.steps
-        self.history.episodes += stretch.episodes
-        if stretch.episodes:
-            self.history.training.append((self.num_timesteps, stretch.reward / stretch.episodes))
+    def _log(self, stats: EpisodeStats) -> None:
+        self.num_timesteps += int(stats.steps)
+        self.history.episodes += stats.episodes
+        if stats.episodes:
+            self.history.training.append((self.num_timesteps, stats.reward / stats.episodes))
 
     def _show_progress(self, goal: int) -> None:
         curves = self.history.curves().items()
         rewards = "".join(f", {name} reward {curve[-1][1]:,.5g}" for name, curve in curves)
-        print(f"step {min(self.num_timesteps, goal):,}/{goal:,}{rewards}", file=sys.stderr)
+        print(f"step {min(self.num_timesteps, goal):,}/{goal:,}{rewards}", file=progress_stream())
 
     def diverged(self) -> Diverged:
         return Diverged(
@@ -186,7 +198,7 @@ class Agent(Watched):
         rows, single = self.observations.rows(observation)
         if not len(rows):
             raise InputError("predict needs at least one observation, but the batch is empty.")
-        codes = self._decide(rows, bool(deterministic))
+        codes = self._predict(rows, bool(deterministic))
         return self.actions.decode(codes[0] if single else np.asarray(codes)), None
 
     def evaluate(
@@ -199,23 +211,23 @@ class Agent(Watched):
         if isinstance(env, int):  # evaluate(100)
             env, episodes = None, env
         episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, 0)
-        game = self.source_of(env).evaluation
-        return game.play(self.policy(deterministic, seed), seed, episodes)
+        runner = self.source_of(env).evaluation
+        return runner.play(self.policy(deterministic, seed), seed, episodes)
 
     def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
         """The quickest way from a row to an action's code, for playing many steps."""
-        raise NotImplementedError
+        return self._policy(deterministic, np.random.default_rng([self._seed, 3, seed]))
 
     def set_env(self, env: Any) -> Self:
         """Learn and be evaluated in another environment from now on. Its spaces must fit."""
-        self._source = self._checked(Source(env))
+        self._source = self._checked(EnvSource(env))
         self.env, self.env_name = env, self._source.name
         return self
 
-    def source_of(self, env: Any = None) -> Source:
+    def source_of(self, env: Any = None) -> EnvSource:
         """The given environment, checked against the agent's spaces, or else the agent's own."""
         if env is not None:
-            return self._checked(Source(env))
+            return self._checked(EnvSource(env))
         if self._source is None:
             # Gymnasium would import whatever module an unregistered id names.
             if isinstance(self.env, str | None) and self.env not in gymnasium_module().registry:
@@ -226,12 +238,12 @@ class Agent(Watched):
             self._source = self.source_of(self.env)
         return self._source
 
-    def _checked(self, source: Source) -> Source:
+    def _checked(self, source: EnvSource) -> EnvSource:
         for role, theirs, ours in (
-            ("observations", source.observations.parts, self.observations.parts),
-            ("actions", [source.actions.part], [self.actions.part]),
+            ("observations", source.observations.specs, self.observations.specs),
+            ("actions", [source.actions.spec], [self.actions.spec]),
         ):
-            described = [[part.describe(role) for part in parts] for parts in (ours, theirs)]
+            described = [[spec.describe(role) for spec in specs] for specs in (ours, theirs)]
             if described[0] != described[1]:
                 raise InputError(
                     f"The agent learnt in {self.env_name}, whose {role} are "
@@ -243,32 +255,36 @@ class Agent(Watched):
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments that make an agent like this one."""
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "env"}
+        return {name: getattr(self, name) for name in setting_names(self)}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `nl.load` opens. It holds no environment and no replay buffer."""
-        from netling.rl.loading import KINDS, name_of
-
+        # A file holds no code, so a user's subclass is saved as the algorithm that it extends.
+        built_in = next(each for each in type(self).__mro__ if _is_built_in(each))
+        if not hasattr(built_in, "algorithm"):
+            raise ModelFileError(
+                f"Cannot save a {type(self).__name__}, since a model file holds no code. Derive it "
+                "from a built-in algorithm, as which it is then loaded."
+            )
         is_unmade = self._source is None and isinstance(self.env, str | None)
-        algorithm = name_of(self)
-        names = [each.name for each in fields(KINDS[algorithm]) if each.name != "env"]
-        self.model.metadata["agent"] = {
-            "algorithm": algorithm,
-            "settings": {name: np.asarray(getattr(self, name)).tolist() for name in names},
-            "name": self.env_name,
-            "registered_id": self.env if is_unmade else self.source_of().registered_id(),
-            "observations": [vars(part) for part in self.observations.parts],
-            "actions": vars(self.actions.part),
-            "steps": self.num_timesteps,
-            "history": asdict(self.history),
-        }
+        record = AgentRecord(
+            built_in.algorithm,
+            {name: np.asarray(getattr(self, name)).tolist() for name in setting_names(built_in)},
+            self.env_name,
+            self.env if is_unmade else self.source_of().registered_id(),
+            self.observations.specs,
+            self.actions.spec,
+            self.num_timesteps,
+            self.history,
+        )
+        self.model.metadata["agent"] = to_json(record)
         self.model.save(path)
 
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the reward curve. It is saved to `path` if that is given, and else shown."""
-        from netling.rl.pictures import plot_rewards
+        from netling.rl.plotting import plot_rewards
 
-        return plot_rewards(self, path)
+        return plot_rewards(self.history, f"{type(self).__name__} on {self.env_name}", path)
 
     def report(
         self, path: str | PathLike[str] | None = None, recording: Recording | None = None
@@ -277,10 +293,9 @@ class Agent(Watched):
 
         It is saved to `path` if that is given, and shows a `recording` that `rl.record` made.
         """
-        from netling.rl.reporting import page_of
-        from netling.rl.review import Review
+        from netling.rl.reporting import Assessment, page_of
 
-        page = page_of(Review.of(self), recording)
+        page = page_of(Assessment(self), recording)
         return page if path is None else page.save(path)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -303,21 +318,53 @@ class Agent(Watched):
     def _begin(self, random: np.random.Generator) -> None:
         """Get ready for a call of `learn`."""
 
-    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
+    def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
         """Take at least `steps` steps."""
         raise NotImplementedError
 
-    def _trial(self, seed: int, steps: int) -> Trial:
-        """Judge the published policy. Short episodes may go on for `steps` in all."""
-        game = self.source_of().evaluation
+    def _evaluate_policy(self, seed: int, steps: int) -> tuple[float, int]:
+        """The policy's mean reward, and the steps taken. Short episodes go on for `steps`."""
+        runner = self.source_of().evaluation
         episodes, steps = (self.n_eval_episodes, 0) if self.n_eval_episodes else (10, steps)
-        score = game.play(self.policy(), seed, episodes, steps)
-        return Trial(score.mean, sum(score.lengths))
+        score = runner.play(self.policy(), seed, episodes, steps)
+        return score.mean, sum(score.lengths)
 
-    def _decide(self, rows: Array, deterministic: bool) -> Any:
-        """The code of the published policy's action for each row."""
+    def _policy(self, deterministic: bool, random: np.random.Generator) -> Policy:
+        """Define this, or else both `policy` and `_predict`."""
         raise NotImplementedError
+
+    def _predict(self, rows: Array, deterministic: bool) -> Any:
+        """The code of the policy's action for each row."""
+        return list(map(self._policy(deterministic, self._random), rows.tolist()))
+
+
+def setting_names(kind: Any) -> list[str]:
+    """The hyperparameters of an agent or of its class."""
+    return [each.name for each in fields(kind) if each.name != "env"]
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("netling.")
 
 
 def _is_whole_float(value: Any) -> bool:
     return isinstance(value, float) and value.is_integer()  # such as 1e5
+
+
+def check_fractions(agent: object, *names: str) -> None:
+    for name in names:
+        value = getattr(agent, name)
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise InputError(f"{name} must be a number from 0 to 1, but is {value!r}.")
+
+
+def check_counts(agent: object, *names: str, least: int = 1, optional: bool = False) -> None:
+    for name in names:
+        if not optional or getattr(agent, name) is not None:
+            whole_number(name, getattr(agent, name), least)
+
+
+def check_flags(agent: object, *names: str) -> None:
+    for name in names:
+        if not isinstance(value := getattr(agent, name), bool | np.bool_):
+            raise InputError(f"{name} must be True or False, but is {value!r}.")

@@ -1,8 +1,6 @@
 """What the agents with networks share. An algorithm defines `explore` and `update`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -10,35 +8,41 @@ import numpy as np
 
 from netling.backends.jit import CompiledCall, Jitted
 from netling.core.creation import as_tensor
-from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape
+from netling.core.dtypes import FLOAT32, Array
 from netling.core.mode import no_grad, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.errors import InputError, number, whole_number
+from netling.models.mlp import MOST_LAYERS
 from netling.nn import activations
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import Adam
-from netling.rl.agent import MOST_STEPS, Agent, Span, Stretch
-from netling.rl.checks import check_counts, check_flags, check_shares
-from netling.rl.game import Policy
-from netling.rl.game_trainer import GameTrainer
+from netling.rl.agent import (
+    MOST_STEPS,
+    Agent,
+    StepRange,
+    check_counts,
+    check_flags,
+    check_fractions,
+)
+from netling.rl.history import EpisodeStats
 from netling.rl.models import DeepModel, Network
-from netling.rl.rollouts import Clock, Rollout, Trainer
-from netling.rl.selection import Trial
-from netling.rl.tensor_trainer import TensorTrainer
+from netling.rl.rollouts import Clock, GymnasiumLoop, NativeLoop, Rollout
+from netling.rl.runner import Policy
 
 _MOST_BYTES = 4 * 2**30  # of a rollout or a replay buffer
-_MOST_WEIGHTS, _MOST_LAYERS = 50_000_000, 200
+_MOST_WEIGHTS = 50_000_000
+_NATIVE_EVAL_EPISODES = 16
 _BATCH = 32  # rows that `predict` runs at once
 _AT_THE_END = Clock(*map(as_tensor, (MOST_STEPS, 0, MOST_STEPS)))
 
 
 @dataclass(eq=False, repr=False)
 class DeepAgent(Agent):
-    """`n_envs` copies of the environment are played at once, by a network of widths `net_arch`.
+    """`n_envs` copies of the environment are stepped at once, by a network of widths `net_arch`.
 
     `normalize` scales observations by their running mean and variance, which are saved with the
-    agent. `anneal_lr` lowers the learning rate evenly to zero by the end of `learn`.
+    agent. `anneal_lr` decays the learning rate linearly to zero by the end of `learn`.
     """
 
     _: KW_ONLY
@@ -51,27 +55,28 @@ class DeepAgent(Agent):
     gamma: float = 0.99
     max_grad_norm: float = 0.5
 
-    _unwatched = Agent._unwatched | {"_trainer", "_trainer_key", "_actors"}
+    _unwatched = Agent._unwatched | {"_loop", "_loop_key", "_actors"}
     default_envs: ClassVar[int]
+    model_class: ClassVar[type[DeepModel]]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model: DeepModel
-        self._trainer: Trainer
-        self._trainer_key: Hashable = None
+        self._loop: GymnasiumLoop | NativeLoop
+        self._loop_key: Hashable = None
         self._actors: dict[tuple[int, bool], CompiledCall] = {}
         self._acting_random = Generator(self._seed + 1)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code works on this agent's variables, so a copy needs its own."""
-        return super().__getstate__() | {"_trainer": None, "_trainer_key": None, "_actors": {}}
+        return super().__getstate__() | {"_loop": None, "_loop_key": None, "_actors": {}}
 
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
         """The codes of the actions to take while learning."""
         raise NotImplementedError
 
     def exploit(self, network: Network, rows: Tensor) -> Tensor:
-        """The codes of the best actions."""
+        """The codes of the greedy actions."""
         outputs: Tensor = network(rows)
         return outputs if self.continuous else outputs.argmax(1)
 
@@ -95,17 +100,11 @@ class DeepAgent(Agent):
         assert self.model.optimizer is not None
         return self.model.optimizer
 
-    def set_rate(self, clock: Clock) -> None:
+    def set_learning_rate(self, clock: Clock) -> None:
         remaining = (clock.goal - clock.steps) / (clock.goal - clock.start) if self.anneal_lr else 1
         self.optimizer.rate.assign(self.learning_rate * remaining)
 
-    def step_layout(self) -> list[tuple[Shape, DType]]:
-        """The shape and type of each field of a `Rollout`, for one step of one environment."""
-        row = (self.observations.width,), FLOAT32
-        code = ((self.actions.size,), FLOAT32) if self.continuous else ((), INT32)
-        return [row, code, ((), FLOAT32), row, ((), BOOL), ((), BOOL)]
-
-    def check_room(self, steps: int, setting: str) -> None:
+    def check_memory(self, steps: int, setting: str) -> None:
         size = 4 * steps * (2 * self.observations.width + 4)
         if size > _MOST_BYTES:
             raise InputError(
@@ -122,7 +121,7 @@ class DeepAgent(Agent):
         self.activation = self.activation or ("relu" if self.continuous else "tanh")
         if isinstance(self.net_arch, str) or not isinstance(self.net_arch, Sequence):
             raise InputError(f"net_arch must be widths such as [64, 64], but is {self.net_arch!r}.")
-        whole_number("The number of layers in net_arch", len(self.net_arch), 0, _MOST_LAYERS)
+        whole_number("The number of layers in net_arch", len(self.net_arch), 0, MOST_LAYERS)
         self.net_arch = tuple(whole_number("Each width in net_arch", n) for n in self.net_arch)
         widths = [self.observations.width, *self.net_arch, self.actions.size]
         if sum(map(int.__mul__, widths, widths[1:])) > _MOST_WEIGHTS:
@@ -130,50 +129,55 @@ class DeepAgent(Agent):
         activations.get(str(self.activation))
         number("learning_rate", self.learning_rate)
         number("max_grad_norm", self.max_grad_norm)
-        check_shares(self, "gamma")
+        check_fractions(self, "gamma")
 
-    def _assemble(self, kind: Callable[..., DeepModel], epsilon: float) -> DeepModel:
-        model = kind(
+    def _make_model(self, adam_epsilon: float, **options: Any) -> DeepModel:
+        assert self.net_arch is not None
+        model = self.model_class(
             width=self.observations.width,
             categories=self.observations.categories,
             net_arch=self.net_arch,
-            activation=self.activation,
+            activation=str(self.activation),
             outputs=self.actions.size,
+            **options,
         )
-        model.optimizer = Adam(self.learning_rate, epsilon=epsilon)
+        model.optimizer = Adam(self.learning_rate, epsilon=adam_epsilon)
         return model
 
     def _begin(self, random: np.random.Generator) -> None:
         if (self.net_arch, self.activation) != (self.model.net_arch, self.model.activation):
             raise InputError("net_arch and activation cannot change. Make a new agent instead.")
         source = self.source_of()
-        env = source.in_tensors()
+        env = source.native_env()
         count = self.n_envs or self.default_envs
-        games = [] if env else source.training(self.n_envs, count)
-        count = len(games) or count
+        runners = [] if env else source.training(self.n_envs, count)
+        count = len(runners) or count
         length = self.rollout_length(count)
-        self.check_room(length * count, "the length of a rollout, or n_envs")
+        self.check_memory(length * count, "the length of a rollout, or n_envs")
         self.rollout_size = length * count
         self.optimizer.global_clipnorm = self.max_grad_norm
         key = source, env is None, count, length, self.n_eval_episodes
-        if key != self._trainer_key:
-            self._trainer = (
-                TensorTrainer(self, env, count, length, int(random.integers(2**31)))
+        if key != self._loop_key:
+            n_eval = self.n_eval_episodes or _NATIVE_EVAL_EPISODES
+            self._loop = (
+                NativeLoop(self, env, count, length, int(random.integers(2**31)), n_eval)
                 if env
-                else GameTrainer(self, games, length)
+                else GymnasiumLoop(self, runners, length)
             )
-            self._trainer_key = key
+            self._loop_key = key
         self._prepare()
-        self._trainer.begin()
+        self._loop.compile(evaluates=self.eval_freq != 0)
 
     def _prepare(self) -> None:
         """Make what depends on `rollout_size`."""
 
-    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
-        return self._trainer.train(-(-steps // self.rollout_size), span, random)
+    def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
+        return self._loop.train(-(-steps // self.rollout_size), self.num_timesteps, span, random)
 
-    def _trial(self, seed: int, steps: int) -> Trial:
-        return self._trainer.trial(seed) or super()._trial(seed, steps)
+    def _evaluate_policy(self, seed: int, steps: int) -> tuple[float, int]:
+        if isinstance(self._loop, NativeLoop):
+            return self._loop.evaluate(seed), 0
+        return super()._evaluate_policy(seed, steps)
 
     def _acting(self, rows: Tensor, deterministic: bool) -> Tensor:
         with switched("generator", self._acting_random), no_grad():
@@ -189,7 +193,7 @@ class DeepAgent(Agent):
             self._actors[count, deterministic] = call
         return call
 
-    def _decide(self, rows: Array, deterministic: bool) -> Any:
+    def _predict(self, rows: Array, deterministic: bool) -> Any:
         count, rows = len(rows), rows.astype(FLOAT32)
         call = self._actor(1 if count == 1 else _BATCH, deterministic)
         with call.lock:

@@ -9,7 +9,7 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.errors import InputError, whole_number
-from netling.rl.game import Game
+from netling.rl.runner import EnvRunner
 from netling.rl.spaces import HUGE, Actions, Observations, Row
 
 MOST_VALUES = 5_000_000  # in a table
@@ -18,7 +18,7 @@ _PROBE_STEPS = 2_000
 
 
 class Discretizer:
-    """`edges` divide each column into levels. A state is one level of each, as one number."""
+    """`edges` divide each column into bins. A state is one bin of each, as one number."""
 
     def __init__(self, edges: Sequence[Sequence[float]]) -> None:
         self.shape = tuple(len(each) + 1 for each in edges)
@@ -26,23 +26,29 @@ class Discretizer:
 
     def __call__(self, row: Row) -> int:
         state = 0
-        for value, (edges, levels) in zip(row, self._columns, strict=True):
-            state = state * levels + bisect_right(edges, value)
+        for value, (edges, bins) in zip(row, self._columns, strict=True):
+            state = state * bins + bisect_right(edges, value)
         return state
 
 
 def find_edges(
-    game: Game, seen: Observations, actions: Actions, bins: Any, low: Any, high: Any, seed: int
+    runner: EnvRunner,
+    space: Observations,
+    actions: Actions,
+    bins: Any,
+    low: Any,
+    high: Any,
+    seed: int,
 ) -> list[list[float]]:
-    """A level for each whole number, and `bins` even ones from `low` to `high` for an amount.
+    """A bin for each whole number, and `bins` even ones from `low` to `high` for a float.
 
-    The outer levels also take whatever lies beyond. Bounds that neither the user nor the space
+    The outer bins also take whatever lies beyond. Bounds that neither the user nor the space
     gives are those that a random policy reaches.
     """
-    lows, highs = _each("low", low, seen.low), _each("high", high, seen.high)
+    lows, highs = _each("low", low, space.low), _each("high", high, space.high)
     bounded = (np.abs(lows) < HUGE) & (np.abs(highs) < HUGE)
-    exact = np.array(seen.whole) & bounded
-    given = _each("bins", bins, [_BINS] * seen.width).tolist()
+    exact = np.array(space.whole) & bounded
+    given = _each("bins", bins, [_BINS] * space.width).tolist()
     counts = [
         int(highs[column] - lows[column]) + 1
         if exact[column]
@@ -50,14 +56,14 @@ def find_edges(
         for column, count in enumerate(given)
     ]
     if math.prod(counts) * actions.size > MOST_VALUES:
-        fewer = ", or fewer bins" * (not exact.all())
+        fewer = "" if exact.all() else ", or fewer bins"
         raise InputError(
             f"A table for this environment would hold about 10^{sum(map(math.log10, counts)):.0f} "
             f"states of {actions.size} actions each, but the limit is {MOST_VALUES:,} values. Use "
             f"a deep agent, rl.PPO or rl.DQN, which generalizes between states{fewer}."
         )
     if not bounded.all():
-        least, most = _reached(game, actions, np.random.default_rng(seed))
+        least, most = _bounds_reached(runner, actions, np.random.default_rng(seed))
         lows = np.where(np.abs(lows) < HUGE, lows, least)
         highs = np.where(np.abs(highs) < HUGE, highs, most)
     if (lows > highs).any():
@@ -79,13 +85,15 @@ def _each(name: str, given: Any, defaults: list[Any]) -> Array:
         ) from None
 
 
-def _reached(game: Game, actions: Actions, random: np.random.Generator) -> tuple[Array, Array]:
+def _bounds_reached(
+    runner: EnvRunner, actions: Actions, random: np.random.Generator
+) -> tuple[Array, Array]:
     rows = []
     for _ in range(_PROBE_STEPS):
-        if game.row is None:
-            rows.append(game.reset(int(random.integers(2**31))))
-        rows.append(game.step(actions.sample(random))[0])
-    game.row = None
+        if runner.row is None:
+            rows.append(runner.reset(int(random.integers(2**31))))
+        rows.append(runner.step(actions.sample(random))[0])
+    runner.row = None
     least, most = np.min(rows, 0), np.max(rows, 0)
     # The sign of a speed matters most, so zero is put in the middle.
     reach, both_signs = np.maximum(-least, most), (least < 0) & (most > 0)

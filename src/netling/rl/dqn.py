@@ -1,7 +1,7 @@
-"""Deep Q-learning (Mnih and others, 2015), with double estimates (van Hasselt and others, 2016).
+"""Deep Q-learning (Mnih and others, 2015), as Double DQN (van Hasselt and others, 2016).
 
-A network tells the value of each action. It learns from remembered steps that an action is worth
-its reward plus the best value that follows.
+A network estimates the Q-value of each action. From the transitions in a replay buffer, it learns
+that an action is worth its reward plus the best value that follows.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -19,7 +19,7 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, choose
 from netling.nn.losses import huber, mse
-from netling.rl.checks import EXPLORATION, check_counts, check_flags, check_shares
+from netling.rl.agent import EXPLORATION, check_counts, check_flags, check_fractions
 from netling.rl.deep import DeepAgent
 from netling.rl.models import DeepModel, Network, QNetworks
 from netling.rl.rollouts import Clock, Rollout
@@ -33,7 +33,7 @@ class DQN(DeepAgent):
     """For discrete actions.
 
     After `train_freq` steps of each environment, it learns from `gradient_steps` batches of the
-    last `buffer_size` steps. Each target sums `n_steps` rewards before the network takes over.
+    last `buffer_size` steps. Its targets are n-step returns, over `n_steps` rewards.
     """
 
     _: KW_ONLY
@@ -52,35 +52,36 @@ class DQN(DeepAgent):
     exploration_initial_eps: float = 1.0
     exploration_final_eps: float = 0.05
 
+    algorithm, model_class = "dqn", QNetworks
     default_envs = 8
 
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
-        """The best action, or with a falling probability epsilon a random one."""
+        """Epsilon-greedy: the best action, or with a decaying probability a random one."""
         first, last = self.exploration_initial_eps, self.exploration_final_eps
-        fallen = minimum(clock.steps / clock.goal / (self.exploration_fraction or 1e-9), 1)
-        epsilon = where(clock.steps < self.learning_starts, 1, first + (last - first) * fallen)
-        anything = random.uniform(len(rows), 0, self.actions.size).astype(INT32)
-        anything = minimum(anything, self.actions.size - 1)  # against rounding up
-        return where(random.uniform(len(rows)) < epsilon, anything, self.exploit(network, rows))
+        decayed = minimum(clock.steps / clock.goal / (self.exploration_fraction or 1e-9), 1)
+        epsilon = where(clock.steps < self.learning_starts, 1, first + (last - first) * decayed)
+        drawn = random.uniform(len(rows), 0, self.actions.size).astype(INT32)
+        drawn = minimum(drawn, self.actions.size - 1)  # against rounding up
+        return where(random.uniform(len(rows)) < epsilon, drawn, self.exploit(network, rows))
 
     def update(self, rollout: Rollout, clock: Clock) -> None:
         self.model: QNetworks
-        self._replay.add(rollout.observations, rollout.actions, *self._outcomes(rollout))
+        self._replay.add(rollout.observations, rollout.actions, *self._n_step_returns(rollout))
         if self.normalize:
-            self.model.learner.features.moments.include(rollout.flat().observations)
-            self.model.include(rollout.rewards)
+            self.model.learner.features.moments.update(rollout.flat().observations)
+            self.model.update_reward_scale(rollout.rewards)
         interval = self.target_update_interval
         loop(clock.steps % interval + self.rollout_size >= interval, self._update_target)
-        self.set_rate(clock)
+        self.set_learning_rate(clock)
         count = self.rollout_size if self.gradient_steps == -1 else self.gradient_steps
         ready = self._replay.rollouts > self.learning_starts // self.rollout_size
-        loop(where(ready, count, 0), self._improve)
+        loop(where(ready, count, 0), self._train_step)
 
-    def _outcomes(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor]:
-        """For each step: the reward of `n_steps`, where they led, and how much that place counts.
+    def _n_step_returns(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor]:
+        """For each step: the return of `n_steps`, the observation after them, and its discount.
 
-        There are fewer steps at the end of an episode or rollout. An episode that was only cut
-        off goes on being worth something.
+        There are fewer steps at the end of an episode or rollout. A truncated episode is
+        bootstrapped from its last observation.
         """
         discounts = where(rollout.terminated, 0, self.gamma)
         rewards, reached, weights = rollout.rewards, rollout.next_observations, discounts
@@ -94,20 +95,21 @@ class DQN(DeepAgent):
         return rewards, reached, weights
 
     def _update_target(self, _: Tensor) -> None:
-        """The values to learn from come from a copy that holds still, or they chase themselves."""
+        """The target network changes seldom, or the learner would chase a moving target."""
         for old, new in zip(self.model.target.weights, self.model.learner.weights, strict=True):
             old.assign(new if self.tau == 1 or not new.trainable else old + self.tau * (new - old))
 
-    def _improve(self, _: Tensor) -> None:
+    def _train_step(self, _: Tensor) -> None:
         """One step of the optimizer, on one batch."""
         model = self.model
-        observations, actions, rewards, following, weights = self._replay.sample(self.batch_size)
+        observations, actions, rewards, reached, weights = self._replay.sample(self.batch_size)
         with no_grad():
-            values = model.target(following)
-            # The largest of noisy values is too large. So one network picks, and the other values.
-            picked = model.learner(following).argmax(1) if self.double else None
+            values = model.target(reached)
+            # The maximum of noisy values overestimates. Double DQN picks by one network and
+            # takes the value from the other.
+            picked = model.learner(reached).argmax(1) if self.double else None
             future = values.max(1) if picked is None else _of_actions(values, picked)
-            targets = rewards / model.unit + weights * future
+            targets = rewards / model.reward_scale + weights * future
         loss = choose("loss", self.loss, _LOSSES)
         loss(_of_actions(model.learner(observations), actions), targets).backward()
         self.optimizer.step(model.learner)
@@ -116,7 +118,7 @@ class DQN(DeepAgent):
         return self.train_freq or max(_ROLLOUT // n_envs, 1)
 
     def _build(self) -> DeepModel:
-        return self._assemble(QNetworks, epsilon=1e-8)
+        return self._make_model(adam_epsilon=1e-8)
 
     def _prepare(self) -> None:
         shape = (
@@ -125,7 +127,7 @@ class DQN(DeepAgent):
             self.observations.width,
         )
         if not hasattr(self, "_replay") or self._replay.shape != shape:
-            self._replay: Replay = Replay(*shape)
+            self._replay: ReplayBuffer = ReplayBuffer(*shape)
 
     def _check(self) -> None:
         if self.continuous:
@@ -139,17 +141,17 @@ class DQN(DeepAgent):
             check_counts(self, "gradient_steps")
         check_counts(self, "buffer_size", "batch_size", "n_steps", "target_update_interval")
         check_counts(self, "learning_starts", least=0)
-        check_shares(self, "tau", *EXPLORATION)
+        check_fractions(self, "tau", *EXPLORATION)
         check_flags(self, "double")
         choose("loss", self.loss, _LOSSES)
-        self.check_room(self.buffer_size, "buffer_size")
+        self.check_memory(self.buffer_size, "buffer_size")
 
 
 def _of_actions(values: Tensor, actions: Tensor) -> Tensor:
     return where(actions[:, None] == arange(values.shape[1]), values, 0).sum(1)
 
 
-class Replay(Watched):
+class ReplayBuffer(Watched):
     """The latest rollouts. Each step is one row of numbers, so that it is fetched in one go."""
 
     def __init__(self, capacity: int, size: int, width: int) -> None:

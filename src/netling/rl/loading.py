@@ -1,87 +1,63 @@
-"""The algorithms by name, for the command and for model files."""
+"""The algorithms by name, and agents from model files."""
 
 import math
 from operator import le
-from typing import Any
 
 import numpy as np
 
 from netling.errors import InputError, ModelFileError
-from netling.rl.agent import Agent, Saved
+from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, SavedAgent, setting_names
 from netling.rl.dqn import DQN
 from netling.rl.dyna_q import DynaQ
-from netling.rl.history import History
-from netling.rl.models import AgentModel
 from netling.rl.monte_carlo import MonteCarlo
 from netling.rl.ppo import PPO
 from netling.rl.q_learning import QLearning
 from netling.rl.random_agent import Random
 from netling.rl.sarsa import SARSA
-from netling.rl.spaces import MOST_FEATURES, Observations, Part, actions_of
+from netling.rl.spaces import MOST_FEATURES, ArraySpec
 from netling.serialization.records import from_json, require_valid
 from netling.training.model import Model
 
-KINDS: dict[str, type[Agent]] = {
-    "ppo": PPO,
-    "dqn": DQN,
-    "q-learning": QLearning,
-    "sarsa": SARSA,
-    "monte-carlo": MonteCarlo,
-    "dyna-q": DynaQ,
-    "random": Random,
+ALGORITHMS: dict[str, type[Agent]] = {
+    kind.algorithm: kind for kind in (PPO, DQN, QLearning, SARSA, MonteCarlo, DynaQ, Random)
 }
-
-
-def name_of(agent: Agent) -> str:
-    """A file holds no code, so a user's subclass is saved as the algorithm that it extends."""
-    names = {kind: name for name, kind in KINDS.items()}
-    for kind in type(agent).__mro__:
-        if kind in names:
-            return names[kind]
-    raise ModelFileError(
-        f"Cannot save a {type(agent).__name__}, since a model file holds no code. Derive it from "
-        "a built-in algorithm, as which it is then loaded."
-    )
+_DTYPES = {str(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
+_MOST_AXES = 32
 
 
 def agent_from_model(model: Model) -> Agent:
     """The agent that saved this model. Its environment is not made until it is needed."""
+    saved = from_json(AgentRecord, model.metadata["agent"], "agent")
+    require_valid(saved.observations, "spaces")
+    require_valid(all(map(_is_valid, [*saved.observations, saved.actions])), "spaces")
+    history = saved.history
+    counts = [saved.steps, history.episodes, history.best_step or 0]
+    counts += [step for step, _ in history.training + history.evaluations]
+    # The last rollout may go beyond the limit.
+    require_valid(all(0 <= count < 2 * MOST_STEPS for count in counts), "history")
+    kind = ALGORITHMS.get(saved.algorithm)
+    if kind is None or not isinstance(model, kind.model_class):
+        raise _no_agent(f"{saved.algorithm!r:.40} is not the algorithm of its model.")
+    require_valid(saved.settings.keys() <= set(setting_names(kind)), "settings")
     try:
-        return _rebuild(model, model.metadata["agent"])
-    except (
-        InputError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        ArithmeticError,
-    ) as error:
-        raise ModelFileError(f"The file describes no valid agent ({error!r:.200}).") from None
-
-
-def _rebuild(model: Model, saved: dict[str, Any]) -> Agent:
-    if not isinstance(model, AgentModel):
-        raise TypeError(f"a {type(model).__name__} is no agent's model")
-    observations = Observations([*map(_part, saved["observations"])])
-    actions = actions_of(_part(saved["actions"]))
-    if not observations.parts or not model.suits(observations.width, actions):
-        raise ValueError("its model is for other spaces")
-    known = saved["registered_id"]
-    place = Saved(model, observations, actions, str(saved["name"]), known and str(known))
-    agent = KINDS[saved["algorithm"]](place, **saved["settings"])
-    agent.num_timesteps, agent.history = (
-        int(saved["steps"]),
-        from_json(History, saved["history"], "history"),
-    )
+        agent = kind(SavedAgent(model, saved), **saved.settings)
+    except (InputError, OverflowError) as error:  # the latter for a number beyond any float
+        raise _no_agent(f"{error!s:.200}") from None
+    if not model.fits_spaces(agent.observations.width, agent.actions):
+        raise _no_agent("Its model is for other spaces.")
     return agent
 
 
-def _part(saved: Any) -> Part:
-    part = from_json(Part, saved, "spaces")
-    require_valid(
-        0 < math.prod(part.shape) == len(part.low) == len(part.high) <= MOST_FEATURES, "spaces"
+def _is_valid(spec: ArraySpec) -> bool:
+    return (
+        spec.dtype in _DTYPES
+        and len(spec.shape) < _MOST_AXES
+        and all(size > 0 for size in spec.shape)
+        and math.prod(spec.shape) == len(spec.low) == len(spec.high) <= MOST_FEATURES
+        and all(map(le, spec.low, spec.high))
+        and (not (spec.whole or spec.categorical) or all(map(math.isfinite, spec.low + spec.high)))
     )
-    require_valid(
-        np.dtype(part.dtype).kind in "biuf" and all(map(le, part.low, part.high)), "spaces"
-    )
-    return part
+
+
+def _no_agent(problem: str) -> ModelFileError:
+    return ModelFileError(f"The file describes no valid agent. {problem}")

@@ -17,6 +17,7 @@ from netling.core.indexing import gather
 from netling.core.maths import clip, sqrt, square, where
 from netling.core.tensor import Tensor
 from netling.errors import InputError
+from netling.models.mlp import hidden_layers
 from netling.nn.initializers import orthogonal
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, in_turn
@@ -25,7 +26,7 @@ from netling.serialization.configuration import serializable
 from netling.training.model import Model
 
 
-class Moments(Layer):
+class RunningMeanStd(Layer):
     """The mean and variance of all the rows that it has been shown."""
 
     def __init__(self, shape: Shape) -> None:
@@ -34,26 +35,26 @@ class Moments(Layer):
         self.variance = self.add_weight(shape, "ones", trainable=False)
         self.count = self.add_weight((), "zeros", trainable=False)
 
-    def include(self, rows: Tensor) -> None:
+    def update(self, rows: Tensor) -> None:
         self.count += len(rows)
         weight, shift = len(rows) / self.count, rows.mean(0) - self.mean
         self.mean += weight * shift
         self.variance += weight * (rows.var(0) - self.variance + (1 - weight) * square(shift))
 
     @property
-    def spread(self) -> Tensor:
+    def std(self) -> Tensor:
         return sqrt(self.variance + 1e-8)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.spread
+        return (x - self.mean) / self.std
 
 
-class Features(Layer):
-    """A network's inputs: amounts scaled by their moments, and categories as one-hot rows."""
+class ObservationEncoder(Layer):
+    """A network's inputs: numbers standardized by running statistics, and categories one-hot."""
 
     def __init__(self, width: int, categories: Sequence[Sequence[int]]) -> None:
         super().__init__()
-        self.moments = Moments((width,))
+        self.moments = RunningMeanStd((width,))
         ranges = {column: range(low, high + 1) for column, low, high in categories}
         self.size = width + sum(len(each) - 1 for each in ranges.values())
         if self.size > MOST_FEATURES:
@@ -78,15 +79,14 @@ def _orthogonal(gain: float, shape: Shape) -> Array:
     return gain * orthogonal(shape)
 
 
-class Stack(Layer):
-    """Dense layers. The last is linear, and its first weights have the size `gain`."""
+class DenseStack(Layer):
+    """An MLP with orthogonal initial weights. Those of its linear output are scaled by `gain`."""
 
     def __init__(self, widths: Sequence[int], activation: str, gain: float) -> None:
         super().__init__()
-        hidden = partial(_orthogonal, math.sqrt(2))
-        self.layers = [
-            Dense(width, activation, kernel_initializer=hidden) for width in widths[1:-1]
-        ]
+        initializer = partial(_orthogonal, math.sqrt(2))
+        hidden = hidden_layers(widths[1:-1], activation, kernel_initializer=initializer)
+        self.layers: list[Dense] = [make() for make in hidden]
         self.layers.append(Dense(widths[-1], kernel_initializer=partial(_orthogonal, gain)))
         for layer, inputs in zip(self.layers, widths, strict=False):
             layer.build_once((1, inputs))
@@ -96,14 +96,14 @@ class Stack(Layer):
 
 
 class Network(Layer):
-    """From rows of observations to a number for each action."""
+    """From rows of observations to Q-values, to logits, or to the means of continuous actions."""
 
     def __init__(self, model: "DeepModel", gain: float, continuous: bool = False) -> None:
         super().__init__()
-        self.features = Features(model.width, model.categories)
+        self.features = ObservationEncoder(model.width, model.categories)
         widths = [self.features.size, *model.net_arch, model.outputs]
-        self.stack = Stack(widths, model.activation, gain)
-        # How widely continuous actions are scattered around the outputs, as a logarithm.
+        self.stack = DenseStack(widths, model.activation, gain)
+        # Continuous actions are drawn from a normal distribution around the outputs.
         self.log_std = self.add_weight((model.outputs,), "zeros") if continuous else None
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ class Network(Layer):
         return outputs
 
 
-class Table(Layer):
+class QTable(Layer):
     """The value of each action in each state, and how often it has been updated."""
 
     def __init__(self, shape: Shape) -> None:
@@ -130,15 +130,15 @@ class AgentModel(Model):
     def __init__(self) -> None:
         self.learner, self.policy = Layer(), Layer()
 
-    def suits(self, width: int, actions: Actions) -> bool:
+    def fits_spaces(self, width: int, actions: Actions) -> bool:
         """Whether it is made for observations of this width and for these actions."""
         return True
 
-    def publish(self) -> None:
-        """Make the learner's present state the policy."""
+    def sync_policy(self) -> None:
+        """Copy the learner's weights to the policy."""
         self.restore_policy([weight.snapshot() for weight in self.learner.weights])
 
-    def policy_now(self) -> list[Array]:
+    def policy_weights(self) -> list[Array]:
         return [weight.snapshot() for weight in self.policy.weights]
 
     def restore_policy(self, arrays: list[Array]) -> None:
@@ -151,7 +151,7 @@ class AgentModel(Model):
 
 @serializable
 class TableModel(AgentModel):
-    """`edges` divide each column of an observation into levels, whose combinations are states.
+    """`edges` divide each column of an observation into bins, whose combinations are states.
 
     `grid` has the rows and columns of a grid world, and `arrows` an arrow for each action.
     """
@@ -162,10 +162,10 @@ class TableModel(AgentModel):
         self.edges = [[float(edge) for edge in each] for each in edges]
         self.actions, self.grid, self.arrows = actions, grid, arrows
         shape = math.prod(len(each) + 1 for each in edges), actions
-        self.learner: Table = Table(shape)
-        self.policy: Table = Table(shape)
+        self.learner: QTable = QTable(shape)
+        self.policy: QTable = QTable(shape)
 
-    def suits(self, width: int, actions: Actions) -> bool:
+    def fits_spaces(self, width: int, actions: Actions) -> bool:
         return (len(self.edges), self.actions, False) == (width, actions.size, actions.continuous)
 
 
@@ -186,46 +186,49 @@ class DeepModel(AgentModel):
         self.width, self.categories, self.outputs = width, categories, outputs
         self.net_arch, self.activation = tuple(net_arch), activation
 
-    def suits(self, width: int, actions: Actions) -> bool:
+    def fits_spaces(self, width: int, actions: Actions) -> bool:
         fits = (self.width, self.outputs) == (width, actions.size)
         return fits and actions.continuous == (self.policy.log_std is not None)
 
 
 @serializable
 class ActorCritic(DeepModel):
-    """The learner picks actions, and the critic tells what reward is to be expected."""
+    """The learner is the actor, which picks actions. The critic estimates a state's value."""
 
     def __init__(self, continuous: bool, **shape: Any) -> None:
         super().__init__(**shape)
         self.continuous = continuous
         # Small last weights make all actions equally likely at first.
         self.learner, self.policy = (Network(self, 0.01, continuous) for _ in range(2))
-        self.critic = Stack([self.learner.features.size, *self.net_arch, 1], self.activation, 1)
-        self.returns = Moments(())  # the critic works in units of these
-        self.publish()
+        self.critic = DenseStack(
+            [self.learner.features.size, *self.net_arch, 1], self.activation, 1
+        )
+        self.returns = RunningMeanStd(())  # the critic predicts standardized returns
+        self.sync_policy()
 
     def value(self, rows: Tensor) -> Tensor:
-        """The discounted reward that is expected from each observation on."""
+        """The expected discounted return from each observation on."""
         scaled: Tensor = self.critic(self.learner.features(rows))[:, 0]
-        return scaled * self.returns.spread + self.returns.mean
+        return scaled * self.returns.std + self.returns.mean
 
 
 @serializable
 class QNetworks(DeepModel):
-    """The learner values each action, and `target` is an older copy of it to learn from."""
+    """The learner is the online Q-network, and `target` an older copy that gives its targets."""
 
     def __init__(self, **shape: Any) -> None:
         super().__init__(**shape)
         self.learner, self.policy, self.target = (Network(self, 0.1) for _ in range(3))
         self.target.set_weights(self.learner.get_weights())
+        # The sum of the absolute rewards, and how many of them were not zero.
         self.paid, self.payments = (self.add_weight((), "zeros", trainable=False) for _ in range(2))
-        self.publish()
+        self.sync_policy()
 
-    def include(self, rewards: Tensor) -> None:
+    def update_reward_scale(self, rewards: Tensor) -> None:
         self.paid += abs(rewards).sum()
         self.payments += (rewards != 0).sum()
 
     @property
-    def unit(self) -> Tensor:
-        """The mean size of the rewards that were not zero. Values are in units of it."""
+    def reward_scale(self) -> Tensor:
+        """The mean size of the rewards that were not zero. Q-values are in units of it."""
         return where(self.payments > 0, self.paid / self.payments, 1)

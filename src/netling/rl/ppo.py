@@ -1,11 +1,10 @@
 """Proximal policy optimization (Schulman and others, 2017).
 
-Play for a while. Then make the actions that turned out better than expected more likely and the
-others less so, but change no action's probability by much.
+Collect a rollout. Then make the actions that turned out better than the critic expected more likely
+and the others less so, but clip the objective so that no action's probability changes by much.
 """
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 
 from netling.core import random
 from netling.core.creation import arange
@@ -17,10 +16,10 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import number
 from netling.nn.activations import log_softmax
-from netling.rl.checks import check_counts, check_shares
+from netling.rl.agent import check_counts, check_fractions
 from netling.rl.deep import DeepAgent
 from netling.rl.models import ActorCritic, DeepModel, Network
-from netling.rl.rollouts import Clock, Rollout, rows_of
+from netling.rl.rollouts import Clock, Rollout
 
 # The defaults, of which continuous actions get twice as much.
 _ROLLOUT = 1024  # steps of all environments together
@@ -29,9 +28,9 @@ _EPOCHS = 4
 
 @dataclass(eq=False, repr=False)
 class PPO(DeepAgent):
-    """A network that picks discrete or continuous actions, and a critic that judges them.
+    """An actor that picks discrete or continuous actions, and a critic that estimates values.
 
-    Each environment takes `n_steps`. These are then learnt from `n_epochs` times, in batches.
+    A rollout has `n_steps` of each environment. It is trained on for `n_epochs`, in minibatches.
     """
 
     _: KW_ONLY
@@ -43,13 +42,14 @@ class PPO(DeepAgent):
     ent_coef: float = 0.01
     vf_coef: float = 0.5
 
+    algorithm, model_class = "ppo", ActorCritic
     default_envs = 16
 
     def explore(self, network: Network, rows: Tensor, clock: Clock) -> Tensor:
         outputs: Tensor = network(rows)
         if network.log_std is not None:
             return outputs + exp(network.log_std) * random.normal(outputs.shape)
-        # With this noise (Gumbel's), each action wins as often as softmax says.
+        # The Gumbel-max trick: with this noise, argmax samples from the softmax of the logits.
         return (outputs - log(-log(random.uniform(outputs.shape)))).argmax(1)
 
     def update(self, rollout: Rollout, clock: Clock) -> None:
@@ -59,68 +59,76 @@ class PPO(DeepAgent):
             values = model.value(steps.observations)
             advantages = self._advantages(rollout, values).flatten()
             returns = values + advantages
-            before, _ = self._likelihood(model.learner(steps.observations), steps.actions)
-            if self.normalize:  # only now, since the steps were taken with the earlier moments
-                model.learner.features.moments.include(steps.observations)
-                model.returns.include(returns)
+            old_log_prob, _ = self._log_prob(model.learner(steps.observations), steps.actions)
+            if self.normalize:  # only now, since the steps were taken with the earlier statistics
+                model.learner.features.moments.update(steps.observations)
+                model.returns.update(returns)
             features = model.learner.features(steps.observations)
-            lessons = features, steps.actions, before, advantages, model.returns(returns)
-        self.set_rate(clock)
+            samples = features, steps.actions, old_log_prob, advantages, model.returns(returns)
+        self.set_learning_rate(clock)
         size = min(self.batch_size, len(values))
         batches, rest = divmod(len(values), size)
 
-        def learn_epoch(_: Tensor) -> None:
+        def train_on(indices: Tensor) -> None:
+            self._train_step(*(gather(each, indices) for each in samples))
+
+        def train_epoch(_: Tensor) -> None:
             order = random.permutation(len(values))
             whole = order[: batches * size].reshape(batches, size)
-            loop(batches, lambda batch: self._improve(*rows_of(lessons, gather(whole, batch))))
+            loop(batches, lambda batch: train_on(gather(whole, batch)))
             if rest:
-                self._improve(*rows_of(lessons, order[-rest:]))
+                train_on(order[-rest:])
 
-        loop(self.n_epochs or _EPOCHS * (1 + self.continuous), learn_epoch)
+        loop(self.n_epochs or _EPOCHS * (1 + self.continuous), train_epoch)
 
     def _advantages(self, rollout: Rollout, values: Tensor) -> Tensor:
-        """How much better each step turned out than the critic expected (generalized estimation).
+        """Generalized advantage estimation (GAE): how much better than expected each step was.
 
-        An episode that was only cut off is still worth the value of its last observation.
+        A truncated episode is bootstrapped from the value of its last observation.
         """
         shape = rollout.rewards.shape
         future = self.model.value(rollout.flat().next_observations).reshape(shape)
-        surprises = rollout.rewards + where(rollout.terminated, 0, self.gamma * future)
-        surprises -= values.reshape(shape)
-        carried = where(rollout.ended, 0, self.gamma * self.gae_lambda)
-        advantages = Variable(surprises, trainable=False)
-        later = Variable(surprises[0] * 0, trainable=False)
+        td_errors = rollout.rewards + where(rollout.terminated, 0, self.gamma * future)
+        td_errors -= values.reshape(shape)
+        decays = where(rollout.ended, 0, self.gamma * self.gae_lambda)
+        advantages = Variable(td_errors, trainable=False)
+        later = Variable(td_errors[0] * 0, trainable=False)
 
         def go_back(count: Tensor) -> None:
             step = shape[0] - 1 - count
-            later.assign(gather(surprises, step) + gather(carried, step) * later)
+            later.assign(gather(td_errors, step) + gather(decays, step) * later)
             advantages.assign(put(advantages, step, later))
 
         loop(shape[0], go_back)
         return advantages.read()
 
-    def _likelihood(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm of each action's probability, and the entropy, both but for a constant."""
+    def _log_prob(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Each action's log-probability, and the policy's entropy, both up to a constant."""
         if (log_std := self.model.learner.log_std) is not None:
-            misses = (actions - outputs) * exp(-log_std)
-            return (-0.5 * square(misses) - log_std).sum(1), log_std.sum()
+            z_scores = (actions - outputs) * exp(-log_std)
+            return (-0.5 * square(z_scores) - log_std).sum(1), log_std.sum()
         logs = log_softmax(outputs)
         taken = actions[:, None] == arange(self.actions.size)
         return where(taken, logs, 0).sum(1), -(exp(logs) * logs).sum(1).mean()
 
-    def _improve(
-        self, features: Tensor, actions: Tensor, before: Tensor, advantages: Tensor, returns: Tensor
+    def _train_step(
+        self,
+        features: Tensor,
+        actions: Tensor,
+        old_log_prob: Tensor,
+        advantages: Tensor,
+        returns: Tensor,
     ) -> None:
         """One step of the optimizer, on one batch."""
         model = self.model
         if (count := len(advantages)) > 1:
-            spread = advantages.std() * (count / (count - 1)) ** 0.5
-            advantages = (advantages - advantages.mean()) / (spread + 1e-8)
-        now, entropy = self._likelihood(model.learner.stack(features), actions)
-        ratio = exp(now - before)
+            std = advantages.std() * (count / (count - 1)) ** 0.5
+            advantages = (advantages - advantages.mean()) / (std + 1e-8)
+        log_prob, entropy = self._log_prob(model.learner.stack(features), actions)
+        ratio = exp(log_prob - old_log_prob)
         clipped = clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
-        gain = minimum(ratio * advantages, clipped * advantages).mean()
-        loss = self.vf_coef * square(model.critic(features)[:, 0] - returns).mean() - gain
+        surrogate = minimum(ratio * advantages, clipped * advantages).mean()
+        loss = self.vf_coef * square(model.critic(features)[:, 0] - returns).mean() - surrogate
         (loss - self.ent_coef * entropy if self.ent_coef else loss).backward()
         self.optimizer.step(model.learner, model.critic)
 
@@ -132,7 +140,7 @@ class PPO(DeepAgent):
         return (32, 32) if is_small else (64, 64)
 
     def _build(self) -> DeepModel:
-        return self._assemble(partial(ActorCritic, self.continuous), epsilon=1e-5)
+        return self._make_model(adam_epsilon=1e-5, continuous=self.continuous)
 
     def _check(self) -> None:
         super()._check()
@@ -140,4 +148,4 @@ class PPO(DeepAgent):
         check_counts(self, "batch_size")
         for name in "clip_range", "ent_coef", "vf_coef":
             number(name, getattr(self, name))
-        check_shares(self, "gae_lambda")
+        check_fractions(self, "gae_lambda")

@@ -1,7 +1,5 @@
 """An episode as a GIF."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math
@@ -11,17 +9,25 @@ import warnings
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from netling.errors import InputError, whole_number
 from netling.files import write_atomically
-from netling.rl.agent import Agent
-from netling.rl.game import Game
+from netling.rl.env_source import EnvSource
+from netling.rl.runner import EnvRunner, Policy
 
 _FASTEST = 30  # frames a second; browsers slow down a GIF that asks for many more
 _LAST_FRAME_MILLISECONDS = 1000
+
+
+@runtime_checkable
+class Actor(Protocol):
+    """What it takes of an agent to record it."""
+
+    def source_of(self, env: Any = None) -> EnvSource: ...
+    def policy(self, deterministic: bool = True, seed: int = 0) -> Policy: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Recording:
 
 def record(
     env: Any,
-    agent: Agent,
+    agent: Actor,
     path: str | PathLike[str] = "episode.gif",
     *,
     seed: int = 0,
@@ -51,40 +57,40 @@ def record(
     deterministic: bool = True,
 ) -> Recording:
     """Play one episode in `env`, or if that is None in the agent's own, and save it as a GIF."""
-    if not isinstance(agent, Agent):
+    if not isinstance(agent, Actor):
         raise InputError(f"record takes (env, agent, path), but the agent is {agent!r:.80}.")
     target = Path(path).expanduser()
     if target.suffix.lower() != ".gif":
         raise InputError(f"record writes a GIF, so the path must end in .gif, but is {path}.")
     seed, max_steps = whole_number("seed", seed, 0), whole_number("max_steps", max_steps)
     source = agent.source_of(env)
-    game, policy = source.evaluation, agent.policy(deterministic, seed)
-    world, mode = game.env.unwrapped, game.env.render_mode
-    if mode != "rgb_array" and "rgb_array" not in game.env.metadata.get("render_modes", ()):
+    runner, policy = source.evaluation, agent.policy(deterministic, seed)
+    core, mode = runner.env.unwrapped, runner.env.render_mode
+    if mode != "rgb_array" and "rgb_array" not in runner.env.metadata.get("render_modes", ()):
         raise InputError(
             f"{source.name} cannot be recorded, since it draws no pictures. It needs 'rgb_array' "
             "among metadata['render_modes'], and a render() that returns one."
         )
-    rate = game.env.metadata.get("render_fps") or _FASTEST
+    rate = runner.env.metadata.get("render_fps") or _FASTEST
     stride = math.ceil(rate / _FASTEST)
     _quieten_pygame()
-    world.render_mode = "rgb_array"
+    core.render_mode = "rgb_array"
     try:
-        row, ended = game.reset(seed), False
-        frames = [_picture(game)]
+        row, ended = runner.reset(seed), False
+        frames = [_frame(runner)]
         while not ended:
-            row, _, _, ended = game.step(policy(row))
-            ended |= game.length >= max_steps
-            if ended or game.length % stride == 0:
-                frames.append(_picture(game))
+            row, _, _, ended = runner.step(policy(row))
+            ended |= runner.length >= max_steps
+            if ended or runner.length % stride == 0:
+                frames.append(_frame(runner))
     finally:
-        world.render_mode, game.row = mode, None
+        core.render_mode, runner.row = mode, None
     durations = [round(1000 * stride / rate)] * (len(frames) - 1) + [_LAST_FRAME_MILLISECONDS]
     file = io.BytesIO()
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, file.getvalue())
-    return Recording(target, game.total, game.length, file.getvalue())
+    return Recording(target, runner.total, runner.length, file.getvalue())
 
 
 def _quieten_pygame() -> None:
@@ -95,14 +101,14 @@ def _quieten_pygame() -> None:
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
-def _picture(game: Game) -> Any:
+def _frame(runner: EnvRunner) -> Any:
     from gymnasium.error import DependencyNotInstalled
     from PIL import Image
 
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*pkg_resources")  # on importing pygame
-            pixels = np.asarray(game.env.render())
+            pixels = np.asarray(runner.env.render())
     except DependencyNotInstalled as error:
         raise InputError(f"Cannot draw the environment: {error}") from None
     if pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.dtype != np.uint8:

@@ -1,31 +1,157 @@
-"""An agent's report."""
+"""How an agent has turned out and what might improve it: as text, as JSON and as a page."""
 
 import io
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
 
 from netling.report import Illustration, Page, Series, TextTable, Tile, Tiles, line_chart
 from netling.report.charts import Chart
-from netling.rl.recording import Recording
-from netling.rl.review import Review
-from netling.rl.tabular import TabularAgent
+from netling.rl.history import RewardHistory
+from netling.rl.models import AgentModel, TableModel
+from netling.rl.recording import Actor, Recording
+from netling.rl.spaces import Actions, Observations
 from netling.text import figure
 
 
-def page_of(review: Review, recording: Recording | None) -> Page:
-    agent, score, history = review.agent, review.score, review.agent.history
+class TrainedAgent(Actor, Protocol):
+    """What a report shows of an agent."""
+
+    algorithm: ClassVar[str]
+    default_steps: ClassVar[int]
+    model: AgentModel
+    observations: Observations
+    actions: Actions
+    env_name: str
+    num_timesteps: int
+    history: RewardHistory
+
+    @property
+    def settings(self) -> dict[str, Any]: ...
+
+
+class Assessment:
+    """An agent's score beside a random policy's.
+
+    `threshold` is the mean reward from which Gymnasium calls the environment solved.
+    """
+
+    def __init__(self, agent: TrainedAgent, episodes: int = 20) -> None:
+        self.agent, runner = agent, agent.source_of().evaluation
+        random = np.random.default_rng([0, 3, 0])  # the actions of `rl.Random(env, seed=0)`
+        self.baseline = runner.play(lambda _: agent.actions.sample(random), 0, episodes)
+        self.score = runner.play(agent.policy(), 0, episodes)
+        self.threshold = runner.env.spec.reward_threshold if runner.env.spec else None
+
+    @property
+    def solved(self) -> bool:
+        return self.threshold is not None and self.score.mean >= self.threshold
+
+    @property
+    def beats_random(self) -> bool:
+        """By more than twice the standard error of the difference."""
+        noise = np.hypot(self.score.std, self.baseline.std) / np.sqrt(len(self.score.rewards))
+        return bool(self.score.mean - self.baseline.mean > 2 * noise)
+
+    @property
+    def tone(self) -> Literal["good", "warning", "bad"]:
+        if self.solved or (self.beats_random and self.threshold is None):
+            return "good"
+        return "warning" if self.beats_random or self.agent.algorithm == "random" else "bad"
+
+    @property
+    def verdict(self) -> str:
+        goal = ""
+        if self.threshold is not None:
+            goal = f" It is {'' if self.solved else 'not '}solved: that takes {self.threshold:g}."
+        return (
+            f"{type(self.agent).__name__} scores {figure(self.score.mean)} on {self.agent.env_name}"
+            f", where a random policy scores {figure(self.baseline.mean)}.{goal}"
+        )
+
+    @property
+    def method(self) -> str:
+        agent = self.agent
+        return (
+            f"The mean reward of {len(self.score.rewards)} new episodes without exploration, after "
+            f"{agent.num_timesteps:,} steps of learning in {figure(agent.history.seconds)} s."
+        )
+
+    def advice(self) -> list[str]:
+        agent, notes = self.agent, []
+        if self.score.cut_off:
+            notes.append(
+                f"{self.score.cut_off} episodes did not end and were stopped after "
+                f"{max(self.score.lengths):,} steps. Either the agent goes round in circles, or "
+                "the environment needs a gymnasium.wrappers.TimeLimit."
+            )
+        if self.solved or agent.algorithm == "random":
+            return notes
+        training = [reward for _, reward in agent.history.training]
+        scores = [reward for _, reward in agent.history.evaluations]
+        steps = max(3 * agent.num_timesteps, agent.default_steps)
+        more = f"Learn for longer, such as {steps:,} steps"
+        third = len(training) // 3
+        if len(training) > 1 and min(training) == max(training) and not self.beats_random:
+            notes.append(
+                f"Every episode in training had a reward of {figure(training[0])}, so nothing "
+                f"told good actions from bad ones. {more}, try a tabular agent or DQN, which "
+                "explore more widely, or reward progress towards the goal."
+            )
+        elif scores and max(scores) - scores[-1] > (max(scores) - min(scores)) / 2:
+            notes.append(
+                f"The evaluations fell from {figure(max(scores))} to {figure(scores[-1])}. The "
+                "agent holds the best policy, but a lower learning_rate may go further."
+            )
+        elif third > 2 and _has_risen(training[-third:], np.ptp(training)):
+            notes.append(f"The reward was still rising at the end. {more}.")
+        elif self.tone != "good":
+            notes.append(f"{more}, or try another algorithm.")
+        if isinstance(agent.model, TableModel) and not all(agent.observations.whole):
+            notes.append("A table sees continuous numbers only in coarse bins. PPO needs no bins.")
+        return notes
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "environment": self.agent.env_name,
+            "steps": self.agent.num_timesteps,
+            "seconds": self.agent.history.seconds,
+            "episodes": len(self.score.rewards),
+            "mean_reward": self.score.mean,
+            "std_reward": self.score.std,
+            "random_reward": self.baseline.mean,
+            "reward_threshold": self.threshold,
+            "solved": None if self.threshold is None else self.solved,
+            "advice": self.advice(),
+        }
+
+    def __str__(self) -> str:
+        return "\n".join([self.verdict, self.method, *self.advice()])
+
+
+def _has_risen(rewards: list[float], span: float) -> bool:
+    half = len(rewards) // 2
+    return bool(np.mean(rewards[half:]) - np.mean(rewards[:half]) > span / 20)
+
+
+def page_of(assessment: Assessment, recording: Recording | None) -> Page:
+    agent, score, history = assessment.agent, assessment.score, assessment.agent.history
     title = f"{type(agent).__name__} on {agent.env_name}"
-    page = Page(title, review.verdict, review.method, review.tone)
+    page = Page(title, assessment.verdict, assessment.method, assessment.tone)
     tiles = [
         Tile("Mean reward", figure(score.mean), _span(score.rewards)),
-        Tile("Random policy", figure(review.baseline.mean), _span(review.baseline.rewards)),
+        Tile("Random policy", figure(assessment.baseline.mean), _span(assessment.baseline.rewards)),
         Tile("Steps", f"{agent.num_timesteps:,}", f"in {history.episodes:,} episodes"),
         Tile("Time", f"{figure(history.seconds)} s", "with compiling and evaluations"),
     ]
     page.section("", Tiles(tiles))
-    page.section("What to try", *review.advice())
-    page.section("Learning", _curve(review), _episode(recording) if recording else None)
-    if isinstance(agent, TabularAgent):
-        agent.plot_values(file := io.BytesIO())  # type: ignore[arg-type]
-        caption = "The discounted reward that the agent expects. Grey states were never visited."
+    page.section("What to try", *assessment.advice())
+    page.section("Learning", _curve(assessment), _episode(recording) if recording else None)
+    if isinstance(agent.model, TableModel):
+        from netling.rl.plotting import plot_values
+
+        plot_values(agent.model, agent.observations, agent.actions, file := io.BytesIO())
+        caption = "The discounted return that the agent expects. Grey states were never visited."
         page.section("Values", Illustration(file.getvalue(), "png", caption))
     settings = [(name, value) for name, value in agent.settings.items() if name != "verbose"]
     rows = [(name, "automatic" if value is None else str(value)) for name, value in settings]
@@ -36,14 +162,14 @@ def _span(rewards: list[float]) -> str:
     return f"from {figure(min(rewards))} to {figure(max(rewards))}"
 
 
-def _curve(review: Review) -> Chart | None:
-    history = review.agent.history
+def _curve(assessment: Assessment) -> Chart | None:
+    history = assessment.agent.history
     series = [
         Series(label, [reward for _, reward in curve], [step for step, _ in curve])
         for label, curve in history.curves().items()
     ]
     mark = None if history.best_step is None else (history.best_step, "kept")
-    level = None if review.threshold is None else (review.threshold, "solved")
+    level = None if assessment.threshold is None else (assessment.threshold, "solved")
     return line_chart("Reward", series, "steps", mark=mark, level=level) if series else None
 
 

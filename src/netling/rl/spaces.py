@@ -1,9 +1,9 @@
-"""What an agent sees and does. Inside it, an observation is a row of numbers and an action a code.
+"""Observation and action spaces, as plain data.
 
-Spaces are kept as plain data, so an agent that is loaded from a file needs no Gymnasium.
+Inside an agent, an observation is a flat row of numbers. An action is a code: its index if it is
+discrete, or else numbers from -1 to 1. These classes convert both. They are plain data, so an agent
+that is loaded from a file needs no Gymnasium.
 """
-
-from __future__ import annotations
 
 import itertools
 import math
@@ -27,7 +27,7 @@ HUGE = 1e18  # a bound beyond this stands for "none", and a value beyond it has 
 
 
 @dataclass
-class Part:
+class ArraySpec:
     """One array of a space. `path` leads to it through dictionaries and tuples."""
 
     path: list[str | int]
@@ -35,7 +35,7 @@ class Part:
     dtype: str
     low: list[float]
     high: list[float]
-    categorical: bool  # whether its values are names rather than amounts
+    categorical: bool  # whether its values are categories, which have no order
 
     @property
     def whole(self) -> bool:
@@ -43,9 +43,10 @@ class Part:
 
     def describe(self, role: str) -> str:
         """What must be the same in two environments for one agent to play in both."""
-        bounds = f" from {_brief(self.low)} to {_brief(self.high)}"
-        bounded = self.categorical or role == "actions"
-        return f"shape {tuple(self.shape)}{bounds * bounded}" + _at(self.path)
+        bounds = ""
+        if self.categorical or role == "actions":
+            bounds = f" from {_brief(self.low)} to {_brief(self.high)}"
+        return f"shape {tuple(self.shape)}{bounds}{_at(self.path)}"
 
 
 def _brief(values: list[float]) -> str:
@@ -56,13 +57,13 @@ def _at(path: list[str | int]) -> str:
     return "".join(f" at [{key!r}]" for key in path)
 
 
-def parts_of(space: Any, role: str, path: tuple[str | int, ...] = ()) -> list[Part]:
+def specs_of(space: Any, role: str, path: tuple[str | int, ...] = ()) -> list[ArraySpec]:
     """The arrays that a Gymnasium space is made of."""
     from gymnasium import spaces
 
     if role == "observation" and isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         items = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return [part for key, each in items for part in parts_of(each, role, (*path, key))]
+        return [spec for key, each in items for spec in specs_of(each, role, (*path, key))]
     low: Any
     high: Any
     if isinstance(space, spaces.Box):
@@ -88,19 +89,19 @@ def parts_of(space: Any, role: str, path: tuple[str | int, ...] = ()) -> list[Pa
         )
     bounds = (np.ravel(each).astype(float).tolist() for each in (low, high))
     categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return [Part(list(path), list(np.shape(low)), str(space.dtype), *bounds, categorical)]  # type: ignore[call-arg]
+    return [ArraySpec(list(path), list(np.shape(low)), str(space.dtype), *bounds, categorical)]  # type: ignore[call-arg]
 
 
 class Observations:
     """Lays observations out as rows, with a column for each number in them."""
 
-    def __init__(self, parts: list[Part]) -> None:
-        self.parts = parts
-        self.low = [each for part in parts for each in part.low]
-        self.high = [each for part in parts for each in part.high]
-        self.whole = [part.whole for part in parts for _ in part.low]
+    def __init__(self, specs: list[ArraySpec]) -> None:
+        self.specs = specs
+        self.low = [each for spec in specs for each in spec.low]
+        self.high = [each for spec in specs for each in spec.high]
+        self.whole = [spec.whole for spec in specs for _ in spec.low]
         self.width = len(self.low)
-        categorical = [part.categorical for part in parts for _ in part.low]
+        categorical = [spec.categorical for spec in specs for _ in spec.low]
         self.categories = [
             [column, int(self.low[column]), int(self.high[column])]
             for column in itertools.compress(range(self.width), categorical)
@@ -110,13 +111,13 @@ class Observations:
         """One observation, checked. This runs in every step, so the usual case is kept short."""
         row: Row = []
         try:
-            for part in self.parts:
-                values = np.asarray(_follow(observation, part.path), float)
-                if values.size != len(part.low):
+            for spec in self.specs:
+                values = np.asarray(_follow(observation, spec.path), float)
+                if values.size != len(spec.low):
                     raise ValueError(f"shape {values.shape}")
                 row += values.ravel().tolist()
         except (TypeError, ValueError, LookupError) as error:
-            raise self._misfit(observation, error) from None
+            raise self._shape_error(observation, error) from None
         return self._checked(row, observation)
 
     def _checked(self, row: Row, observation: Any) -> Row:
@@ -134,30 +135,30 @@ class Observations:
 
     def rows(self, given: Any) -> tuple[Array, bool]:
         """The rows of one observation or of a batch, and whether it was one."""
-        first = self.parts[0]
+        first = self.specs[0]
         if first.path and isinstance(given, list) and all(type(g) in (tuple, dict) for g in given):
             return np.array([self.row(each) for each in given]), False
         try:
-            arrays = [np.asarray(_follow(given, part.path), float) for part in self.parts]
+            arrays = [np.asarray(_follow(given, spec.path), float) for spec in self.specs]
             batch = arrays[0].shape[: max(arrays[0].ndim - len(first.shape), 0)][:1]
-            for part, array in zip(self.parts, arrays, strict=True):
-                if array.shape != (*batch, *part.shape):
+            for spec, array in zip(self.specs, arrays, strict=True):
+                if array.shape != (*batch, *spec.shape):
                     raise ValueError(f"shape {array.shape}")
         except (TypeError, ValueError, LookupError) as error:
-            raise self._misfit(given, error) from None
+            raise self._shape_error(given, error) from None
         if not batch:
             return np.array([self.row(given)]), True
-        sized = zip(arrays, self.parts, strict=True)
-        rows = np.hstack([array.reshape(*batch, len(part.low)) for array, part in sized])
+        sized = zip(arrays, self.specs, strict=True)
+        rows = np.hstack([array.reshape(*batch, len(spec.low)) for array, spec in sized])
         if self.categories or not (np.abs(rows) < HUGE).all():
             for row in rows.tolist():
                 self._checked(row, row)
         return rows, False
 
-    def _misfit(self, given: Any, error: Exception) -> InputError:
-        expected = " and ".join(f"shape {tuple(p.shape)}{_at(p.path)}" for p in self.parts)
+    def _shape_error(self, given: Any, error: Exception) -> InputError:
+        expected = " and ".join(f"shape {tuple(p.shape)}{_at(p.path)}" for p in self.specs)
         is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
-        hint = " env.reset() returns (observation, info): pass the first alone." * is_pair
+        hint = " env.reset() returns (observation, info): pass the first alone." if is_pair else ""
         return InputError(f"An observation has {expected}, but got {given!r:.120} ({error}).{hint}")
 
 
@@ -167,66 +168,66 @@ def _follow(value: Any, path: list[str | int]) -> Any:
     return value
 
 
-class Choices:
-    """Actions that can be listed. The code of one is its place in the list."""
+class DiscreteActions:
+    """Actions that can be listed. The code of one is its index in the list."""
 
     continuous = False
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
-        counts = [high - low + 1 for low, high in zip(part.low, part.high, strict=True)]
+    def __init__(self, spec: ArraySpec) -> None:
+        self.spec = spec
+        counts = [high - low + 1 for low, high in zip(spec.low, spec.high, strict=True)]
         if math.prod(counts) > MOST_CHOICES:
             raise InputError(
                 f"The action space has {math.prod(counts):.4g} different actions, but agents "
                 f"choose from at most {MOST_CHOICES:,}. Offer fewer, or a Box of floats."
             )
         places = np.indices([int(count) for count in counts]).reshape(len(counts), -1).T
-        self._actions = (places + part.low).astype(part.dtype).reshape(-1, *part.shape)
+        self._actions = (places + spec.low).astype(spec.dtype).reshape(-1, *spec.shape)
         self.size = len(self._actions)
-        self._is_discrete = part.categorical and not part.shape  # the others' actions are arrays
+        self._is_discrete = spec.categorical and not spec.shape  # the others' actions are arrays
 
     def decode(self, codes: Any) -> Any:
         """The action for a code, or an array of them for an array of codes."""
         return self._actions[codes] if self._is_discrete else np.array(self._actions[codes])
 
     def decode_tensor(self, codes: Tensor) -> Tensor:
-        if self.part.shape:
+        if self.spec.shape:
             return gather(as_tensor(self._actions).astype(INT32), codes)
-        return codes + int(self.part.low[0])
+        return codes + int(self.spec.low[0])
 
     def sample(self, random: np.random.Generator) -> int:
         return int(random.integers(self.size))
 
 
-class Controls:
-    """Actions that are amounts. A code runs from -1 to 1 between a control's two bounds."""
+class ContinuousActions:
+    """A `Box` of floats. A code runs from -1 at the lower bound to 1 at the upper one."""
 
     continuous = True
 
-    def __init__(self, part: Part) -> None:
-        self.part, self.size = part, len(part.low)
-        self._low, self._high = np.array(part.low, part.dtype), np.array(part.high, part.dtype)
-        low, high = np.array(part.low), np.array(part.high)
+    def __init__(self, spec: ArraySpec) -> None:
+        self.spec, self.size = spec, len(spec.low)
+        self._low, self._high = np.array(spec.low, spec.dtype), np.array(spec.high, spec.dtype)
+        low, high = np.array(spec.low), np.array(spec.high)
         # A missing bound is taken to lie 2 from the other one, but nothing is clipped to it.
         low = np.where(low > -HUGE, low, np.where(high < HUGE, high - 2, -1))
         high = np.where(high < HUGE, high, low + 2)
-        self._middle, self._reach = (low + high) / 2, (high - low) / 2
+        self._middle, self._half_range = (low + high) / 2, (high - low) / 2
 
     def decode(self, codes: Array) -> Any:
-        actions = (self._middle + self._reach * codes).astype(self.part.dtype)
+        actions = (self._middle + self._half_range * codes).astype(self.spec.dtype)
         actions = np.minimum(np.maximum(actions, self._low), self._high)
-        return actions.reshape((*codes.shape[:-1], *self.part.shape))
+        return actions.reshape((*codes.shape[:-1], *self.spec.shape))
 
     def decode_tensor(self, codes: Tensor) -> Tensor:
-        actions = clip(codes * self._reach + self._middle, self._low, self._high)
-        return actions.astype(FLOAT32).reshape(len(codes), *self.part.shape)
+        actions = clip(codes * self._half_range + self._middle, self._low, self._high)
+        return actions.astype(FLOAT32).reshape(len(codes), *self.spec.shape)
 
     def sample(self, random: np.random.Generator) -> Array:
         return random.uniform(-1, 1, self.size)
 
 
-Actions = Choices | Controls
+Actions = DiscreteActions | ContinuousActions
 
 
-def actions_of(part: Part) -> Actions:
-    return Choices(part) if part.whole else Controls(part)
+def actions_of(spec: ArraySpec) -> Actions:
+    return DiscreteActions(spec) if spec.whole else ContinuousActions(spec)

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from random import Random
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from netling.core.dtypes import Array
 from netling.errors import InputError
-from netling.rl.agent import Agent, Span, Stretch
-from netling.rl.checks import EXPLORATION, check_shares
+from netling.rl.agent import EXPLORATION, Agent, StepRange, check_fractions
 from netling.rl.discretizer import Discretizer, find_edges
-from netling.rl.game import Policy
+from netling.rl.history import EpisodeStats
 from netling.rl.models import TableModel
+from netling.rl.runner import Policy
 from netling.rl.spaces import Row
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 _ARROWS = {"FrozenLakeEnv": "←↓→↑", "CliffWalkingEnv": "↑→↓←"}
 
 
-class Step(NamedTuple):
-    """An episode that has `ended` without being `terminated` was only cut off by a time limit."""
+class Transition(NamedTuple):
+    """An episode that has `ended` without being `terminated` was truncated, as by a time limit."""
 
     state: int
     action: int
@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class TabularAgent(Agent):
-    """Takes the action of the highest value, or with a falling probability epsilon a random one.
+    """Epsilon-greedy: takes the best action, or with a decaying probability a random one.
 
     Without a `learning_rate`, a value moves the less the more often it has been updated. Each
     continuous number in an observation is divided into `bins` from `low` to `high`.
@@ -54,13 +54,15 @@ class TabularAgent(Agent):
     low: float | Sequence[float] | None = None
     high: float | Sequence[float] | None = None
 
+    model_class: ClassVar[type[TableModel]] = TableModel
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model: TableModel
         self.discretizer = Discretizer(self.model.edges)
         self.next_action: int | None = None  # one that `update` has already chosen
 
-    def update(self, step: Step) -> None:
+    def update(self, step: Transition) -> None:
         """Learn from one step."""
         raise NotImplementedError
 
@@ -69,24 +71,24 @@ class TabularAgent(Agent):
         self.next_action = None
 
     def values(self, state: int) -> list[float]:
-        """What each action is thought to be worth."""
+        """The Q-value of each action."""
         return self._q[state].tolist()  # type: ignore[no-any-return]
 
     def move_towards(self, state: int, action: int, target: float) -> None:
-        """Bring an action's value closer to what it has just seemed to be worth."""
+        """Move a Q-value towards its target, by the learning rate."""
         visits = self._visits[state, action] = self._visits.item(state, action) + 1
         rate = visits**-0.5 if self.learning_rate is None else self.learning_rate
         value = self._q.item(state, action)
         self._q[state, action] = value + rate * (target - value)
 
     def explore(self, state: int) -> int:
-        if self.dice.random() < self._epsilon:
-            return self.dice.randrange(self.actions.size)
+        if self.rng.random() < self._epsilon:
+            return self.rng.randrange(self.actions.size)
         values = self.values(state)
         best = max(values)
         if values.count(best) == 1:
             return values.index(best)
-        return self.dice.choice([action for action, value in enumerate(values) if value == best])
+        return self.rng.choice([action for action, value in enumerate(values) if value == best])
 
     @property
     def q(self) -> Array:
@@ -100,43 +102,36 @@ class TabularAgent(Agent):
 
     def plot_values(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the V and Q tables. They are saved to `path` if that is given, and else shown."""
-        from netling.rl.pictures import plot_values
+        from netling.rl.plotting import plot_values
 
-        return plot_values(self, path)
+        return plot_values(self.model, self.observations, self.actions, path)
 
     def _begin(self, random: np.random.Generator) -> None:
-        self.dice = Random(int(random.integers(2**63)))  # far quicker than NumPy for one number
+        self.rng = Random(int(random.integers(2**63)))  # far quicker than NumPy for one number
 
-    def _train(self, steps: int, span: Span, random: np.random.Generator) -> Stretch:
-        (game,) = self.source_of().training(1, 1)
+    def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
+        (runner,) = self.source_of().training(1, 1)
         self._q, self._visits = (each.lay_out(writing=True) for each in self.model.learner.weights)
         first, last = self.exploration_initial_eps, self.exploration_final_eps
-        falling_steps = self.exploration_fraction * span[1] or 1e-9
-        if game.row is None:
+        decay_steps = self.exploration_fraction * span[1] or 1e-9
+        if runner.row is None:
             self.start_episode()
-        state = self.discretizer(game.row or game.reset(int(random.integers(2**31))))
+        state = self.discretizer(runner.row or runner.reset(int(random.integers(2**31))))
         episodes, total = 0, 0.0
         for count in range(self.num_timesteps, self.num_timesteps + steps):
-            self._epsilon = first + (last - first) * min(count / falling_steps, 1)
+            self._epsilon = first + (last - first) * min(count / decay_steps, 1)
             action = self.explore(state) if self.next_action is None else self.next_action
-            row, reward, terminated, ended = game.step(action)
-            step = Step(state, action, reward, self.discretizer(row), terminated, ended)
+            row, reward, terminated, ended = runner.step(action)
+            step = Transition(state, action, reward, self.discretizer(row), terminated, ended)
             self.update(step)
             state = step.next_state
             if ended:
-                episodes, total = episodes + 1, total + game.total
+                episodes, total = episodes + 1, total + runner.total
                 self.start_episode()
-                state = self.discretizer(game.reset())
-        return Stretch(steps, episodes, total)
+                state = self.discretizer(runner.reset())
+        return EpisodeStats(steps, episodes, total)
 
-    def _decide(self, rows: Array, deterministic: bool) -> Any:
-        policy = self._choosing(deterministic, self._random)
-        return [policy(row) for row in rows.tolist()]
-
-    def policy(self, deterministic: bool = True, seed: int = 0) -> Policy:
-        return self._choosing(deterministic, np.random.default_rng([self._seed, 3, seed]))
-
-    def _choosing(self, deterministic: bool, random: np.random.Generator) -> Policy:
+    def _policy(self, deterministic: bool, random: np.random.Generator) -> Policy:
         table = self.model.policy.q.snapshot()
 
         def choose(row: Row) -> Any:
@@ -154,16 +149,16 @@ class TabularAgent(Agent):
             )
         super()._check()
         if self.learning_rate is not None:
-            check_shares(self, "learning_rate")
-        check_shares(self, "gamma", *EXPLORATION)
+            check_fractions(self, "learning_rate")
+        check_fractions(self, "gamma", *EXPLORATION)
 
     def _build(self) -> TableModel:
-        game, limits = self.source_of().evaluation, (self.bins, self.low, self.high)
-        edges = find_edges(game, self.observations, self.actions, *limits, self._seed)
-        world = game.env.unwrapped
-        arrows, grid = _ARROWS.get(type(world).__name__), None
-        if arrows and game.env.observation_space == world.observation_space:
-            grid = [int(each) for each in getattr(world, "desc", world).shape]
+        runner, limits = self.source_of().evaluation, (self.bins, self.low, self.high)
+        edges = find_edges(runner, self.observations, self.actions, *limits, self._seed)
+        core = runner.env.unwrapped
+        arrows, grid = _ARROWS.get(type(core).__name__), None
+        if arrows and runner.env.observation_space == core.observation_space:
+            grid = [int(each) for each in getattr(core, "desc", core).shape]
         return TableModel(
             edges, self.actions.size, grid, arrows if self.actions.size == 4 else None
         )

@@ -12,7 +12,7 @@ from netling.core.mode import switched
 from netling.core.random import Generator
 from netling.core.shapes import broadcast_to, stack
 from netling.core.tensor import Operand, Tensor
-from netling.errors import InputError
+from netling.errors import InputError, whole_number
 
 if TYPE_CHECKING:
     import gymnasium
@@ -29,7 +29,7 @@ class TensorEnv(Watched):
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
-    max_episode_steps: int = 1000  # after which an episode is cut off
+    max_episode_steps: int = 1000  # after which an episode is truncated
 
     def start(self, count: int) -> Sequence[Tensor]:
         """The first state of `count` episodes."""
@@ -49,25 +49,29 @@ class TensorEnv(Watched):
 
     def to_gymnasium(self) -> gymnasium.Env[Any, Any]:
         """One copy of it, as an ordinary Gymnasium environment."""
-        from netling.rl.adapter import adapted
+        from gymnasium.wrappers import TimeLimit
 
-        return adapted(self)
+        from netling.rl.adapter import GymnasiumAdapter
+
+        limit = whole_number("max_episode_steps", self.max_episode_steps)
+        can_render = type(self).render is not TensorEnv.render
+        return TimeLimit(GymnasiumAdapter(VectorEnv(self, 1, Generator(0)), can_render), limit)
 
 
-class Copies:
+class VectorEnv:
     """Calls a user's methods for `count` copies, and checks the shapes of what they return."""
 
     def __init__(self, env: TensorEnv, count: int, random: Generator) -> None:
-        self._env, self._count, self._random = env, count, random
+        self.env, self._count, self.random = env, count, random
         self._name = type(env).__name__
 
     def start(self) -> State:
-        with switched("generator", self._random):
-            return self._as_state("start", self._env.start(self._count))
+        with switched("generator", self.random):
+            return self._as_state("start", self.env.start(self._count))
 
     def step(self, state: State, action: Tensor) -> tuple[State, Tensor, Tensor]:
-        with switched("generator", self._random):
-            result = self._env.step(state, action)
+        with switched("generator", self.random):
+            result = self.env.step(state, action)
         if not isinstance(result, tuple) or len(result) != 3:
             raise InputError(f"{self._name}.step must return (state, reward, terminated).")
         after = self._as_state("step", result[0])
@@ -78,13 +82,17 @@ class Copies:
                 f"returned {shapes[1]}."
             )
         reward, terminated = result[1:]
-        return after, self._each("reward", reward, FLOAT32), self._each("ending", terminated, BOOL)
+        return (
+            after,
+            self._per_copy("reward", reward, FLOAT32),
+            self._per_copy("ending", terminated, BOOL),
+        )
 
     def observe(self, state: State) -> Tensor:
         """The observations as rows."""
-        with switched("generator", self._random):
-            seen = as_tensor(self._env.observe(state))
-        shape: Shape = self._count, *(self._env.observation_space.shape or ())
+        with switched("generator", self.random):
+            seen = as_tensor(self.env.observe(state))
+        shape: Shape = self._count, *(self.env.observation_space.shape or ())
         if seen.shape != shape and (len(shape) > 1 or seen.shape != (self._count, 1)):
             raise InputError(
                 f"For {self._count} copies, {self._name}.observe must return shape {shape} to "
@@ -102,7 +110,7 @@ class Copies:
             f"for each of the {self._count} copies, but gave {given!r:.200}."
         )
 
-    def _each(self, what: str, given: Operand, dtype: DType) -> Tensor:
+    def _per_copy(self, what: str, given: Operand, dtype: DType) -> Tensor:
         value = as_tensor(given).astype(dtype)
         if value.shape not in ((), (self._count,)):
             raise InputError(

@@ -2,6 +2,7 @@
 
 import math
 from os import PathLike
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,16 +13,16 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from netling.core.dtypes import Array
 from netling.plotting import BLUE, ORANGE, drawing, tidy
-from netling.rl.agent import Agent
-from netling.rl.tabular import TabularAgent
+from netling.rl.history import RewardHistory
+from netling.rl.models import TableModel
+from netling.rl.spaces import Actions, Observations
 
 _MOST_ACTIONS = 8  # that get a picture each
 _MOST_LABELS = 150  # cells that are large enough to write in
 _COLOURS = colormaps["viridis"].with_extremes(bad="#e4e7eb")
 
 
-def plot_rewards(agent: Agent, path: str | PathLike[str] | None) -> Figure:
-    history = agent.history
+def plot_rewards(history: RewardHistory, title: str, path: str | PathLike[str] | None) -> Figure:
     with drawing((6.4, 3.8), path) as figure:
         axes = figure.subplots()
         for (label, curve), colour in zip(history.curves().items(), (BLUE, ORANGE), strict=False):
@@ -33,15 +34,15 @@ def plot_rewards(agent: Agent, path: str | PathLike[str] | None) -> Figure:
             axes.legend(frameon=False)
         axes.set(xlabel="steps", ylabel="mean reward of an episode")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_title(f"{type(agent).__name__} on {agent.env_name}", parse_math=False)
+        axes.set_title(title, parse_math=False)
         tidy(axes)
     return figure
 
 
-def plot_values(agent: TabularAgent, path: str | PathLike[str] | None) -> Figure:
+def plot_values(model: TableModel, space: Observations, actions: Actions, path: Any) -> Figure:
     """V with the best action in each cell, and Q for each action, all on one colour scale."""
-    q, v, columns = _flattened(agent)
-    names = list(agent.model.arrows or map(str, agent.actions.decode(np.arange(q.shape[-1]))))
+    q, v, columns = _flattened(model)
+    names = list(model.arrows or map(str, actions.decode(np.arange(q.shape[-1]))))
     panels = [("V: the value of each state", v)]
     panels += [(f"Q of action {name}", q[..., a]) for a, name in enumerate(names[:_MOST_ACTIONS])]
     known = q[np.isfinite(q)]
@@ -60,22 +61,23 @@ def plot_values(agent: TabularAgent, path: str | PathLike[str] | None) -> Figure
             axes.set_title(title, fontsize=11)
             axes.set_box_aspect(shape)
             axes.set_aspect("auto")
-            _label_axes(axes, agent, columns)
+            _label_axes(axes, model, space, columns)
         if v.size <= _MOST_LABELS:
             _write_cells(figure.axes[0], q, v, names, scale)
         figure.colorbar(image, ax=figure.axes, shrink=0.6, extend="min", panchor=False)
     return figure
 
 
-def _flattened(agent: TabularAgent) -> tuple[Array, Array, list[int]]:
+def _flattened(model: TableModel) -> tuple[Array, Array, list[int]]:
     """Q and V over two axes, NaN where unknown, and the observation's columns that those show.
 
-    Of more than two, the last with the most levels are shown, and the rest averaged by visits.
+    Of more than two, the last with the most bins are shown, and the rest averaged by visits.
     """
-    q, v = agent.q.astype(float), agent.v.astype(float)
-    visits = agent.model.policy.visits.numpy().reshape(q.shape).astype(float)
+    shape = [len(each) + 1 for each in model.edges]
+    q, visits = (each.numpy().reshape(*shape, -1).astype(float) for each in model.policy.weights)
+    v = q.max(-1)
     if v.ndim == 1:
-        width = agent.model.grid[1] if agent.model.grid else max(10, math.isqrt(len(v)))
+        width = model.grid[1] if model.grid else max(10, math.isqrt(len(v)))
         width = min(width, len(v))
         padding = (0, -len(v) % width), (0, 0)
         q, v, visits = (np.pad(each, padding[: each.ndim]) for each in (q, v, visits))
@@ -84,21 +86,21 @@ def _flattened(agent: TabularAgent) -> tuple[Array, Array, list[int]]:
     rest = tuple(axis for axis in range(v.ndim) if axis not in shown)
     with np.errstate(invalid="ignore"):
         v = (v * visits.sum(-1)).sum(rest) / visits.sum((*rest, -1))
-        return (q * visits).sum(rest) / visits.sum(rest), v, shown * (agent.v.ndim > 1)
+        return (q * visits).sum(rest) / visits.sum(rest), v, shown if len(shape) > 1 else []
 
 
-def _label_axes(axes: Axes, agent: TabularAgent, columns: list[int]) -> None:
+def _label_axes(axes: Axes, model: TableModel, space: Observations, columns: list[int]) -> None:
     both = [axes.yaxis, axes.xaxis]
     for axis in both:
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    if not columns and not agent.model.grid:  # a state's number is its row's plus its column's
+    if not columns and not model.grid:  # a state's number is its row's plus its column's
         width = axes.images[0].get_size()[1]
         axes.yaxis.set_major_formatter(lambda row, _: f"{row * width:g}")
         axes.xaxis.set_major_formatter(lambda column, _: f"+{column:g}")
         axes.set_ylabel("state")
     for axis, column in zip(both, columns, strict=False):
-        edges = np.array(agent.model.edges[column])
-        whole = agent.observations.whole[column]  # then a level is named, else the edge after it
+        edges = np.array(model.edges[column])
+        whole = space.whole[column]  # then a bin is named, else the edge after it
         places = np.arange(len(edges) + 1) if whole else np.arange(len(edges)) + 0.5
         values = places + (edges[0] - 0.5 if len(edges) else 0) if whole else edges.round(9) + 0
         every = max(1, math.ceil(len(places) / 5))

@@ -4,24 +4,20 @@ import copy
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pickle import PickleError
 from typing import Any
 
-from netling.errors import InputError, needs_extra
-from netling.rl.game import Game, time_limit
-from netling.rl.spaces import Observations, actions_of, parts_of
+from netling.errors import InputError
+from netling.rl.native_envs import native_env_of
+from netling.rl.runner import EnvRunner, gymnasium_module, time_limit
+from netling.rl.spaces import Observations, actions_of, specs_of
 from netling.rl.tensor_env import TensorEnv
 
-
-def gymnasium_module() -> Any:
-    try:
-        import gymnasium
-    except ImportError:
-        raise InputError(needs_extra("An environment needs Gymnasium", "rl")) from None
-    return gymnasium
+_COPY_ERRORS = TypeError, ValueError, AttributeError, RuntimeError, OSError, copy.Error, PickleError
 
 
-class Source:
-    """Hands out games of one environment.
+class EnvSource:
+    """Makes the copies of one environment that training and evaluation need.
 
     An instance may stand for something unique, such as a robot, so it is used as it is, for both
     training and evaluation, and copied only if the user asks for several.
@@ -35,61 +31,65 @@ class Source:
         elif callable(given) and not isinstance(given, gymnasium.Env):
             self._make = given
         first = self._make() if self._make else given
-        self._rules = first if isinstance(first, TensorEnv) else None
-        if self._rules is not None:
-            self._make, first = self._rules.to_gymnasium, self._rules.to_gymnasium()
+        self._tensor_env = first if isinstance(first, TensorEnv) else None
+        if self._tensor_env is not None:
+            self._make, first = self._tensor_env.to_gymnasium, self._tensor_env.to_gymnasium()
         if not isinstance(first, gymnasium.Env):
             is_vector = hasattr(first, "num_envs")
+            hint = " For several copies, pass one environment and n_envs." if is_vector else ""
             raise InputError(
                 "An environment is an id such as 'CartPole-v1', a gymnasium.Env, a function that "
-                f"makes one, or an rl.TensorEnv, but got {first!r:.100}."
-                + " For several copies, pass one environment and n_envs."
-                * is_vector
+                f"makes one, or an rl.TensorEnv, but got {first!r:.100}.{hint}"
             )
-        self.observations = Observations(parts_of(first.observation_space, "observation"))
-        self.actions = actions_of(*parts_of(first.action_space, "action"))
-        self._games = [self._game(first)]
+        self.observations = Observations(specs_of(first.observation_space, "observation"))
+        self.actions = actions_of(*specs_of(first.action_space, "action"))
+        self._runners = [self._runner(first)]
         self.name: str = (
-            first.spec.id if first.spec else type(self._rules or first.unwrapped).__name__
+            first.spec.id if first.spec else type(self._tensor_env or first.unwrapped).__name__
         )
         self._is_id = isinstance(given, str)
 
     @property
-    def evaluation(self) -> Game:
-        """The game for whole episodes, as opposed to training."""
-        if self._rules and time_limit(self._games[0].env) != self._rules.max_episode_steps:
-            self._games = [self._game(self._rules.to_gymnasium())]
-        return self._games[0]
+    def evaluation(self) -> EnvRunner:
+        """The runner for whole episodes, as opposed to training."""
+        if (
+            self._tensor_env
+            and time_limit(self._runners[0].env) != self._tensor_env.max_episode_steps
+        ):
+            self._runners = [self._runner(self._tensor_env.to_gymnasium())]
+        return self._runners[0]
 
-    def training(self, wanted: int | None, usual: int) -> list[Game]:
-        """As many games as are `wanted`, or else the `usual` number if there is a way to more."""
-        while len(self._games) < (1 + (wanted or usual) if self._make else wanted or 1):
+    def training(self, n_envs: int | None, default: int) -> list[EnvRunner]:
+        """`n_envs` runners, or else the `default` number if more can be made."""
+        while len(self._runners) < (1 + (n_envs or default) if self._make else n_envs or 1):
             made = self._make() if self._make else self._copy()
-            if made.unwrapped is self._games[0].env.unwrapped:
+            if made.unwrapped is self._runners[0].env.unwrapped:
                 self._make = None  # the factory gives the same one each time
             else:
-                self._games.append(self._game(made))
-        return self._games[1 : 1 + (wanted or usual)] if self._make else self._games[: wanted or 1]
+                self._runners.append(self._runner(made))
+        return (
+            self._runners[1 : 1 + (n_envs or default)]
+            if self._make
+            else self._runners[: n_envs or 1]
+        )
 
-    def in_tensors(self) -> TensorEnv | None:
+    def native_env(self) -> TensorEnv | None:
         """The same environment in tensor operations, if there is one."""
-        from netling.rl.twins import twin_of
-
-        return self._rules or twin_of(self._games[0].env)
+        return self._tensor_env or native_env_of(self._runners[0].env)
 
     def registered_id(self) -> str | None:
         """The id that makes this very environment again, if there is one."""
-        env = self._games[0].env
-        is_plain = self._is_id or (self._rules is None and self.in_tensors() is not None)
+        env = self._runners[0].env
+        is_plain = self._is_id or (self._tensor_env is None and self.native_env() is not None)
         return env.spec.id if is_plain and env.spec else None
 
-    def _game(self, env: Any) -> Game:
-        return Game(env, self.observations, self.actions)
+    def _runner(self, env: Any) -> EnvRunner:
+        return EnvRunner(env, self.observations, self.actions)
 
     def _copy(self) -> Any:
         try:
-            return copy.deepcopy(self._games[0].env)
-        except Exception as error:
+            return copy.deepcopy(self._runners[0].env)
+        except _COPY_ERRORS as error:
             raise InputError(
                 f"n_envs needs copies of the environment, but it cannot be copied ({error}). Pass "
                 "a function that makes a new one each time, or set n_envs=1."
@@ -101,7 +101,7 @@ def _from_id(name: str) -> Any:
     try:
         with warnings.catch_warnings():  # about the version that a bare name stands for
             warnings.filterwarnings("ignore", ".*(latest versioned environment|is out of date)")
-            # A game checks every step itself, and words its errors for the user.
+            # A runner checks every step itself, and words its errors for the user.
             return gymnasium.make(name, disable_env_checker=True)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"Cannot make the environment {name!r}: {error}{_hint(name)}") from None

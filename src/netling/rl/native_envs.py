@@ -1,6 +1,10 @@
-"""Gymnasium's CartPole-v1 and Pendulum-v1 in tensor operations."""
+"""Native environments: CartPole-v1 and Pendulum-v1 in tensor operations.
+
+A deep agent trains in one of these if the Gymnasium environment it was given is exactly the same.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,12 +12,12 @@ from netling.core import random
 from netling.core.maths import clip, cos, sin, where
 from netling.core.shapes import stack
 from netling.core.tensor import Tensor
-from netling.rl.sources import gymnasium_module
+from netling.rl.runner import gymnasium_module, time_limit, wrapper_chain
 from netling.rl.tensor_env import State, TensorEnv
 
 
 class CartPole(TensorEnv):
-    """Push a cart left or right to keep a pole upright. Each step pays 1."""
+    """Push a cart left or right to keep a pole upright. Each step's reward is 1."""
 
     max_episode_steps = 500
     gravity, cart_mass, pole_mass, half_length = 9.8, 1.0, 0.1, 0.5
@@ -71,3 +75,44 @@ class Pendulum(TensorEnv):
     def observe(self, state: State) -> Tensor:
         angle, spin = state
         return stack([cos(angle), sin(angle), spin], axis=1)
+
+
+_NATIVE_ENVS: dict[str, type[TensorEnv]] = {"CartPoleEnv": CartPole, "PendulumEnv": Pendulum}
+# These attributes change during an episode, or do not affect the dynamics.
+_IGNORED_ATTRIBUTES = {
+    *("state", "last_u", "steps_beyond_terminated", "spec", "_np_random", "_np_random_seed"),
+    *("render_mode", "screen", "surf", "clock", "isopen"),
+}
+_METHODS = "step", "reset", "_get_obs"
+
+
+def native_env_of(env: Any) -> TensorEnv | None:
+    """None if anything is different: a wrapper, an attribute, a method or the time limit."""
+    from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+    *wrappers, core = layers = wrapper_chain(env)
+    native = _NATIVE_ENVS.get(type(core).__name__)
+    if (
+        native is None
+        or not all(map(_is_as_installed, layers))
+        or not all(
+            type(each) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for each in wrappers
+        )
+        or time_limit(env) != native.max_episode_steps
+        or core.render_mode == "human"
+    ):
+        return None
+    standard = type(core)()
+    given, usual = (
+        {n: v for n, v in vars(e).items() if n not in _IGNORED_ATTRIBUTES} for e in (core, standard)
+    )
+    same = given.keys() == usual.keys() and all(np.array_equal(given[n], usual[n]) for n in usual)
+    spaces = [(each.observation_space, each.action_space) for each in (env, standard)]
+    return native() if same and spaces[0] == spaces[1] else None
+
+
+def _is_as_installed(layer: Any) -> bool:
+    """Whether the class is Gymnasium's own, and nobody has replaced a method that matters."""
+    methods = [getattr(layer, name) for name in _METHODS if hasattr(layer, name)]
+    homes = [getattr(each, "__globals__", {}).get("__name__", "") for each in methods]
+    return all(home.startswith("gymnasium.") for home in [type(layer).__module__, *homes])
