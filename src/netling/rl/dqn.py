@@ -17,9 +17,9 @@ from netling.core.mode import no_grad
 from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.errors import InputError, choose
+from netling.errors import InputError, choose, whole_number
 from netling.nn.losses import huber, mse
-from netling.rl.agent import EXPLORATION, check_counts, check_flags, check_fractions
+from netling.rl.agent import EXPLORATION, MOST_STEPS, check_counts, check_flags, check_fractions
 from netling.rl.deep import DeepAgent
 from netling.rl.models import DeepModel, Network, QNetworks
 from netling.rl.rollouts import Clock, Rollout
@@ -140,7 +140,7 @@ class DQN(DeepAgent):
         if self.gradient_steps != -1:
             check_counts(self, "gradient_steps")
         check_counts(self, "buffer_size", "batch_size", "n_steps", "target_update_interval")
-        check_counts(self, "learning_starts", least=0)
+        whole_number("learning_starts", self.learning_starts, 0, MOST_STEPS)
         check_fractions(self, "tau", *EXPLORATION)
         check_flags(self, "double")
         choose("loss", self.loss, _LOSSES)
