@@ -1,4 +1,5 @@
 import datetime
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -239,3 +240,22 @@ def test_find_column():
 def test_polars_loads_on_first_use():
     code = "import sys; from netling.data.tables import columns, writing; print(*sys.modules)"
     assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+def test_more_than_a_thousand_columns_under_a_title(read):
+    names = [f"g{number}" for number in range(1200)]
+    rows = np.arange(3600).reshape(3, -1) + 0.5
+    table = read("\n".join(",".join(map(str, row)) for row in [["Title"], names, *rows]))
+    assert table.names == names
+    np.testing.assert_array_equal(table.frame.to_numpy(), rows)
+
+
+def test_empty_cells_at_the_end_of_one_row_take_no_memory():
+    (block,) = text.read_blocks(io.StringIO("1,2\n" * 500 + "3,4" + "," * 900), ",", line=1)
+    assert (block.cells.shape, block.widths[-1]) == ((501, 2), 902)
+
+
+def test_quotes_inside_cells_and_very_long_cells(read):
+    long = "word, " * 50_000 + "end"
+    table = read(f'Title\nn,note\n1,6" tall\n2, "a, b"\n3,"{long}"\n')
+    assert table["note"].to_list() == ['6" tall', "a, b", long]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -30,17 +30,21 @@ class Block:
     widths: NDArray[np.int64]
 
     @staticmethod
-    def from_cells(cells: pl.DataFrame, lines: ArrayLike, widths: ArrayLike) -> Block:
-        cells.columns = [str(index) for index in range(cells.width)]
-        return Block(cells, np.asarray(lines), np.asarray(widths))
+    def from_cells(cells: pl.Series, widths: ArrayLike, lines: ArrayLike) -> Block:
+        """`cells` has the rows one after another, and `widths` the number of cells in each."""
+        widths = np.asarray(widths, np.int64)
+        starts = np.cumsum(widths) - widths
+        count = max(widths[:SAMPLE_ROWS].max(), 1)
+        if widths.max() > count:  # empty cells at the end of a later row make no columns
+            filled = np.flatnonzero(cells.fill_null("") != "")
+            places = filled - starts[np.searchsorted(starts, filled, side="right") - 1]
+            count = max(count, places.max(initial=0) + 1)
 
-    @staticmethod
-    def from_rows(rows: Sequence[Sequence[str | None]], lines: ArrayLike) -> Block:
-        columns = list(zip_longest(*rows)) or [(None,) * len(rows)]
-        cells = pl.DataFrame(
-            pl.Series(str(index), column, pl.String) for index, column in enumerate(columns)
-        )
-        return Block.from_cells(cells, lines, [len(row) for row in rows])
+        def column(index: int) -> pl.Series:
+            positions = pl.Series(starts + index).set(pl.Series(widths <= index), None)
+            return cells.gather(positions).replace("", None).alias(str(index))
+
+        return Block(pl.DataFrame([*map(column, range(count))]), np.asarray(lines), widths)
 
     def map(self, change: Callable[[pl.Series], pl.Series]) -> Block:
         return Block(pl.DataFrame([change(cells) for cells in self.cells]), self.lines, self.widths)

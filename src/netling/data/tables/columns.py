@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from netling.data.tables.labels import label_key
+from netling.data.tables.names import label_key
 from netling.data.tables.reading import RawTable, find_column
 from netling.errors import one_of
 
@@ -22,9 +22,9 @@ ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 @dataclass(frozen=True)
 class Column:
-    """A column's role and spelling. It holds no statistics, so it leaks nothing into a score.
+    """A column's type (`role`) and format. It holds no statistics, so it causes no leakage.
 
-    A table is read by its own spelling where that is clear, and otherwise by this one.
+    A table is read in its own format where that is clear, and otherwise in this one.
     """
 
     name: str
@@ -67,7 +67,7 @@ class Column:
 
     @property
     def is_valid(self) -> bool:
-        """Whether it can be read by, which one from a model file may not."""
+        """Whether the fields make sense. Those from a damaged model file may not."""
         is_spelled = self.decimal in (".", ",") and self.date_order in (None, *ORDER_NAMES)
         return self.role in ROLES and is_spelled
 
@@ -75,16 +75,16 @@ class Column:
 def infer_column(
     table: RawTable, name: str, role: str | None = None, keep_case: bool = False
 ) -> Column:
-    """Work out a column's role, unless `role` gives it, and the way its cells are written."""
+    """Infer a column's type, unless `role` gives it, and the way its cells are written."""
+    from netling.data.tables.inference import case_matters, infer_type
     from netling.data.tables.parsing import read_dates, read_numbers, refuse_odd
-    from netling.data.tables.roles import case_matters, decide_role
 
     if role is None:
-        role, reason = decide_role(table, name)
+        role, reason = infer_type(table, name)
         if role in ("category", "constant") and case_matters(table, name):
             role, reason, keep_case = "category", "labels told apart by letter case", True
     else:
-        role, reason = one_of("role", role, ROLES), "as requested"
+        role, reason = one_of("column type", role, ROLES), "as requested"
 
     if role == "number":
         numbers = read_numbers(table, name, None)

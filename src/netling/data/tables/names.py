@@ -1,4 +1,4 @@
-"""Column names: making them, matching them with those of training, and looking one up."""
+"""Column names and category labels: tidying them, comparing them and looking one up."""
 
 from __future__ import annotations
 
@@ -6,19 +6,34 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from netling.errors import InputError
 
-if TYPE_CHECKING:
-    from netling.data.tables.table import RawTable
+CURLY_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+
+class HasNames(Protocol):
+    @property
+    def names(self) -> list[str]: ...
 
 
 def name_key(text: str, keep_case: bool = False) -> str:
     """What is left of a name without its letter case and spaces."""
     key = "".join(unicodedata.normalize("NFKC", text).split())
     return key if keep_case else key.casefold()
+
+
+def label_key(text: str, keep_case: bool = False) -> str:
+    """Equal for labels that differ only in case, spaces, a final period or a number's spelling."""
+    key = name_key(text, keep_case).translate(CURLY_QUOTES)
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)", key):
+        digits = f"{Decimal(key):f}"
+        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return "0" if digits == "-0" else digits
+    return key.removesuffix(".") or key
 
 
 def unique_names(cells: Sequence[str | None]) -> list[str]:
@@ -70,7 +85,7 @@ class Expected:
         )
 
 
-def find_column(table_or_names: RawTable | Sequence[str], wanted: str | int) -> str:
+def find_column(table_or_names: HasNames | Sequence[str], wanted: str | int) -> str:
     """The column that the user means: by name, by number from 1, or 'last'."""
     names = list(table_or_names if isinstance(table_or_names, Sequence) else table_or_names.names)
     text = unicodedata.normalize("NFC", str(wanted))
@@ -91,7 +106,7 @@ def find_column(table_or_names: RawTable | Sequence[str], wanted: str | int) -> 
 
 def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
     def letters(name: str) -> str:
-        # Hangul is compared letter by letter: in two syllables, one slip is half the word.
+        # Hangul is compared letter by letter: in two syllables, one typo is half the word.
         return unicodedata.normalize("NFD", name_key(name))
 
     spellings = {letters(name): name for name in names}

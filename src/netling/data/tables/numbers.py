@@ -19,7 +19,7 @@ UNITS = (
     *("km", "ft", "in", "mi", "m2", "m3", "ml", "l", "cc", "km/h", "m/s", "mph", "°C", "°F", "°"),
     *("ms", "s", "sec", "min", "h", "days", "months", "years", "kW", "kWh", "hp", "pcs", "GB"),
 )
-DRESSED = (
+AMOUNT = (
     rf"^(?P<open>\()?(?P<sign>[-+])?\s*(?P<currency>{CURRENCY})?\s*(?P<inner>[-+])?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?)"
     rf"\s*(?P<unit>{CURRENCY}|{'|'.join(UNITS)})?(?P<after>-)?(?P<close>\))?$"
@@ -41,7 +41,7 @@ def spelling(decimal: str) -> str:
 
 def looks_like_number(cell: str) -> bool:
     """A quick test of one cell, for finding the header."""
-    return bool(re.match(DRESSED, re.sub(MINUS_SIGNS, "-", unicodedata.normalize("NFKC", cell))))
+    return bool(re.match(AMOUNT, re.sub(MINUS_SIGNS, "-", unicodedata.normalize("NFKC", cell))))
 
 
 def compact(cells: pl.Series) -> pl.Series:
@@ -77,26 +77,26 @@ def compact_commas(cells: pl.Series) -> pl.Series:
     return stripped(cells)
 
 
-def undress(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+def split_units(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Split text into signed digits, null where there is no number, and the unit beside them."""
     digits, units = cells.clone(), cells.clear(len(cells))
     positions = (~cells.str.contains(BARE)).arg_true()
     if positions.is_empty():
         return digits, units
-    dressed = cells.gather(positions)
-    distinct = dressed.unique()
+    amounts = cells.gather(positions)
+    distinct = amounts.unique()
     text = distinct.str.normalize("NFKC").str.replace_all(MINUS_SIGNS, "-")
     in_brackets = pl.col("open").is_not_null()
     has_minus = pl.any_horizontal(pl.col("sign", "inner", "after").eq_missing("-"))
     sign = pl.when(in_brackets | has_minus).then(pl.lit("-")).otherwise(pl.lit(""))
-    parts = text.str.extract_groups(DRESSED).struct.unnest()
+    parts = text.str.extract_groups(AMOUNT).struct.unnest()
     parts = parts.select(
         digits=pl.when(in_brackets == pl.col("close").is_not_null()).then(sign + pl.col("digits")),
         unit=pl.coalesce("unit", "currency").replace(["₩", "\\", "KRW"], "원"),
     )
     return (
-        digits.scatter(positions, dressed.replace_strict(distinct, parts["digits"])),
-        units.scatter(positions, dressed.replace_strict(distinct, parts["unit"])),
+        digits.scatter(positions, amounts.replace_strict(distinct, parts["digits"])),
+        units.scatter(positions, amounts.replace_strict(distinct, parts["unit"])),
     )
 
 
@@ -113,7 +113,7 @@ def table_decimal(text: pl.DataFrame) -> str | None:
     """The decimal mark on which the first rows of all numeric columns agree."""
     marks = set()
     for cells in text[:1000, :100]:
-        digits, _ = undress(cells.filter(cells.str.contains("[0-9][.,][0-9]")))
+        digits, _ = split_units(cells.filter(cells.str.contains("[0-9][.,][0-9]")))
         if digits.is_empty() or digits.has_nulls():
             continue
         mark, _ = decimal_evidence(digits)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from netling.data.tables.cells import MISSING, NO_VALUE, as_text, without
 from netling.data.tables.dates import NOT_A_DATE, best_orders, from_serial_numbers, parse_dates
-from netling.data.tables.labels import label_key
-from netling.data.tables.numbers import BARE, CODE, SCALES, decimal_evidence, to_floats, undress
-from netling.data.tables.reading import RawTable
+from netling.data.tables.names import label_key
+from netling.data.tables.numbers import BARE, CODE, SCALES, decimal_evidence, split_units, to_floats
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 
@@ -68,7 +68,7 @@ def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> Num
 
 def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -> Numbers:
     text = without(as_text(table[name]), NO_VALUE)
-    digits, units = undress(text)
+    digits, units = split_units(text)
     decimal = choose_decimal(table, name, digits, trained)
     values = to_floats(digits, decimal).to_numpy(writable=True)
     odd = text.is_not_null().to_numpy() & ~np.isfinite(values)

@@ -75,9 +75,10 @@ def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> RawTa
     note = f"Read the sheet {sheet.name!r}."
     if others := [other.name for other in sheets if other is not sheet]:
         note += Message(" `sheet` chooses another: {others}.", others=listed(others))
-    rows = [[cell_text(cell) for cell in row] for row in sheet.to_python()]
+    rows = sheet.to_python()
+    cells = pl.Series([cell_text(cell) for row in rows for cell in row], dtype=pl.String)
     first_line = sheet.start[0] + 1 if sheet.start else 1
-    block = Block.from_rows(rows, range(first_line, first_line + len(rows)))
+    block = Block.from_cells(cells, [*map(len, rows)], range(first_line, first_line + len(rows)))
     return assemble(iter([block]), options, expected, [note], separator=None)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -23,6 +23,7 @@ from netling.errors import InputError
 from netling.messages import Message
 
 BLOCK_CHARACTERS = 16_000_000
+CELLS_AT_A_TIME = 10_000  # as Python's strings, which take far more memory than a Polars column
 # Offered every encoding, the library takes short Korean files for Chinese ones.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp949", "cp1252"]
 SEPARATORS = "\t;|,"  # in a tie the first wins: commas also occur inside numbers
@@ -129,25 +130,73 @@ def detect_separator(sample: list[str]) -> str:
 
 
 def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[Block]:
-    """Polars splits regular blocks. The rest go to `csv`, which is slower but forgiving."""
-    is_start = True
+    """The rest of the file, whose next line has the number `line`."""
     while text := file.read(BLOCK_CHARACTERS) + file.readline():
-        if is_start:
-            text, is_start = text.lstrip("\ufeff"), False
+        text = text.lstrip("\ufeff")
         if not text.endswith("\n"):
             text += "\n"
-        count = text.count("\n")
-        cells = split_regular(text, separator, count)
-        if cells is None:
-            block, count = split_irregular(text, file, separator, line)
+        if block := split_regular(text, separator, line):
+            line += len(block.lines)
         else:
-            block = Block.from_cells(cells, line + np.arange(count), np.full(count, cells.width))
+            block, line = parse(text, file, separator, line)
         yield block
-        line += count
 
 
-def split_regular(text: str, separator: str, count: int) -> pl.DataFrame | None:
-    """The cells, provided that each line is one row, all are as wide, and quotes are standard."""
+def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[Block, int]:
+    """The rows, and the number of the next line. A quoted cell may run on into `rest`."""
+    lines = [f"{each}\n" for each in text.split("\n")[:-1]]
+
+    def further_lines() -> Iterator[str]:
+        for each in iter(rest.readline, ""):
+            lines.append(each)
+            yield each
+
+    source: Iterator[str] = chain(lines, further_lines())
+    if separator == " ":
+        source = (each.strip() + "\n" for each in source)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    pieces, cells, widths, starts = [], [], [], []
+    with cells_of_any_length():
+        while (start := reader.line_num) < len(lines):
+            row = next(reader)
+            if reader.line_num > start + 1:
+                check_quotes(lines[start : reader.line_num], separator, line + start)
+            cells += row
+            widths.append(len(row))
+            starts.append(line + start)
+            if len(cells) > CELLS_AT_A_TIME or reader.line_num == len(lines):
+                pieces.append(pl.Series(cells, dtype=pl.String))
+                cells = []
+    return Block.from_cells(pl.concat(pieces), widths, starts), line + len(lines)
+
+
+def check_quotes(row_lines: list[str], separator: str, line: int) -> None:
+    """A row of several lines has a line break in a cell, or a stray quote that swallows rows."""
+    try:
+        list(csv.reader(row_lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InputError(
+            f"Line {line} opens a quote that is not closed properly: "
+            f"{row_lines[0].strip()[:80]!r}. Close or remove the quote."
+        ) from error
+
+
+@contextmanager
+def cells_of_any_length() -> Iterator[None]:
+    before = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def split_regular(text: str, separator: str, line: int) -> Block | None:
+    """What `parse` gives, in half the time, if lines are equally wide rows with standard quotes.
+
+    Polars cannot be the only parser: it refuses a cell such as 6" tall, and tells neither a row's
+    line nor its number of cells.
+    """
+    count = text.count("\n")
     edge = re.escape(separator) + "\n"
     standard = f'(?:[^"]*+(?<![^{edge}])(?:"[^"\n]*+")++(?=[{edge}]))*+[^"]*+'
     has_quotes = '"' in text
@@ -167,32 +216,7 @@ def split_regular(text: str, separator: str, count: int) -> pl.DataFrame | None:
         surplus -= sum(
             cells.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
         )
-    return cells if cells.height == count and not surplus else None
-
-
-def split_irregular(text: str, rest: TextIO, separator: str, line: int) -> tuple[Block, int]:
-    """The rows and the number of lines they took. The last row may run on into `rest`."""
-    row_lines: list[str] = []
-
-    def remembered() -> Iterator[str]:
-        for text_line in chain(io.StringIO(text), iter(rest.readline, "")):
-            row_lines.append(text_line)
-            yield text_line.strip() + "\n" if separator == " " else text_line
-
-    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True)
-    count, used = text.count("\n"), 0
-    rows, lines = [], []
-    try:
-        while used < count:
-            rows.append(next(reader))
-            lines.append(line + used)
-            if len(row_lines) > 1:  # a break inside a cell, or a quote that swallows rows?
-                list(csv.reader(row_lines, delimiter=separator, skipinitialspace=True, strict=True))
-            used = reader.line_num
-            row_lines.clear()
-    except csv.Error as error:
-        raise InputError(
-            f"Line {line + used} opens a quote that is not closed properly, or has a cell that is "
-            f"too long: {row_lines[0].strip()[:80]!r}. Close or remove the quote."
-        ) from error
-    return Block.from_rows(rows, lines), used
+    if cells.height != count or surplus:
+        return None
+    cells.columns = [str(index) for index in range(cells.width)]
+    return Block(cells, line + np.arange(count), np.full(count, cells.width))

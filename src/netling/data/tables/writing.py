@@ -32,13 +32,13 @@ def write_csv(path: str | os.PathLike[str] | None, columns: Mapping[str, Any]) -
             column = column.fill_nan(None)
         elif column.dtype == pl.Datetime and (column != column.dt.truncate("1d")).any():
             column = column.dt.strftime("%Y-%m-%d %H:%M:%S")  # midnight too, to keep one format
-        cells.append(column if column.dtype.is_numeric() else defused(as_text(column)))
+        cells.append(column if column.dtype.is_numeric() else escape_formulas(as_text(column)))
     if len({len(column) for column in cells}) != 1:
         lengths = {name: len(column) for name, column in zip(columns, cells, strict=True)}
         raise InputError(f"Expected columns of one length to write, but they have {lengths}.")
 
-    # The header goes out as a row, since defusing could make two names equal.
-    header = pl.DataFrame([defused(pl.Series(list(columns))).to_list()], orient="row")
+    # The header goes out as a row, since escaping could make two names equal.
+    header = pl.DataFrame([escape_formulas(pl.Series(list(columns))).to_list()], orient="row")
     content = io.BytesIO()
     # Without a byte-order mark, Excel assumes the local code page and garbles Hangul.
     header.write_csv(content, include_header=False, include_bom=path is not None)
@@ -57,7 +57,7 @@ def write_csv(path: str | os.PathLike[str] | None, columns: Mapping[str, Any]) -
         ) from error
 
 
-def defused(text: pl.Series) -> pl.Series:
+def escape_formulas(text: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = text.str.contains(FORMULA_START) & ~text.str.contains(NUMBER)
     return ("'" + text).zip_with(is_formula.fill_null(False), text).alias(text.name)

@@ -1,4 +1,4 @@
-"""Decide what a column is: a number, category, date, identifier, free text or constant."""
+"""Infer a column's type: a number, category, date, identifier, free text or constant."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from netling.data.tables.cells import MISSING, NO_VALUE, as_text, without
 from netling.data.tables.dates import ORDERED, parse_dates
-from netling.data.tables.numbers import CODE, spelling, undress
+from netling.data.tables.numbers import CODE, spelling, split_units
 from netling.data.tables.parsing import read_labels, read_numbers
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|no\.?)$|^id[\W_]|^(index|idx|row_?names?|unnamed: ?\d+|#)$)"
@@ -28,8 +28,8 @@ DATE_NAME = re.compile(
 )
 
 
-def decide_role(table: RawTable, name: str) -> tuple[str, str]:
-    """The role and the reason for it."""
+def infer_type(table: RawTable, name: str) -> tuple[str, str]:
+    """The column's type, and the reason for it."""
     cells = table[name]
     present = (without(cells, MISSING) if cells.dtype == pl.String else cells).drop_nulls()
     if present.is_empty():
@@ -44,29 +44,29 @@ def decide_role(table: RawTable, name: str) -> tuple[str, str]:
     evenly = np.unique(np.linspace(0, len(present) - 1, 1000).astype(int))
     sample = without(as_text(present.gather(evenly)), NO_VALUE).drop_nulls()
     if cells.dtype.is_numeric():
-        return role_of_numbers(table, name, present.cast(pl.Float64).to_numpy(), sample)
+        return type_of_numbers(table, name, present.cast(pl.Float64).to_numpy(), sample)
     if are_dates(sample):
         return "date", "dates"
-    digits, _ = undress(sample)
+    digits, _ = split_units(sample)
     fitting = max(digits.str.contains(spelling(mark)).sum() for mark in ".,")
     if fitting <= len(sample) / 2:
-        return role_of_labels(table, name, sample, "")
+        return type_of_labels(table, name, sample, "")
     if sample.str.contains(CODE).sum() > len(sample) / 20:
-        return role_of_labels(table, name, sample, "; codes with leading zeros or many digits")
+        return type_of_labels(table, name, sample, "; codes with leading zeros or many digits")
 
     numbers = read_numbers(table, name, None)
     values = numbers.values[np.isfinite(numbers.values) & ~numbers.odd]
     odd = int(numbers.odd.sum())
-    # In 0, 1, 2, 3+ the odd cell is one level among a few, and no slip.
+    # In 0, 1, 2, 3+ the odd cell is one level among a few, not a typing mistake.
     are_levels = odd >= 5 and present.n_unique() <= 12
     if odd and (are_levels or not is_mostly(len(values), len(values) + odd)):
         remark = f"; not numbers, since {odd:,} cells are like {cells[int(numbers.odd.argmax())]!r}"
-        return role_of_labels(table, name, sample, remark)
-    return role_of_numbers(table, name, values, sample)
+        return type_of_labels(table, name, sample, remark)
+    return type_of_numbers(table, name, values, sample)
 
 
 def case_matters(table: RawTable, name: str) -> bool:
-    """Whether labels are genotypes such as AA, Aa and aa, or letters of both cases, not slips."""
+    """Whether labels are genotypes such as AA, Aa and aa, or letters of both cases, not typos."""
     cells = table[name]
     if cells.dtype != pl.String or cells.n_unique() > 200:
         return False
@@ -78,7 +78,7 @@ def case_matters(table: RawTable, name: str) -> bool:
 
 
 def _is_even(cells: pl.Series) -> bool:
-    """Whether both cases are common. A few letters in the other case are slips."""
+    """Whether both cases are common. A few letters in the other case are typos."""
     lower, upper = (
         int(cells.str.contains(pattern).sum()) for pattern in (r"^\p{Ll}$", r"^\p{Lu}$")
     )
@@ -97,7 +97,7 @@ def are_dates(sample: pl.Series) -> bool:
     return is_mostly(int(np.any(found, axis=0).sum()), len(sample))
 
 
-def role_of_numbers(
+def type_of_numbers(
     table: RawTable, name: str, values: NDArray[np.float64], sample: pl.Series
 ) -> tuple[str, str]:
     low, high = values.min(), values.max()
@@ -119,7 +119,7 @@ def role_of_numbers(
     return "number", "whole numbers"
 
 
-def role_of_labels(table: RawTable, name: str, sample: pl.Series, remark: str) -> tuple[str, str]:
+def type_of_labels(table: RawTable, name: str, sample: pl.Series, remark: str) -> tuple[str, str]:
     count, distinct = table[name].count(), table[name].drop_nulls().n_unique()
     if distinct <= 10_000:  # beyond that, merging spellings is slow and changes no decision
         codes, labels = read_labels(table, name, ".")
