@@ -1,15 +1,15 @@
 """Where netling keeps files, and how it writes them without ever leaving half of one."""
 
 import os
-import sys
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 
 _PARTIAL = ".netling-{}.partial"
-_SECONDS_TO_LOCK = 60  # an empty partial file may be so new that its writer has no lock yet
+_SECONDS_TO_LOCK = 60  # an empty folder may be so new that its writer has no lock yet
+_CANNOT_LOCK = OSError, NotImplementedError  # another holds it, or the file system has no locks
 
 
 def cache_folder() -> Path:
@@ -33,13 +33,18 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 
 def _replace(path: Path, content: bytes, durable: bool) -> None:
+    """Write in a hidden folder beside `path`. Its lock tells others that the writer is alive."""
+    from filelock import FileLock
+
     _remove_leftovers(path.parent)
-    partial = path.with_name(_PARTIAL.format(os.urandom(8).hex()))
+    folder = path.with_name(_PARTIAL.format(os.urandom(8).hex()))
+    folder.mkdir()
     with ExitStack() as stack:
-        stack.callback(partial.unlink, missing_ok=True)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with suppress(*_CANNOT_LOCK):
+            stack.enter_context(FileLock(folder / "lock", timeout=0))
+        partial = folder / "content"
         with partial.open("xb") as file:
-            with suppress(OSError):  # where there are no locks, nothing counts as left over
-                stack.enter_context(_locked(partial))
             file.write(content)
             if durable:
                 file.flush()
@@ -50,24 +55,14 @@ def _replace(path: Path, content: bytes, durable: bool) -> None:
 
 
 @lru_cache(64)
-def _remove_leftovers(folder: Path) -> None:
-    """Remove the partial files of processes that were killed. Once for a folder is enough."""
-    for partial in folder.glob(_PARTIAL.format("*")):
-        with suppress(OSError):
-            status = partial.stat()
-            if status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK:
-                with _locked(partial):
-                    partial.unlink()
+def _remove_leftovers(parent: Path) -> None:
+    """Remove what killed processes left, whose locks the system has released. Once is enough."""
+    from filelock import FileLock
 
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Raises OSError if another has the lock. The system releases that of a killed process."""
-    if sys.platform == "win32":  # which by itself refuses to remove an open file
-        yield
-    else:
-        import fcntl
-
-        with path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
+    for folder in parent.glob(_PARTIAL.format("*")):
+        with suppress(*_CANNOT_LOCK):
+            age = time.time() - folder.stat().st_mtime
+            if (folder / "content").exists() or age > _SECONDS_TO_LOCK:
+                with FileLock(folder / "lock", timeout=0):
+                    pass
+                shutil.rmtree(folder)

@@ -1,6 +1,5 @@
 """Numbers, names and tables as users read them."""
 
-import unicodedata
 from collections.abc import Sequence
 
 
@@ -15,7 +14,7 @@ def amount(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def flag(option: str) -> str:
@@ -30,15 +29,19 @@ def printable(text: object) -> str:
 
 def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
     """Columns aligned to the right, but for those in `left`. Hangul is two cells wide."""
-
-    def width(text: str) -> int:
-        return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
-
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
     def padded(place: int, cell: str) -> str:
-        gap = " " * (widths[place] - width(cell))
+        gap = " " * (widths[place] - _width(cell))
         return cell + gap if place in left else gap + cell
 
     return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in cells)
+
+
+def _width(text: str) -> int:
+    if text.isascii():  # which spares most commands the import
+        return len(text)
+    from wcwidth import wcswidth
+
+    return int(wcswidth(text))

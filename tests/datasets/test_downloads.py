@@ -1,9 +1,11 @@
 import gzip
+import os
 import struct
 import threading
 from functools import partial
 from hashlib import sha256
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,10 +34,21 @@ IDX_FILES = dict(
 
 
 def write_idx_folder(folder):
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, content in IDX_FILES.items():
         (folder / name).write_bytes(gzip.compress(content))
     return folder
+
+
+class Handler(SimpleHTTPRequestHandler):
+    failures = 0
+
+    def do_GET(self):
+        if Handler.failures:
+            Handler.failures -= 1
+            self.send_error(503)
+        else:
+            super().do_GET()
 
 
 @pytest.fixture
@@ -43,10 +56,9 @@ def mirror(tmp_path, monkeypatch):
     """A local server that offers a small stand-in for MNIST."""
     folder = write_idx_folder(tmp_path / "mirror" / "mnist")
     checksums = tuple(sha256(content).hexdigest() for content in IDX_FILES.values())
-    monkeypatch.setitem(downloads.SOURCES, "mnist", downloads.Source("", checksums))
-    server = HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder.parent)
-    )
+    monkeypatch.setitem(downloads.SOURCES, "mnist", downloads.RemoteDataset("", checksums))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
+    server = HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder.parent))
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     monkeypatch.setenv("NETLING_MIRROR", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("NETLING_CACHE", str(tmp_path / "cache"))
@@ -70,6 +82,34 @@ def test_a_download_is_checked_and_kept(netling, mirror, tmp_path):
     assert "On 297 held-out rows" in netling("train", "mnist", "--epochs", 1).out
     stop()
     np.testing.assert_array_equal(nl.datasets.load("mnist").x_test, DIGITS.x[1500:])
+
+
+def test_a_busy_server_is_asked_again(mirror, monkeypatch):
+    monkeypatch.setattr(Handler, "failures", downloads.RETRIES + 1)
+    with pytest.raises(nl.InputError, match="503"):
+        nl.datasets.load("mnist")
+    monkeypatch.setattr(Handler, "failures", downloads.RETRIES)
+    np.testing.assert_array_equal(nl.datasets.load("mnist").x, DIGITS.x[:1500])
+
+
+def test_an_oversized_download_is_cut_off(mirror, monkeypatch):
+    (mirror[0] / downloads.FILES[0]).write_bytes(bytes(3 * 2**20))
+    monkeypatch.setattr(downloads, "_MOST_BYTES", 1000)
+    with pytest.raises(nl.InputError, match="far too large"):
+        nl.datasets.load("mnist")
+
+
+def test_weights_come_from_their_revision_and_only_once(mirror, monkeypatch):
+    served = mirror[0].parent / "maker/model/resolve/abc/weights"
+    served.parent.mkdir(parents=True)
+    served.write_bytes(b"weights")
+    monkeypatch.setenv("HF_ENDPOINT", os.environ["NETLING_MIRROR"])
+    fetch = partial(downloads.fetch_weights, "maker/model", "abc", "weights")
+    with pytest.raises(nl.InputError, match=r"checksum is wrong.*put that file into"):
+        fetch(sha256(b"other").hexdigest())
+    for _ in range(2):
+        assert fetch(sha256(b"weights").hexdigest()).read_bytes() == b"weights"
+        served.unlink(missing_ok=True)
 
 
 def test_offline_the_message_says_where_to_put_the_files(netling, mirror, tmp_path):

@@ -1,16 +1,13 @@
 """Fetching the data sets and weights that are too large to bundle."""
 
+import io
 import os
-import sys
 import zlib
-from collections.abc import Callable
-from functools import partial
-from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netling.errors import InputError
-from netling.files import cache_folder, write_atomically
+from netling.files import cache_folder
 
 FILES = (
     "train-images-idx3-ubyte.gz",
@@ -18,16 +15,17 @@ FILES = (
     "t10k-images-idx3-ubyte.gz",
     "t10k-labels-idx1-ubyte.gz",
 )
+RETRIES = 2  # after 1 and 2 seconds
 _MOST_BYTES = 64 * 2**20
 
 
-class Source(NamedTuple):
+class RemoteDataset(NamedTuple):
     address: str
     checksums: tuple[str, ...]  # SHA-256 of the unpacked files, since mirrors pack them differently
 
 
 SOURCES = {
-    "mnist": Source(
+    "mnist": RemoteDataset(
         "https://ossci-datasets.s3.amazonaws.com/mnist",
         (
             "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -36,7 +34,7 @@ SOURCES = {
             "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
         ),
     ),
-    "fashion-mnist": Source(
+    "fashion-mnist": RemoteDataset(
         "https://storage.googleapis.com/tensorflow/tf-keras-datasets",
         (
             "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
@@ -53,48 +51,33 @@ def fetch(name: str) -> Path:
     folder, (address, checksums) = cache_folder() / "data" / name, SOURCES[name]
     if mirror := os.environ.get("NETLING_MIRROR"):
         address = f"{mirror.rstrip('/')}/{name}"
+    by_hand = f"these files into {folder}: {', '.join(FILES)}"
     for file, checksum in zip(FILES, checksums, strict=True):
-        if (folder / file).is_file() or (folder / file).with_suffix("").is_file():
-            continue
-        _download(
-            f"{address}/{file}",
-            folder / file,
-            partial(_unpacks_to, checksum),
-            f"these files into {folder}: {', '.join(FILES)}",
-        )
+        unpacked = (folder / file).with_suffix("")
+        if not (unpacked.is_file() or (folder / file).is_file()):
+            _download(f"{address}/{file}", unpacked, checksum, by_hand)
     return folder
 
 
-def fetch_weights(repository: str, file: str, checksum: str) -> Path:
+def fetch_weights(repository: str, revision: str, file: str, checksum: str) -> Path:
     """A file of a model on Hugging Face, or on the mirror in `HF_ENDPOINT`. It comes once."""
     path = cache_folder() / "models" / repository / file
     if not path.is_file():
         hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-        _download(
-            f"{hub}/{repository}/resolve/main/{file}",
-            path,
-            lambda content: _checksum(content) == checksum,
-            f"that file into {path.parent}, or into any folder that you name instead of the model",
+        by_hand = (
+            f"that file into {path.parent}, or into any folder that you name instead of the model"
         )
+        _download(f"{hub}/{repository}/resolve/{revision}/{file}", path, checksum, by_hand)
     return path
 
 
-def _download(address: str, path: Path, is_right: Callable[[bytes], bool], by_hand: str) -> None:
-    import requests
+def _download(address: str, path: Path, checksum: str, by_hand: str) -> None:
+    """Pooch tries again after a failure, and keeps the file only if its checksum is right."""
+    import pooch
 
-    print(f"Downloading {address}", file=sys.stderr)
-    content = bytearray()
+    cache = pooch.Pooch(path.parent, "", {path.name: checksum}, {path.name: address}, RETRIES)
     try:
-        with requests.get(address, stream=True, timeout=20) as response:
-            response.raise_for_status()
-            for piece in response.iter_content(2**20):
-                content += piece
-                if len(content) > _MOST_BYTES:
-                    raise ValueError("it is far too large")
-        if not is_right(whole := bytes(content)):
-            raise ValueError("its checksum is wrong")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, whole)
+        cache.fetch(path.name, downloader=_download_and_unpack)
     except (OSError, ValueError, zlib.error) as error:
         raise InputError(
             f"Cannot download {address} ({_cause(error)}). Try again when you are online, or put "
@@ -102,15 +85,24 @@ def _download(address: str, path: Path, is_right: Callable[[bytes], bool], by_ha
         ) from None
 
 
-def _checksum(content: bytes) -> str:
-    return sha256(content).hexdigest()
+def _download_and_unpack(address: str, file: str, cache: object) -> None:
+    from pooch import HTTPDownloader
+
+    HTTPDownloader(timeout=20, chunk_size=2**20)(address, received := _LimitedBuffer(), cache)
+    content = received.getvalue()
+    if address.endswith(".gz"):
+        content = zlib.decompressobj(wbits=31).decompress(content, _MOST_BYTES)
+    Path(file).write_bytes(content)
 
 
-def _unpacks_to(checksum: str, content: bytes) -> bool:
-    return _checksum(zlib.decompressobj(wbits=31).decompress(content, _MOST_BYTES)) == checksum
+class _LimitedBuffer(io.BytesIO):
+    def write(self, piece: Any) -> int:
+        if self.tell() > _MOST_BYTES:
+            raise ValueError("it is far too large")
+        return super().write(piece)
 
 
 def _cause(error: BaseException) -> str:
     while inner := error.__cause__ or error.__context__:  # the outer ones only wrap it in detail
         error = inner
-    return str(error)
+    return "its checksum is wrong" if "known hash" in str(error) else str(error)

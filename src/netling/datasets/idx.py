@@ -69,7 +69,7 @@ def files_in(folder: Path) -> dict[tuple[bool, bool], Path]:
 
 
 def read_folder(folder: Path) -> tuple[Array, Array | None, Array | None, Array | None]:
-    """Images and labels for training, then for testing. If only the latter exist, they lead."""
+    """Images and labels for training, then for testing. A lone test set comes first."""
     files = files_in(folder)
     parts = [is_test for is_test in (False, True) if (is_test, False) in files]
     if not parts:

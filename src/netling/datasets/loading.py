@@ -19,7 +19,7 @@ _TARGETS = ("y", "labels", "target", "targets", "label", "arr_1")
 
 
 class Dataset(NamedTuple):
-    """The test arrays are None unless the source sets rows aside itself."""
+    """The test arrays are None unless the source has a test set of its own."""
 
     x: Array
     y: Array | None
@@ -64,7 +64,7 @@ def _read_arrays(path: Path) -> Dataset:
             return Dataset(np.array(mapped), None)
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-            return Dataset(*(_read_member(archive, name) for name in _roles(path, members)))  # type: ignore[arg-type]
+            return Dataset(*(_read_member(archive, name) for name in _find_members(path, members)))  # type: ignore[arg-type]
     except InputError:
         raise
     except Exception as error:  # zipfile and NumPy's header parser raise a dozen kinds
@@ -74,7 +74,7 @@ def _read_arrays(path: Path) -> Dataset:
         ) from None
 
 
-def _roles(path: Path, members: dict[str, str]) -> list[str | None]:
+def _find_members(path: Path, members: dict[str, str]) -> list[str | None]:
     """The members that hold x, y, x_test and y_test."""
 
     def find(words: tuple[str, ...], *patterns: str) -> str | None:
@@ -95,9 +95,10 @@ def _read_member(archive: zipfile.ZipFile, name: str | None) -> Array | None:
     if name is None:
         return None
     with archive.open(name) as file:
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        headers = np.lib.format.read_array_header_2_0, np.lib.format.read_array_header_1_0
-        shape, _, dtype = headers[is_first_version](file)
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         size = math.prod(shape) * dtype.itemsize
         if size > min(archive.getinfo(name).file_size, idx.MOST_BYTES):
             raise ValueError(f"{name} claims shape {shape}, more than it holds or than 16 GB")

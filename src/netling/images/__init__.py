@@ -1,4 +1,4 @@
-"""Reading images, layers that prepare and vary them, and networks for them."""
+"""Reading images, preprocessing and augmentation layers, and a pretrained ResNet."""
 
 from netling.images.augmentation import RandomFlip, RandomRotation, RandomTranslation, RandomZoom
 from netling.images.layers import ChannelsLast, Resizing

@@ -1,4 +1,4 @@
-"""Layers that vary each image a little in training, and do nothing outside it."""
+"""Data augmentation: layers that change each image at random, and only in training."""
 
 import math
 from typing import Any
@@ -16,10 +16,10 @@ from netling.serialization.configuration import serializable
 
 
 class _Warp(Spatial):
-    """Each pixel takes its colour from another place. Beyond the edge, the edge goes on."""
+    """Each pixel takes its colour from another position, or from the nearest edge pixel."""
 
     def sources(self, rows: Tensor, columns: Tensor, images: int) -> tuple[Tensor, Tensor]:
-        """For the pixels' rows and columns, those that they come from, in each of the images."""
+        """The row and the column that each pixel of each image is read from."""
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,13 +36,13 @@ class _Warp(Spatial):
 
         if rows.dtype == columns.dtype == INT32:
             return at(rows, columns)
-        top, left = floor(rows), floor(columns)  # a place between pixels blends four of them
+        top, left = floor(rows), floor(columns)  # bilinear interpolation of four pixels
         down, right = (rows - top)[..., None], (columns - left)[..., None]
         upper, lower = (at(r, left) * (1 - right) + at(r, left + 1) * right for r in (top, top + 1))
         return upper * (1 - down) + lower * down
 
 
-def _either_way(images: int, most: float) -> Tensor:
+def _random_offsets(images: int, most: float) -> Tensor:
     return random.uniform((images, 1, 1), -most, most)
 
 
@@ -62,7 +62,7 @@ class RandomTranslation(_Warp):
 
     def sources(self, rows: Tensor, columns: Tensor, images: int) -> tuple[Tensor, Tensor]:
         def shifted(positions: Tensor, factor: float) -> Tensor:
-            shift = floor(_either_way(images, factor * len(positions)) + 0.5)
+            shift = floor(_random_offsets(images, factor * len(positions)) + 0.5)
             return positions + shift.astype(INT32)
 
         return shifted(rows, self.height_factor), shifted(columns, self.width_factor)
@@ -87,14 +87,14 @@ class RandomFlip(_Warp):
 
 @serializable
 class RandomRotation(_Warp):
-    """Turns around the centre, either way, by up to the share `factor` of a full turn."""
+    """Rotates in either direction, by up to the share `factor` of a full turn."""
 
     def __init__(self, factor: float, **options: Any) -> None:
         super().__init__(**options)
         self.factor = number("factor", factor)
 
     def sources(self, rows: Tensor, columns: Tensor, images: int) -> tuple[Tensor, Tensor]:
-        angle = _either_way(images, 2 * math.pi * self.factor)
+        angle = _random_offsets(images, 2 * math.pi * self.factor)
         (y, row), (x, column) = _centred(rows), _centred(columns)
         return row + cos(angle) * y - sin(angle) * x, column + sin(angle) * y + cos(angle) * x
 
@@ -108,6 +108,6 @@ class RandomZoom(_Warp):
         self.factor = number("factor", factor, below=1)
 
     def sources(self, rows: Tensor, columns: Tensor, images: int) -> tuple[Tensor, Tensor]:
-        scale = 1 + _either_way(images, self.factor)
+        scale = 1 + _random_offsets(images, self.factor)
         (y, row), (x, column) = _centred(rows), _centred(columns)
         return row + scale * y, column + scale * x

@@ -35,12 +35,12 @@ class Resizing(Spatial):
         self.check_axes(x.shape)
         if x.shape[1:3] == (self.height, self.width):
             return x
-        planes = transpose(x, (0, 3, 1, 2)) @ blend(x.shape[2], self.width)
-        planes = transpose(planes, (0, 1, 3, 2)) @ blend(x.shape[1], self.height)
+        planes = transpose(x, (0, 3, 1, 2)) @ resize_weights(x.shape[2], self.width)
+        planes = transpose(planes, (0, 1, 3, 2)) @ resize_weights(x.shape[1], self.height)
         return transpose(planes, (0, 3, 2, 1))
 
 
-def blend(old: int, new: int) -> Array:
+def resize_weights(old: int, new: int) -> Array:
     """How much each old pixel of a line adds to each new one."""
     distances = np.arange(old)[:, None] + 0.5 - (np.arange(new) + 0.5) * old / new
     weights = np.maximum(1 - np.abs(distances) / max(old / new, 1), 0)

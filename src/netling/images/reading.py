@@ -54,9 +54,9 @@ def usual_size(paths: Sequence[str]) -> Size:
     with _quietly():
         for path in paths[:: -(-len(paths) // _SAMPLE)]:
             with suppress(Exception), _opened(path) as image:  # reading will name it
-                is_turned = image.format != "TIFF" and "exif" in image.info
-                is_turned = is_turned and image.getexif().get(_ORIENTATION, 1) >= 5
-                sizes.append(image.size if is_turned else image.size[::-1])
+                is_rotated = image.format != "TIFF" and "exif" in image.info
+                is_rotated = is_rotated and image.getexif().get(_ORIENTATION, 1) >= 5
+                sizes.append(image.size if is_rotated else image.size[::-1])
     height, width = np.median(sizes or [(1, 1)], axis=0)
     return round(height), round(width)
 
@@ -84,7 +84,7 @@ def note_problems(paths: Sequence[str], problems: dict[int, str]) -> list[str]:
     """Name and count the files that were skipped. If they are all, that is an error."""
     lines = [f"{shown(str(paths[number]))}: {reason}" for number, reason in problems.items()]
     if len(problems) == len(paths):
-        rest = f" Nor can the {len(paths) - 1:,} other images be read." * (len(paths) > 1)
+        rest = f" Nor can the {len(paths) - 1:,} other images be read." if len(paths) > 1 else ""
         raise InputError(f"Cannot read {lines[0]}.{rest}")
     count = f"{len(problems):,} of {len(paths):,} images cannot be read and are skipped:"
     return [count, *(f"  {line}" for line in lines)] if lines else []

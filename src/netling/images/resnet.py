@@ -16,9 +16,10 @@ from netling.nn.pooling import GlobalAveragePooling2D, MaxPool2D
 from netling.training.sequential import Sequential
 
 _REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
+_REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _CHECKSUM = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
-# ImageNet's red, green and blue, in bytes.
-_MEAN, _SPREAD = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+# The mean and standard deviation of ImageNet's red, green and blue, in bytes.
+_MEAN, _STD = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
 def resnet18(weights: str | PathLike[str] | None = None, include_top: bool = True) -> Sequential:
@@ -28,7 +29,7 @@ def resnet18(weights: str | PathLike[str] | None = None, include_top: bool = Tru
     with the names that timm and torchvision use. By default, timm's are downloaded once.
     """
     path = downloaded() if weights is None else _find(weights)
-    layers: list[Layer] = [Rescaling(1 / _SPREAD, -_MEAN / _SPREAD), *_normalized(64, 7, 2)]
+    layers: list[Layer] = [Rescaling(1 / _STD, -_MEAN / _STD), *_normalized(64, 7, 2)]
     layers += [Activation("relu"), MaxPool2D(3, strides=2, padding=1)]
     names = {"conv1": "layers.1", "bn1": "layers.2"}
     for stage, filters in enumerate((64, 128, 256, 512), 1):
@@ -74,7 +75,7 @@ def _block(filters: int, stride: int) -> Residual:
 
 def downloaded() -> Path:
     """The file with timm's weights, which is fetched on first use."""
-    return downloads.fetch_weights(_REPOSITORY, _FILE, _CHECKSUM)
+    return downloads.fetch_weights(_REPOSITORY, _REVISION, _FILE, _CHECKSUM)
 
 
 def _find(weights: str | PathLike[str]) -> Path:

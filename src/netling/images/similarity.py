@@ -1,18 +1,18 @@
-"""Comparing pictures by their thumbnails: to find copies, and to tell how hard a task is."""
+"""Comparing images by their thumbnails: to find near-duplicates, and to tell how hard a task is."""
 
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, Array
-from netling.images.layers import blend
+from netling.images.layers import resize_weights
 
 _SIDE = 16  # of the thumbnails that are compared
 _NEIGHBOURS = 256
 _SAMPLE = 2000
-_ALIKE = 0.04  # a copy's distance, as a share of the usual one within a class
+_COPY_DISTANCE = 0.04  # a copy's distance, as a share of the usual one within a class
 
 
 def copy_groups(x: Array, labels: Array | None) -> Array:
-    """A number for each picture of (pictures, height, width, channels) that its copies share.
+    """A number for each image of (images, height, width, channels) that its copies share.
 
     Copies are equally bright, so after sorting by brightness only neighbours need comparing.
     """
@@ -22,7 +22,7 @@ def copy_groups(x: Array, labels: Array | None) -> Array:
     shuffled = np.random.default_rng(0).permutation(len(x))[:_SAMPLE]
     by_class = shuffled if labels is None else shuffled[np.argsort(labels[shuffled], kind="stable")]
     usual = np.square(np.diff(small[by_class], axis=0)).sum(1)
-    limit = _ALIKE**2 * np.median(usual[usual > 0]) if usual.any() else 1
+    limit = _COPY_DISTANCE**2 * np.median(usual[usual > 0]) if usual.any() else 1
     small, firsts = small[order], np.arange(len(x))
     lengths = np.square(small).sum(1)
     for start in range(0, len(x), _NEIGHBOURS):
@@ -39,9 +39,9 @@ def copy_groups(x: Array, labels: Array | None) -> Array:
 
 
 def difficulty(x: Array, labels: Array) -> float:
-    """How often the most similar picture is of another class, as a share of how often any is.
+    """The error rate of a nearest-neighbour classifier, as a share of that of guessing.
 
-    It is low if like things lie at like places, as MNIST's digits do, and near 1 for photos.
+    It is low for aligned images, such as MNIST's digits, and near 1 for photos.
     """
     rows = np.random.default_rng(0).permutation(len(x))[:_SAMPLE]
     small, labels = _thumbnails(x[rows]), labels[rows]
@@ -54,7 +54,7 @@ def difficulty(x: Array, labels: Array) -> float:
 
 def _thumbnails(x: Array) -> Array:
     _, height, width, channels = x.shape
-    down, across = (blend(length, min(length, _SIDE)) for length in (height, width))
+    down, across = (resize_weights(length, min(length, _SIDE)) for length in (height, width))
     across = np.kron(across, np.eye(channels, dtype=FLOAT32))  # each channel by itself
     rows, step = x.reshape(len(x), height, -1), max(2**18 // x[0].size, 1)
     parts = (down.T @ rows[n : n + step].astype(FLOAT32) @ across for n in range(0, len(x), step))
