@@ -15,7 +15,7 @@ import netling as nl
 from netling.backends.cpu import native, program, threads
 from netling.backends.cpu.codegen.maths import ELEMENTWISE
 from netling.backends.cpu.kernels import NonZeros
-from netling.backends.cpu.planning.planner import plan
+from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.target import Target, host
 from netling.core import maths
 from netling.core.mode import switched
@@ -176,9 +176,11 @@ def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     model = nl.Sequential([nl.Dense(70, "gelu"), nl.Dropout(0.1), nl.Dense(5)])
     model.compile("adam", "cross_entropy", ["accuracy"])
     model.fit(random.random((70, 90)), random.integers(5, size=70), verbose=0)
-    steps = [s for each in graphs for s in plan(each, target, [0.1] * len(each.inputs)).steps]
+    calls = [
+        s for each in graphs for s in schedule_graph(each, target, [0.1] * len(each.inputs)).calls
+    ]
     sources = {"runner": False, "worker": False}
-    sources |= {step.kernel: number % 3 == 0 for number, step in enumerate(steps)}
+    sources |= {call.kernel: number % 3 == 0 for number, call in enumerate(calls)}
     code = b"".join(native.machine_code(sources, target))
     machine = code[18:20] if code[:4] == b"\x7fELF" else code[4:8]
     assert machine in ([b"\xb7\0", b"\x0c\0\0\x01"] if target.is_arm else [b"\x3e\0"])
@@ -193,7 +195,7 @@ def test_no_kernel_grows_with_the_number_of_weights():
                 weight.grad = weight
             nl.Adam().step(weights)
         graph = trace.finish()
-        steps = plan(graph, host(), [1] * len(graph.inputs)).steps
-        return max(len(step.kernel.body) for step in steps)
+        calls = schedule_graph(graph, host(), [1] * len(graph.inputs)).calls
+        return max(len(call.kernel.body) for call in calls)
 
     assert longest(400) == longest(200)

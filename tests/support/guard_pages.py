@@ -15,8 +15,9 @@ from random_graphs import assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
-from netling.backends.cpu.codegen import products as product_code
-from netling.backends.cpu.planning import costs, density, memory, products, reductions, simplify
+from netling.backends.cpu.codegen import matmul as matmul_code
+from netling.backends.cpu.passes import density, simplify
+from netling.backends.cpu.schedule import costs, gather, matmul, memory, reductions
 from netling.core.dtypes import ALIGNMENT
 
 PAGE = mmap.PAGESIZE
@@ -43,9 +44,9 @@ def guard_every_buffer(patch, at_end):
     class Offsets(dict):
         pass
 
-    def place(steps):
+    def place(calls):
         # A temporary may be read, but not written, one vector past its end.
-        buffers = list(memory.lifetimes(steps))
+        buffers = list(memory.lifetimes(calls))
         lengths = [each.size * each.dtype.itemsize + ALIGNMENT for each in buffers]
         starts, guards = spaced(lengths, at_end)
         offsets = Offsets(zip(buffers, starts, strict=True))
@@ -84,14 +85,14 @@ def guard_every_buffer(patch, at_end):
 
 def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
-    for module in costs, products, simplify:
-        patch.setattr(module, "FIRST_CACHE", 32)
-    for module in costs, products, simplify, product_code:
-        patch.setattr(module, "SECOND_CACHE", 128)
+    for module in matmul, simplify:
+        patch.setattr(module, "L1_CACHE", 32)
+    for module in costs, gather, matmul, simplify, matmul_code:
+        patch.setattr(module, "L2_CACHE", 128)
     patch.setattr(simplify, "_SEGMENT", 8)
-    patch.setattr(simplify, "_TURN", 16)
-    patch.setattr(products, "_SHORTEST_SEGMENT", 2)
-    patch.setattr(products, "_FEWEST_REUSES", 1)
+    patch.setattr(simplify, "_DEPTH_BLOCK", 16)
+    patch.setattr(matmul, "_SHORTEST_SEGMENT", 2)
+    patch.setattr(matmul, "_FEWEST_REUSES", 1)
     patch.setattr(reductions, "_PART", 16)
     patch.setattr(reductions, "_FEWEST_TERMS", 2)
     for module in program, threads:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from netling.core.dtypes import Shape
 from netling.core.graph import Node
 from netling.core.primitive import PRIMITIVES
 
-_STEPS = {"floor", "floor_divide", "remainder", "cast", "less", "less_equal", "equal"}
+_DISCONTINUOUS = {"floor", "floor_divide", "remainder", "cast", "less", "less_equal", "equal"}
 
 
 def kind_of(node: Node) -> str:
@@ -13,10 +14,17 @@ def kind_of(node: Node) -> str:
     return primitive.kind if primitive else node.operation
 
 
+def squeezed(shape: Shape) -> Shape:
+    """The shape without its axes of length 1."""
+    return tuple(length for length in shape if length != 1)
+
+
 def exact_nodes(nodes: Sequence[Node]) -> set[Node]:
     """The nodes in which one more rounding could change a later result by a whole step."""
     exact: set[Node] = set()
     for node in reversed(nodes):
-        if node.operation in _STEPS or (node in exact and kind_of(node) in ("elementwise", "view")):
+        if node.operation in _DISCONTINUOUS or (
+            node in exact and kind_of(node) in ("elementwise", "view")
+        ):
             exact.update(node.inputs)
     return exact

@@ -1,5 +1,7 @@
-"""The compiler from graphs to native code, in three stages.
+"""The compiler from graphs to native code.
 
-`planning` turns a graph into a list of kernel calls on planned buffers, `codegen` turns each
-kernel into LLVM IR, and the modules here compile, cache and run the result.
+1. `passes` simplifies the graph and fuses its nodes into groups.
+2. `schedule` turns each group into a call of a kernel, and places the buffers in memory.
+3. `codegen` writes each kernel in LLVM IR.
+4. `native` compiles and caches that, and `program` runs the calls, helped by `threads`.
 """

@@ -1,4 +1,4 @@
-"""Handing the memory of arguments and variables to native code."""
+"""The CPU backend: it hands the memory of arguments and variables to native code."""
 
 import math
 from collections.abc import Sequence
@@ -49,33 +49,35 @@ class _NativeRunner:
                 (self.writes if node in graph.updates else self.reads).append((slot, source))
             elif isinstance(source, np.ndarray):
                 self.executable.bind(slot, source)
-        self.arguments = [self._stage(*pair) for pair in enumerate(graph.inputs[: len(arguments)])]
+        self.arguments = [
+            self._staging_array(*pair) for pair in enumerate(graph.inputs[: len(arguments)])
+        ]
         self.outputs = [
-            (slot, node, self._stage(slot, node))
+            (slot, node, self._staging_array(slot, node))
             for slot, node in enumerate(graph.outputs, len(graph.inputs))
         ]
 
-    def _stage(self, slot: int, node: Node) -> Array | None:
-        """A fixed place for a small array, which is quicker to copy than to find the address of."""
+    def _staging_array(self, slot: int, node: Node) -> Array | None:
+        """A fixed buffer for a small array: copying one is quicker than finding its address."""
         if node.size > _SMALL:
             return None
-        stage = aligned_empty(node.shape, node.dtype)
-        self.executable.bind(slot, stage)
-        return stage
+        staging = aligned_empty(node.shape, node.dtype)
+        self.executable.bind(slot, staging)
+        return staging
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         executable = self.executable
         if changes.stamp != self.stamp:
             self._follow_variables()
-        for slot, stage in enumerate(self.arguments):
-            if stage is None:
+        for slot, staging in enumerate(self.arguments):
+            if staging is None:
                 executable.bind(slot, arguments[slot])
             else:
-                stage[...] = arguments[slot]
+                staging[...] = arguments[slot]
         results = []
-        for slot, node, stage in self.outputs:
-            results.append(np.empty(node.shape, node.dtype) if stage is None else stage)
-            if stage is None:
+        for slot, node, staging in self.outputs:
+            results.append(np.empty(node.shape, node.dtype) if staging is None else staging)
+            if staging is None:
                 executable.bind(slot, results[-1])
         executable.run()
         for place, result in enumerate(results):

@@ -1,12 +1,17 @@
-"""Machine code on disk. The cache only saves time: whatever goes wrong with it is ignored."""
+"""Machine code on disk. The cache only saves time: whatever goes wrong with it is ignored.
 
-import hashlib
+Each entry is one file that starts with its SHA-256, so damaged code is never run. A database, as in
+the diskcache package, takes longer to open than these files take to read, and one damaged page
+would cost all entries.
+"""
+
 import marshal
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from netling.files import cache_folder, write_atomically
+from netling.hashing import fingerprint
 
 SIZE_LIMIT = 64 * 2**20  # bytes; the entries that were used longest ago go first
 _DIGEST_SIZE = 32
@@ -17,7 +22,7 @@ def _path(key: str) -> Path:
 
 
 def _digest(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+    return bytes.fromhex(fingerprint(key, code))
 
 
 def read(key: str) -> list[bytes] | None:

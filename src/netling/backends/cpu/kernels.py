@@ -1,7 +1,10 @@
-"""Descriptions of kernels: what `planning` decides and `codegen` carries out.
+"""Descriptions of kernels: what `schedule` decides and `codegen` carries out.
 
-They are plain values that name no buffer, so equal kernels share their code within a program,
-between programs and on disk. Arrays arrive as arguments, and every length is fixed.
+A kernel is one native function. Its *anchor* is the matmul, convolution, reduction or gather that
+it starts from, if any, and its *body* is the element-wise work that is fused after that.
+
+The descriptions are plain values that name no buffer, so equal kernels share their code within a
+program, between programs and on disk. Arrays arrive as arguments, and every length is fixed.
 """
 
 from typing import Any, NamedTuple
@@ -15,13 +18,13 @@ class Access(NamedTuple):
     argument: int
     dtype: str
     strides: tuple[int, ...]  # in elements, one for each axis of the kernel; 0 repeats
-    roomy: bool  # whether a whole vector may be touched at the end of a row
+    padded: bool  # whether a whole vector may be touched at the end of a row
 
 
 class Instruction(NamedTuple):
     """An element-wise primitive applied to earlier instructions, or one of three sources.
 
-    The sources are `load` (detail: an Access), `constant` (detail: its bytes) and `head`.
+    The sources are `load` (detail: an Access), `constant` (detail: its bytes) and `anchor`.
     """
 
     operation: str
@@ -39,7 +42,7 @@ class Reduction(NamedTuple):
     along_rows: bool  # vectors run along the last reduced axis, not the kernel's last axis
 
 
-class Lookup(NamedTuple):
+class Gather(NamedTuple):
     """Reads from the row of `table` that `indices` name; with `store`, writes the result back."""
 
     table: Access
@@ -50,10 +53,10 @@ class Lookup(NamedTuple):
     prefetch: bool = False
 
 
-class Limit(NamedTuple):
-    """Keeps one loop of a product's depth to the steps `n` that stay inside a padded axis:
+class LoopBounds(NamedTuple):
+    """Skips a convolution's zero padding, by keeping one loop to the iterations `n` with
 
-    0 <= offset + step * n + (factors times the stack's indices) < length.
+    0 <= offset + step * n + (factors times the batch indices) < length.
     """
 
     loop: int
@@ -63,11 +66,12 @@ class Limit(NamedTuple):
     length: int
 
 
-class Product(NamedTuple):
-    """A matrix product or a convolution, in register tiles of `rows` by `vectors`.
+class MatMul(NamedTuple):
+    """A matrix multiplication or a convolution, in register tiles of `rows` by `vectors`.
 
-    The kernel's axes are a stack, rows and columns. The strides of `left` are for the stack, rows
-    and depth, and those of `right` for the stack, depth and columns. A panel is a tile's columns.
+    The kernel's axes are batch axes, rows and columns. The *depth* is what is summed over (K in
+    BLAS). The strides of `left` are for the batch, rows and depth, and those of `right` for the
+    batch, depth and columns. A *panel* is the columns of one tile.
     """
 
     depth: tuple[int, ...]  # nested loops
@@ -75,22 +79,22 @@ class Product(NamedTuple):
     right: Access
     rows: int
     vectors: int
-    panel_place: int  # where panels come among stack and rows in the order that threads share out
+    panel_place: int  # where panels come among batch and rows in the order that threads share out
     panel_stride: int  # in `right`
     unrolled: bool  # the body is written out for each register, not run in a loop afterwards
     prefetch: bool  # the body's arrays are too large for a cache
-    limits: tuple[Limit, ...] = ()
+    bounds: tuple[LoopBounds, ...] = ()
     along_depth: bool = False  # vectors run along the depth, and a tile has `vectors` columns
     non_zeros: Access | None = None  # if given, the zeros of `left` are skipped
 
 
 class Kernel(NamedTuple):
-    """For each index of `shape`: compute the head, run the body, store. Vectors run last."""
+    """For each index of `shape`: compute the anchor, run the body, store. The last axis is SIMD."""
 
     shape: tuple[int, ...]
     body: tuple[Instruction, ...]
     stores: tuple[tuple[int, Access], ...]
-    head: Reduction | Lookup | Product | None = None
+    anchor: Reduction | Gather | MatMul | None = None
     returns: bool = False  # whether the last instruction, a boolean, tells the caller to jump
 
 
@@ -115,14 +119,14 @@ class NonZeros(NamedTuple):
     target: Access
 
 
-class Windows(NamedTuple):
-    """Points buffers at the current row of others.
+class RowPointers(NamedTuple):
+    """Points buffers at the current row of longer arrays, at the start of a loop's iteration.
 
-    Each window has three arguments: itself, its first row, and the bytes to the next. The turn
-    comes last.
+    Each pointer has three arguments: itself, its first row, and the bytes from row to row. The
+    iteration is the last argument.
     """
 
-    windows: int
+    pointers: int
 
 
-AnyKernel = Kernel | Transposition | NonZeros | Windows
+AnyKernel = Kernel | Transposition | NonZeros | RowPointers

@@ -1,6 +1,5 @@
 """From functions in LLVM IR to addresses that can be called."""
 
-import hashlib
 import os
 import queue
 import threading
@@ -16,19 +15,20 @@ from llvmlite import binding, ir
 
 import netling.core
 from netling.backends.cpu import cache as disk
-from netling.backends.cpu.codegen.module import write_kernel
+from netling.backends.cpu.codegen.dispatch import write_kernel
 from netling.backends.cpu.codegen.runtime import write_runner, write_worker
 from netling.backends.cpu.kernels import AnyKernel
 from netling.backends.cpu.target import Target
+from netling.hashing import fingerprint
 
-Source = AnyKernel | str  # a kernel, or the name of a function of the runtime
+Definition = AnyKernel | str  # a kernel, or the name of a function of the runtime
 _RUNTIME: dict[str, Callable[[Any, str, Target], None]] = {
     "runner": write_runner,
     "worker": write_worker,
 }
 
 
-class Function:
+class NativeFunction:
     """A compiled function. Its code stays loaded for as long as this object lives."""
 
     def __init__(self, engine: Any, name: str) -> None:
@@ -36,7 +36,7 @@ class Function:
         self.address: int = engine.get_function_address(name)
 
 
-_loaded: weakref.WeakValueDictionary[Hashable, Function] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[Hashable, NativeFunction] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
     os.register_at_fork(
@@ -44,16 +44,25 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation th
     )
 
 
-def load(sources: Mapping[Source, bool], target: Target) -> dict[Source, Function]:
-    """Compiled code for each source: from this process, from disk, or else newly made.
+def load(
+    definitions: Mapping[Definition, bool], target: Target
+) -> dict[Definition, NativeFunction]:
+    """Compiled code for each definition: from this process, from disk, or else newly made.
 
-    Sources that map to True run rarely, and are compiled quickly instead of well.
+    Definitions that map to True run rarely, and are compiled quickly instead of well.
     """
     with _lock:
-        known = {source: _loaded.get((source, rare, target)) for source, rare in sources.items()}
-        functions = {source: function for source, function in known.items() if function}
-        if missing := {source: sources[source] for source in known if source not in functions}:
-            key = hashlib.sha256(repr((_version(), target, missing)).encode()).hexdigest()
+        known = {
+            definition: _loaded.get((definition, rare, target))
+            for definition, rare in definitions.items()
+        }
+        functions = {definition: function for definition, function in known.items() if function}
+        if missing := {
+            definition: definitions[definition]
+            for definition in known
+            if definition not in functions
+        }:
+            key = fingerprint(repr((_version(), target, missing)))
             objects = disk.read(key)
             if objects is None:
                 objects = machine_code(missing, target)
@@ -62,14 +71,14 @@ def load(sources: Mapping[Source, bool], target: Target) -> dict[Source, Functio
             for code in objects:
                 engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            for number, (source, rare) in enumerate(missing.items()):
-                function = Function(engine, f"function{number}")
-                functions[source] = _loaded[source, rare, target] = function
+            for number, (definition, rare) in enumerate(missing.items()):
+                function = NativeFunction(engine, f"function{number}")
+                functions[definition] = _loaded[definition, rare, target] = function
         return functions
 
 
-def machine_code(sources: Mapping[Source, bool], target: Target) -> list[bytes]:
-    """Object files with one function for each source.
+def machine_code(definitions: Mapping[Definition, bool], target: Target) -> list[bytes]:
+    """Object files with one function for each definition.
 
     LLVM compiles each file on a second thread while Python writes the next.
     """
@@ -92,13 +101,15 @@ def machine_code(sources: Mapping[Source, bool], target: Target) -> list[bytes]:
     llvm.start()
     try:
         for rare, emitter in enumerate(emitters):
-            pending = [pair for pair in enumerate(sources) if sources[pair[1]] == rare][::-1]
+            pending = [pair for pair in enumerate(definitions) if definitions[pair[1]] == rare][
+                ::-1
+            ]
             while pending:
                 module = ir.Module()
                 module.triple = target.triple
                 while pending and (len(module.globals) < 4 or not jobs.empty()):
-                    number, source = pending.pop()
-                    _write(module, f"function{number}", source, target)
+                    number, definition = pending.pop()
+                    _write(module, f"function{number}", definition, target)
                     time.sleep(0)  # between its calls, the other thread needs the interpreter
                 jobs.put((str(module), emitter))
     finally:
@@ -109,11 +120,11 @@ def machine_code(sources: Mapping[Source, bool], target: Target) -> list[bytes]:
     return objects
 
 
-def _write(module: Any, name: str, source: Source, target: Target) -> None:
-    if isinstance(source, str):
-        _RUNTIME[source](module, name, target)
+def _write(module: Any, name: str, definition: Definition, target: Target) -> None:
+    if isinstance(definition, str):
+        _RUNTIME[definition](module, name, target)
     else:
-        write_kernel(module, name, source, target)
+        write_kernel(module, name, definition, target)
 
 
 def machine(target: Target, quick: bool = False) -> Any:
@@ -126,9 +137,7 @@ def machine(target: Target, quick: bool = False) -> Any:
 
 @cache
 def _version() -> str:
-    """Changes whenever the same source could compile to other code."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for folder in Path(__file__).parent, Path(netling.core.__file__).parent:
-        for path in sorted(folder.rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    """Changes whenever the same definition could compile to other code."""
+    folders = Path(__file__).parent, Path(netling.core.__file__).parent
+    files = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return fingerprint(llvmlite.__version__, *map(Path.read_bytes, files))

@@ -15,11 +15,12 @@ from itertools import accumulate
 import numpy as np
 
 from netling.backends.cpu import native
-from netling.backends.cpu.codegen.runtime import ORDERS, STEP
-from netling.backends.cpu.kernels import Windows
-from netling.backends.cpu.planning import density, memory
-from netling.backends.cpu.planning.planner import plan
-from netling.backends.cpu.planning.views import View
+from netling.backends.cpu.codegen.runtime import CALL_FIELDS, RUN_FIELDS
+from netling.backends.cpu.kernels import RowPointers
+from netling.backends.cpu.passes import density
+from netling.backends.cpu.schedule import memory
+from netling.backends.cpu.schedule.scheduler import schedule_graph
+from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import Target, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads
@@ -35,40 +36,40 @@ _RUNNER = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_voi
 
 
 class Program:
-    """The steps and the code for a graph. It holds no data, so models can share it."""
+    """The kernel calls and the code for a graph. It holds no data, so models can share it."""
 
     def __init__(self, graph: Graph, target: Target, densities: tuple[float, ...]) -> None:
-        steps, external, self.checks = plan(graph, target, densities)
-        self.offsets, self.arena_size = memory.place(steps)
+        calls, external, self.checks = schedule_graph(graph, target, densities)
+        self.offsets, self.arena_size = memory.place(calls)
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
         self.bytes_needed = self.arena_size + sum(
             each.size * each.dtype.itemsize for each in written
         )
         self.check_memory()  # before compiling, which such sizes could overwhelm
-        sources: dict[native.Source, bool] = {"runner": False, "worker": False}
-        for step in steps:
-            sources[step.kernel] = step.rare and sources.get(step.kernel, True)
-        self.functions = native.load(sources, target)
+        definitions: dict[native.Definition, bool] = {"runner": False, "worker": False}
+        for call in calls:
+            definitions[call.kernel] = call.rare and definitions.get(call.kernel, True)
+        self.functions = native.load(definitions, target)
         self.runner = _RUNNER(self.functions["runner"].address)
         self.arena_slot = len(external)
-        self.cycles = [int(step.cycles) for step in steps]
+        self.cycles = [int(call.cycles) for call in calls]
         self.most_cycles = max(self.cycles, default=0)
         self._tuners: dict[int, GrainTuner] = {}
         slots = {buffer: slot for slot, buffer in enumerate(external)}
-        for step in steps:
-            if isinstance(step.kernel, Windows):  # their slots follow the arena's
-                for window in step.arguments[:-1:3]:
-                    assert isinstance(window, View)
-                    slots[window.buffer] = len(slots) + 1
+        for call in calls:
+            if isinstance(call.kernel, RowPointers):  # their slots follow the arena's
+                for pointer in call.arguments[:-1:3]:
+                    assert isinstance(pointer, View)
+                    slots[pointer.buffer] = len(slots) + 1
         self.slots = len(slots) + 1
-        starts = [0, *accumulate(len(STEP) + 2 * len(step.arguments) for step in steps)]
+        starts = [0, *accumulate(len(CALL_FIELDS) + 2 * len(call.arguments) for call in calls)]
         self.length = starts[-1]
         starts += range(self.length + 1, self.length + 1 + len(self.checks))
         words = []
-        for step in steps:
-            address = self.functions[step.kernel].address
-            words += [address, int(step.cycles), starts[step.then], starts[step.jump]]
-            for argument in step.arguments:
+        for call in calls:
+            address = self.functions[call.kernel].address
+            words += [address, int(call.cycles), starts[call.then], starts[call.jump]]
+            for argument in call.arguments:
                 if isinstance(argument, View):
                     words += [slots.get(argument.buffer, self.arena_slot), self.offset_of(argument)]
                 else:
@@ -102,7 +103,7 @@ _programs_lock = threading.Lock()
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _garbage_collection_paused() -> Iterator[None]:
     """Compiling makes many small objects, and each collection would walk the user's whole heap."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -119,7 +120,7 @@ def program_for(graph: Graph, arguments: Sequence[Array]) -> Program:
     with _programs_lock:
         program = _programs.pop(key, None)
     if program is None:
-        with _collector_paused():
+        with _garbage_collection_paused():
             program = Program(graph, *key[1:])
     with _programs_lock:
         _programs[key] = program
@@ -143,9 +144,9 @@ class Executable:
         for buffer, offset in program.offsets.items():
             if buffer.content is not None:
                 self.arena.data[offset : offset + len(buffer.content)] = buffer.content
-        self.orders, self._alone = (
-            (_WORD * len(ORDERS))(),
-            (_WORD * len(ORDERS))(program.length, 0, 1),
+        self.settings, self._single_threaded = (
+            (_WORD * len(RUN_FIELDS))(),
+            (_WORD * len(RUN_FIELDS))(program.length, 0, 1),
         )
         self.table = (ctypes.c_void_p * program.slots)()
         self.table[program.arena_slot] = self.arena.ctypes.data
@@ -158,15 +159,15 @@ class Executable:
             self.table[slot] = array.ctypes.data
 
     def _run(self, pool: int, threads: int, grain: int = 0) -> int:
-        self.orders[:] = [self.program.length, pool, threads, grain, 0]
-        return int(self.program.runner(self.program.words, self.table, self.orders))
+        self.settings[:] = [self.program.length, pool, threads, grain, 0]
+        return int(self.program.runner(self.program.words, self.table, self.settings))
 
     def _run_shared(self, pool: Pool, threads: int) -> int:
         tuner = self.program.tuner_for(threads)
         grain, started = tuner.grain, time.perf_counter()
         threads = min(threads, self.program.most_cycles >> grain)
         end = pool.run(partial(self._run, grain=grain), threads) if threads > 1 else self._run(0, 1)
-        tuner.note(time.perf_counter() - started, self.orders[ORDERS.index("cycles")])
+        tuner.record(time.perf_counter() - started, self.settings[RUN_FIELDS.index("cycles")])
         return end
 
     def run(self) -> None:
@@ -176,7 +177,7 @@ class Executable:
         if program.pool and (threads := min(get_threads(), MOST_THREADS)) > 1:
             end = self._run_shared(program.pool, threads)
         else:
-            end = program.runner(program.words, self.table, self._alone)
+            end = program.runner(program.words, self.table, self._single_threaded)
         if end > program.length:
             view, limit, message = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.offset_of(view))

@@ -8,6 +8,9 @@ from llvmlite import binding
 
 from netling.errors import InputError, choose
 
+L1_CACHE = 8192  # float32 values that stay in a core's first-level cache
+L2_CACHE = 2**16  # and those that one array can count on in the second
+
 
 class Target(NamedTuple):
     triple: str

@@ -9,21 +9,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from netling.backends.cpu.codegen.runtime import MAILBOX, MAILBOX_WORDS
-from netling.backends.cpu.native import Function
+from netling.backends.cpu.codegen.runtime import MAILBOX_FIELDS, MAILBOX_WORDS
+from netling.backends.cpu.native import NativeFunction
 from netling.core.dtypes import aligned_empty
 
 MOST_THREADS = 64
 GRAINS = (15, 11, 19)  # a kernel gets a thread for each 2**grain cycles of its work
-_SPELL_SECONDS = 0.008
-_SPENT_ON_TRIALS = 0.02  # the share of time that trying one worse grain again may lose
+_INTERVAL_SECONDS = 0.008
+_EXPLORATION_SHARE = 0.02  # the share of time that trying one worse grain again may lose
 
 
 class GrainTuner:
-    """Finds out how large a kernel must be for threads to pay. No result depends on it.
+    """Tunes the grain size: how much work a kernel needs for each thread. No result depends on it.
 
-    Moving data between two cores can take six times longer than between two others, and which
-    cores a program gets changes while it runs. So each grain is tried now and then.
+    Moving data between two cores can take six times longer than between two others, and which cores
+    a program gets changes while it runs. So each grain is tried now and then.
     """
 
     def __init__(self, cycles: Sequence[int], threads: int) -> None:
@@ -31,37 +31,42 @@ class GrainTuner:
             tuple(min(max(each >> grain, 1), threads) for each in cycles): grain
             for grain in GRAINS[::-1]
         }
-        self._paces = dict.fromkeys((grain for grain in GRAINS if grain in by_effect.values()), 0.0)
-        self._tried = dict.fromkeys(self._paces, 0)  # in which spell each was last used
-        self.grain = next(iter(self._paces))
-        self._seconds, self._cycles, self._spells = 0.0, 0, 0
+        # Seconds for each estimated cycle, by grain.
+        self._costs = dict.fromkeys((grain for grain in GRAINS if grain in by_effect.values()), 0.0)
+        self._tried = dict.fromkeys(self._costs, 0)  # in which interval each was last used
+        self.grain = next(iter(self._costs))
+        self._seconds, self._cycles, self._intervals = 0.0, 0, 0
 
-    def note(self, seconds: float, cycles: int) -> None:
+    def record(self, seconds: float, cycles: int) -> None:
         """Learn from a run at the current grain."""
         self._seconds += seconds
         self._cycles += cycles
-        if self._seconds < _SPELL_SECONDS or not self._cycles:
+        if self._seconds < _INTERVAL_SECONDS or not self._cycles:
             return
-        paces, pace = self._paces, self._seconds / self._cycles
-        if self._spells:  # the first is slow for other reasons, as is any single one now and then
-            is_current = self._tried[self.grain] == self._spells and paces[self.grain]
-            paces[self.grain] = min(pace, 1.1 * paces[self.grain]) if is_current else pace
-        self._seconds, self._cycles, self._spells = 0.0, 0, self._spells + 1
-        self._tried[self.grain] = self._spells
-        best = min(paces, key=paces.__getitem__)
+        costs, cost = self._costs, self._seconds / self._cycles
+        if (
+            self._intervals
+        ):  # the first is slow for other reasons, as is any single one now and then
+            is_current = self._tried[self.grain] == self._intervals and costs[self.grain]
+            costs[self.grain] = min(cost, 1.1 * costs[self.grain]) if is_current else cost
+        self._seconds, self._cycles, self._intervals = 0.0, 0, self._intervals + 1
+        self._tried[self.grain] = self._intervals
+        best = min(costs, key=costs.__getitem__)
 
         def is_due(grain: int) -> bool:
-            loss = min(paces[grain] / paces[best] - 1, 1) + 0.1
-            wait = min(loss / _SPENT_ON_TRIALS, self._spells / 2 + 1)  # first impressions mislead
-            return grain != best and self._spells - self._tried[grain] > wait
+            loss = min(costs[grain] / costs[best] - 1, 1) + 0.1
+            wait = min(
+                loss / _EXPLORATION_SHARE, self._intervals / 2 + 1
+            )  # early timings are noisy
+            return grain != best and self._intervals - self._tried[grain] > wait
 
-        self.grain = next(filter(is_due, paces), best) if paces[best] else best
+        self.grain = next(filter(is_due, costs), best) if costs[best] else best
 
 
 class Pool:
     """Workers wait in native code while programs run, and asleep in Python in between."""
 
-    def __init__(self, worker: Function) -> None:
+    def __init__(self, worker: NativeFunction) -> None:
         worker.engine.detach()  # threads may still be inside it when Python shuts down
         self._work = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64)(worker.address)
         self._forget_workers()
@@ -71,9 +76,9 @@ class Pool:
     def _forget_workers(self) -> None:
         self._mailboxes = aligned_empty((MOST_THREADS * MAILBOX_WORDS,), np.dtype(np.int64))
         self._mailboxes[:] = 0
-        self._mailboxes[MAILBOX.index("function")] = _yield_address()
+        self._mailboxes[MAILBOX_FIELDS.index("function")] = _yield_address()
         self._address = self._mailboxes.ctypes.data
-        self._alarms: list[queue.SimpleQueue[None]] = []
+        self._wakeups: list[queue.SimpleQueue[None]] = []
         self._in_use = threading.Lock()
 
     def run(self, program: Callable[[int, int], int], threads: int) -> int:
@@ -82,21 +87,21 @@ class Pool:
             return program(0, 1)
         try:
             self._mailboxes[0] = 1
-            while len(self._alarms) < threads - 1:
-                self._alarms.append(queue.SimpleQueue())
-                arguments = self._mailboxes, len(self._alarms), self._alarms[-1]
+            while len(self._wakeups) < threads - 1:
+                self._wakeups.append(queue.SimpleQueue())
+                arguments = self._mailboxes, len(self._wakeups), self._wakeups[-1]
                 threading.Thread(None, self._serve, "netling", arguments, daemon=True).start()
-            for alarm in self._alarms[: threads - 1]:
-                if alarm.empty():
-                    alarm.put(None)
+            for wakeup in self._wakeups[: threads - 1]:
+                if wakeup.empty():
+                    wakeup.put(None)
             return program(self._address, threads)
         finally:
             self._mailboxes[0] = 0
             self._in_use.release()
 
-    def _serve(self, mailboxes: np.ndarray, number: int, alarm: queue.SimpleQueue[None]) -> None:
+    def _serve(self, mailboxes: np.ndarray, number: int, wakeup: queue.SimpleQueue[None]) -> None:
         while True:
-            alarm.get()
+            wakeup.get()
             self._work(mailboxes.ctypes.data, number)
 
 

@@ -12,8 +12,8 @@ from netling.backends.cpu.codegen.vectors import Vector
 from netling.backends.cpu.kernels import Access, Instruction, Kernel
 
 
-class Place:
-    """Where one vector lies: its indices, the axis it runs along, and how many lanes count."""
+class Position:
+    """The elements of one vector: its first indices, its axis, and how many of its lanes count."""
 
     def __init__(
         self,
@@ -28,14 +28,14 @@ class Place:
         self.shift: Sequence[int] = [0] * len(indices)
         self._addresses: dict[Access, Any] = {}
 
-    def shifted(self, shift: Sequence[int], count: int) -> "Place":
-        """A place a fixed distance from this one. They share their address arithmetic."""
-        place = Place(self.builder, self.indices, self.lanes, count, self.axis)
-        place.shift, place._addresses = shift, self._addresses
-        return place
+    def shifted(self, shift: Sequence[int], count: int) -> "Position":
+        """A position at a fixed distance from this one. They share their address arithmetic."""
+        position = Position(self.builder, self.indices, self.lanes, count, self.axis)
+        position.shift, position._addresses = shift, self._addresses
+        return position
 
     def address(self, access: Access) -> Any:
-        key = access._replace(roomy=False)
+        key = access._replace(padded=False)
         if key not in self._addresses:
             self._addresses[key] = self.builder.address(access, self.indices)
         return self.builder.address(access, self.shift, self._addresses[key])
@@ -51,18 +51,20 @@ class Place:
         self.builder.store(access, self.address(access), stride, vector, self.count)
 
 
-def evaluate(body: Sequence[Instruction], place: Place, head: Vector | None = None) -> list[Vector]:
+def evaluate(
+    body: Sequence[Instruction], position: Position, anchor: Vector | None = None
+) -> list[Vector]:
     """The value of each instruction."""
     values: list[Vector] = []
     for operation, dtype, arguments, detail in body:
-        if operation == "head":
-            assert head is not None
-            values.append(head)
+        if operation == "anchor":
+            assert anchor is not None
+            values.append(anchor)
         elif operation == "load":
-            values.append(place.load(detail))
+            values.append(position.load(detail))
         elif operation == "constant":
             number = float(np.frombuffer(detail, dtype)[0])
-            values.append(Vector.full(place.builder.code, dtype, place.lanes, number))
+            values.append(Vector.full(position.builder.code, dtype, position.lanes, number))
         elif operation == "cast":
             values.append(cast(values[arguments[0]], dtype))
         else:
@@ -70,14 +72,16 @@ def evaluate(body: Sequence[Instruction], place: Place, head: Vector | None = No
     return values
 
 
-def finish(kernel: Kernel, place: Place, head: Vector | None = None) -> Vector:
+def run_body(kernel: Kernel, position: Position, anchor: Vector | None = None) -> Vector:
     """Run the body, store the results, and return the last value. All loads come first."""
-    values = evaluate(kernel.body, place, head)
+    values = evaluate(kernel.body, position, anchor)
     for number, access in kernel.stores:
-        place.store(access, values[number])
+        position.store(access, values[number])
     if kernel.returns:
-        code = place.builder.code
-        place.builder.verdict = code.zext(code.extract_element(values[-1].value, INT(0)), INT)
+        code = position.builder.code
+        position.builder.return_value = code.zext(
+            code.extract_element(values[-1].value, INT(0)), INT
+        )
     return values[-1]
 
 
@@ -85,28 +89,31 @@ def accesses(body: Sequence[Instruction]) -> list[Access]:
     return [instruction.detail for instruction in body if instruction.operation == "load"]
 
 
-def needs_care(touched: Sequence[Access], axis: int = -1) -> bool:
-    """Whether the last vector of a row must keep to the row's length."""
+def needs_exact_tail(touched: Sequence[Access], axis: int = -1) -> bool:
+    """Whether the last vector of a row must stop at the row's end, for lack of padding."""
     return any(
-        access.strides[axis] and not (access.roomy and access.strides[axis] == 1)
+        access.strides[axis] and not (access.padded and access.strides[axis] == 1)
         for access in touched
     )
 
 
 def each_vector(
-    builder: KernelBuilder, shape: Sequence[int], careful: bool, visit: Callable[[Place], object]
+    builder: KernelBuilder,
+    shape: Sequence[int],
+    exact_tail: bool,
+    visit: Callable[[Position], object],
 ) -> None:
-    """Visit this part's share of the vectors that cover `shape`."""
+    """Visit this thread's share of the vectors that cover `shape`."""
     length = shape[-1]
     lanes = builder.target.lanes_for(length)
-    short = length % lanes if careful else 0
+    short = length % lanes if exact_tail else 0
     whole = length // lanes if short else -(-length // lanes)
 
     def vector(row: Sequence[Index], number: Index, count: int = lanes) -> None:
-        visit(Place(builder, [*row, builder.times(number, lanes)], lanes, count))
+        visit(Position(builder, [*row, builder.times(number, lanes)], lanes, count))
 
     def whole_row(number: Index) -> None:
-        row = builder.digits(number, shape[:-1])
+        row = builder.unravel(number, shape[:-1])
         builder.loop(0, whole, lambda column: vector(row, column))
         if short:
             vector(row, whole, short)
@@ -115,11 +122,13 @@ def each_vector(
         row = [0] * (len(shape) - 1)
         if short and whole:
             is_whole = builder.code.icmp_signed("<", number, number.type(whole))
-            builder.either(is_whole, lambda: vector(row, number), lambda: vector(row, whole, short))
+            builder.if_else(
+                is_whole, lambda: vector(row, number), lambda: vector(row, whole, short)
+            )
         else:
             vector(row, number, short or lanes)
 
     if (rows := math.prod(shape[:-1])) > 1:
-        builder.share(rows, whole_row)
+        builder.parallel_for(rows, whole_row)
     else:
-        builder.share(-(-length // lanes), piece_of_row)
+        builder.parallel_for(-(-length // lanes), piece_of_row)

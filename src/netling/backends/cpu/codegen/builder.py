@@ -1,4 +1,4 @@
-"""Loops, addresses, loads and stores: the vocabulary in which kernels are written."""
+"""Loops, addresses, loads and stores: the building blocks of kernels in LLVM IR."""
 
 from __future__ import annotations
 
@@ -50,26 +50,26 @@ class FunctionBuilder:
             return a * factor if factor else 0
         return a if factor == 1 else self.code.mul(a, long(factor))
 
-    def smaller(self, a: Index, b: Index) -> Index:
+    def minimum(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
         return self.code.select(self.code.icmp_signed("<", long(a), long(b)), long(a), long(b))
 
-    def larger(self, a: Index, b: Index) -> Index:
+    def maximum(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return max(a, b)
         return self.code.select(self.code.icmp_signed(">", long(a), long(b)), long(a), long(b))
 
-    def digits(self, index: Index, lengths: Sequence[int]) -> list[Index]:
+    def unravel(self, index: Index, lengths: Sequence[int]) -> list[Index]:
         """A flat index as one index for each axis."""
-        digits: list[Index] = []
+        indices: list[Index] = []
         for axis in reversed(range(len(lengths))):
             if lengths[axis] == 1 or all(length == 1 for length in lengths[:axis]):
-                digits.append(0 if lengths[axis] == 1 else index)
+                indices.append(0 if lengths[axis] == 1 else index)
             else:
-                digits.append(self.code.urem(long(index), long(lengths[axis])))
+                indices.append(self.code.urem(long(index), long(lengths[axis])))
                 index = self.code.udiv(long(index), long(lengths[axis]))
-        return digits[::-1]
+        return indices[::-1]
 
     def loop(
         self,
@@ -81,11 +81,11 @@ class FunctionBuilder:
     ) -> list[Any]:
         """Run `body(index, *carried)`, which returns the next carried values; return the last.
 
-        A loop whose bounds are known only at run time has at least one turn, unless `maybe_never`.
+        A loop whose bounds are known only at run time runs at least once, unless `maybe_never`.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
-            turn = body(start, *carried) if stop > start else carried
-            return list(turn) if carried else []
+            results = body(start, *carried) if stop > start else carried
+            return list(results) if carried else []
 
         def step(index: Any, *values: Any) -> tuple[Any, list[Any]]:
             results = body(index, *values)
@@ -94,9 +94,9 @@ class FunctionBuilder:
             return more, [following, *(results if carried else ())]
 
         enter = self.code.icmp_signed("<", long(start), long(stop)) if maybe_never else None
-        return self.repeat(step, [long(start), *carried], enter)[1:]
+        return self.do_while(step, [long(start), *carried], enter)[1:]
 
-    def repeat(
+    def do_while(
         self, body: Callable[..., tuple[Any, list[Any]]], first: Sequence[Any], enter: Any = None
     ) -> list[Any]:
         """Run `body(*values)`, which returns (whether to go on, the next values).
@@ -119,7 +119,9 @@ class FunctionBuilder:
                 phi.add_incoming(result, last)
         return exits or results
 
-    def either(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> None:
+    def if_else(
+        self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> None:
         with self.code.if_else(condition) as (yes, no):
             with yes:
                 then()
@@ -127,13 +129,14 @@ class FunctionBuilder:
                 otherwise()
 
     def moved(self, pointer: Any, offset: Index, element: Any) -> Any:
+        """A pointer, advanced by `offset` elements."""
         if isinstance(offset, int) and offset == 0:
             return pointer
         return self.code.gep(pointer, [long(offset)], source_etype=element)
 
 
 class KernelBuilder(FunctionBuilder):
-    """Writes a kernel. Threads call it with different parts, which write different outputs."""
+    """Writes a kernel. Each thread calls it with its part number, and writes its own outputs."""
 
     def __init__(
         self, module: Any, name: str, target: Target, signature: Any = KERNEL_TYPE
@@ -141,7 +144,7 @@ class KernelBuilder(FunctionBuilder):
         super().__init__(module, name, signature, target)
         self._pointers: dict[int, Any] = {}
         self._numbers: dict[tuple[Access, int], Vector] = {}
-        self.verdict: Any = ir.Constant(INT, 0)
+        self.return_value: Any = ir.Constant(INT, 0)
 
     def _word(self, place: int) -> Any:
         word = self.entry.gep(self.function.args[0], [long(place)], source_etype=LONG)
@@ -163,8 +166,8 @@ class KernelBuilder(FunctionBuilder):
             self._pointers[argument] = entry.gep(start, [self.number(argument)], source_etype=BYTE)
         return self._pointers[argument]
 
-    def share(self, count: Index, body: Callable[[Index], Any]) -> None:
-        """Run `body` for this part's share of `count` units. A part without any does nothing."""
+    def parallel_for(self, count: Index, body: Callable[[Index], Any]) -> None:
+        """Run `body(index)` for this thread's share of `count` indices, which may be empty."""
         part, parts = self.function.args[2:]
         if isinstance(count, int) and count == 1:
             with self.code.if_then(self.code.icmp_signed("==", part, long(0))):
@@ -194,7 +197,7 @@ class KernelBuilder(FunctionBuilder):
             return self._repeated(self.code, access.dtype, pointer, lanes)
         if stride != 1:
             return self.gather(access.dtype, pointer, self._steps(stride, lanes), count)
-        width = lanes if access.roomy else count
+        width = lanes if access.padded else count
         value = self.code.load(pointer, typ=ir.VectorType(element, width), align=_size(element))
         return Vector.from_memory(self.code, value, access.dtype).resized(lanes)
 
@@ -230,7 +233,7 @@ class KernelBuilder(FunctionBuilder):
     def store(self, access: Access, pointer: Any, stride: int, vector: Vector, count: int) -> None:
         element = stored_type(access.dtype)
         if stride == 1 or count == 1:
-            width = vector.lanes if access.roomy and stride == 1 else count
+            width = vector.lanes if access.padded and stride == 1 else count
             self.code.store(vector.resized(width).for_memory(), pointer, align=_size(element))
             return
         value = vector.for_memory()
@@ -240,7 +243,9 @@ class KernelBuilder(FunctionBuilder):
 
     def prefetch(self, pointer: Any, near: bool = True) -> None:
         """Into the first cache if `near`, else into the second."""
-        settings = [ir.Constant(INT, value) for value in (0, 2 + near, 1)]  # read, level, data
+        settings = [
+            ir.Constant(INT, value) for value in (0, 3 if near else 2, 1)
+        ]  # read, level, data
         intrinsic(self.code, "prefetch", ir.VoidType(), [pointer, *settings], POINTER)
 
 

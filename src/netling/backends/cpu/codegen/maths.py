@@ -76,8 +76,8 @@ def log1p(x: Vector) -> Vector:
     return log(total) + lost.where(abs(x) < 1, 0)
 
 
-def _wave(x: Vector, phase: float) -> Vector:
-    """sin(x + phase * pi). Half-turns are counted in float64, which keeps large x accurate."""
+def _shifted_sine(x: Vector, phase: float) -> Vector:
+    """sin(x + phase * pi). Multiples of pi are counted in float64, which keeps large x accurate."""
     rounder = 1.5 * 2**52
     wide = x.converted("fpext", "float64")
     shifted = (wide * (1 / math.pi) + phase) + rounder
@@ -150,8 +150,8 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "expm1": lambda x: _bounded_expm1(x.clamped(-20, 89)),
     "log": log,
     "log1p": log1p,
-    "sin": lambda x: _wave(x, 0),
-    "cos": lambda x: _wave(x, 0.5),
+    "sin": lambda x: _shifted_sine(x, 0),
+    "cos": lambda x: _shifted_sine(x, 0.5),
     "tanh": tanh,
     "erf": erf,
     "add": operator.add,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netling.backends.cpu.codegen.body import Place, evaluate
+from netling.backends.cpu.codegen.body import Position, evaluate
 from netling.backends.cpu.codegen.builder import INT, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector, vector_type
@@ -14,30 +14,30 @@ from netling.core.reductions import LONG_SUM
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
 _LIMITS = {"int32": (-(2**31), 2**31 - 1), "uint32": (0, 2**32 - 1)}
 _CHAINS = 4  # independent totals, so that an addition does not wait for the one before
-_SHORT_FEED = 6  # instructions; longer ones hide that wait by themselves
+_SHORT_PROLOGUE = 6  # instructions; longer ones hide that wait by themselves
 
 
-def reduce(head: Reduction, place: Place) -> Vector:
-    """The reduction's result for the vector at `place`."""
-    reducer = _Reducer(head, place)
-    total = reducer.along_rows() if head.along_rows else reducer.across_rows()
+def reduce(anchor: Reduction, position: Position) -> Vector:
+    """The reduction's result for the vector at `position`."""
+    reducer = _Reducer(anchor, position)
+    total = reducer.along_rows() if anchor.along_rows else reducer.across_rows()
     return total.converted("fptrunc", "float32") if total.dtype == "float64" else total
 
 
 class _Reducer:
-    def __init__(self, head: Reduction, place: Place) -> None:
-        self.head, self.place = head, place
-        self.builder: KernelBuilder = place.builder
-        self.combine = ELEMENTWISE[_COMBINE[head.operation]]
-        self.dtype = head.body[-1].dtype
-        terms = math.prod(head.shape) // (self.builder.target.lanes if head.along_rows else 1)
-        if head.operation == "sum" and self.dtype == "float32" and terms >= LONG_SUM:
+    def __init__(self, anchor: Reduction, position: Position) -> None:
+        self.anchor, self.position = anchor, position
+        self.builder: KernelBuilder = position.builder
+        self.combine = ELEMENTWISE[_COMBINE[anchor.operation]]
+        self.dtype = anchor.body[-1].dtype
+        terms = math.prod(anchor.shape) // (self.builder.target.lanes if anchor.along_rows else 1)
+        if anchor.operation == "sum" and self.dtype == "float32" and terms >= LONG_SUM:
             self.dtype = "float64"
         low, high = _LIMITS.get(self.dtype, (-math.inf, math.inf))
-        self.neutral = {"sum": 0, "max": low, "min": high}[head.operation]
+        self.neutral = {"sum": 0, "max": low, "min": high}[anchor.operation]
 
     def term(self, indices: Sequence[Index], lanes: int, count: int, axis: int) -> Vector:
-        value = evaluate(self.head.body, Place(self.builder, indices, lanes, count, axis))[-1]
+        value = evaluate(self.anchor.body, Position(self.builder, indices, lanes, count, axis))[-1]
         return value if value.dtype == self.dtype else cast(value, self.dtype)
 
     def start(self, lanes: int) -> Vector:
@@ -47,7 +47,7 @@ class _Reducer:
         """Combine `term(0)` to `term(count - 1)`."""
         builder = self.builder
         chains = 1
-        if len(self.head.body) <= _SHORT_FEED and count >= 16:
+        if len(self.anchor.body) <= _SHORT_PROLOGUE and count >= 16:
             chains = _CHAINS if count >= 64 or not count % _CHAINS else 1
 
         def add(first: Index, totals: Sequence[Any]) -> list[Any]:
@@ -59,7 +59,7 @@ class _Reducer:
         totals = builder.loop(
             0,
             count // chains,
-            lambda turn, *totals: add(builder.times(turn, chains), totals),
+            lambda iteration, *totals: add(builder.times(iteration, chains), totals),
             [self.start(lanes).value] * chains,
         )
         while len(totals) > 1:
@@ -71,37 +71,41 @@ class _Reducer:
         return Vector(self.builder.code, value, self.dtype)
 
     def across_rows(self) -> Vector:
-        """Each lane gathers its own output."""
-        place, shape = self.place, self.head.shape
+        """Each lane accumulates its own output."""
+        position, shape = self.position, self.anchor.shape
 
         def term(number: Index) -> Vector:
-            indices = [*place.indices, *self.builder.digits(number, shape)]
-            return self.term(indices, place.lanes, place.count, len(place.indices) - 1)
+            indices = [*position.indices, *self.builder.unravel(number, shape)]
+            return self.term(indices, position.lanes, position.count, len(position.indices) - 1)
 
-        return self.total(math.prod(shape), place.lanes, term)
+        return self.total(math.prod(shape), position.lanes, term)
 
     def along_rows(self) -> Vector:
         """Each output takes whole vectors, whose lanes are combined at the end."""
-        builder, place, code = self.builder, self.place, self.builder.code
+        builder, position, code = self.builder, self.position, self.builder.code
 
         def one_lane(lane: Index, result: Any) -> list[Any]:
-            total = self.one_output([*place.indices[:-1], builder.add(place.indices[-1], lane)])
-            if place.lanes == 1:
+            total = self.one_output(
+                [*position.indices[:-1], builder.add(position.indices[-1], lane)]
+            )
+            if position.lanes == 1:
                 return [total.value]
             number = code.bitcast(code.trunc(long(lane), INT), vector_type("int32", 1))
-            here = Vector(code, number, "int32").shuffled([0] * place.lanes)
-            is_here = here.equals(Vector.lane_numbers(code, place.lanes))
-            return [total.shuffled([0] * place.lanes).where(is_here, self.wrap(result)).value]
+            here = Vector(code, number, "int32").shuffled([0] * position.lanes)
+            is_here = here.equals(Vector.lane_numbers(code, position.lanes))
+            return [total.shuffled([0] * position.lanes).where(is_here, self.wrap(result)).value]
 
-        return self.wrap(builder.loop(0, place.count, one_lane, [self.start(place.lanes).value])[0])
+        return self.wrap(
+            builder.loop(0, position.count, one_lane, [self.start(position.lanes).value])[0]
+        )
 
     def one_output(self, output: Sequence[Index]) -> Vector:
-        builder, (*outer, length) = self.builder, self.head.shape
+        builder, (*outer, length) = self.builder, self.anchor.shape
         lanes = builder.target.lanes_for(length)
         whole, short = divmod(length, lanes)
 
         def row(number: Index) -> Vector:
-            indices = [*output, *builder.digits(number, outer)]
+            indices = [*output, *builder.unravel(number, outer)]
             total = self.total(
                 whole,
                 lanes,

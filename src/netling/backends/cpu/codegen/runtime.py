@@ -1,10 +1,10 @@
-"""The two native functions that every program shares: the step runner and the worker's loop.
+"""The two native functions that every program shares: the runner and the worker's loop.
 
-A program is a list of 64-bit words. Each step is the words of `STEP`, then its arguments.
+A program is a list of 64-bit words. Each kernel call is its `CALL_FIELDS`, then its arguments.
 
-To share a kernel, the runner posts one part in each worker's mailbox and runs part 0. It then
-takes back any part that no worker has claimed. So a worker that is asleep, crowded out or lost in
-a fork costs only its help, and whoever waits gives the core away.
+To run a kernel on several threads, the runner posts one part in each worker's mailbox and runs part
+0. It then takes back any part that no worker has claimed. So nothing waits for a worker that is
+asleep, has no core or was lost in a fork. A thread that does wait yields its core.
 """
 
 from collections.abc import Callable
@@ -24,16 +24,16 @@ from netling.backends.cpu.codegen.builder import (
 from netling.backends.cpu.codegen.vectors import intrinsic
 from netling.backends.cpu.target import Target
 
-STEP = ("function", "cycles", "then", "jump")
-# How to run: a step gets a thread for each 2**grain cycles. The runner adds up `cycles`.
-ORDERS = ("length", "pool", "threads", "grain", "cycles")
+CALL_FIELDS = ("function", "cycles", "then", "jump")
+# The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
+RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles")
 # The pool is a row of mailboxes, each two cache lines apart. The first is the runner's own, whose
-# state says whether a program is running and whose function gives the core away.
-MAILBOX = ("state", "function", "arguments", "table", "parts")
+# state says whether a program is running and whose function yields the core.
+MAILBOX_FIELDS = ("state", "function", "arguments", "table", "parts")
 MAILBOX_WORDS = 16
 _EMPTY, _POSTED, _CLAIMED = range(3)
 _SPINS_PER_YIELD = 256
-_PATIENCE = 40 * _SPINS_PER_YIELD  # spins after a program's end before a worker goes to sleep
+_IDLE_SPINS = 40 * _SPINS_PER_YIELD  # spins after a program's end before a worker goes to sleep
 
 
 class _RuntimeBuilder(FunctionBuilder):
@@ -69,18 +69,18 @@ class _RuntimeBuilder(FunctionBuilder):
     def spin(self, pool: Any, keep_waiting: Callable[[Any], tuple[Any, Any]]) -> None:
         """Repeat `keep_waiting(spins)`, which returns whether to go on and the new count."""
 
-        def turn(spins: Any) -> tuple[Any, list[Any]]:
+        def iteration(spins: Any) -> tuple[Any, list[Any]]:
             more, spins = keep_waiting(self.code.add(spins, long(1)))
             with self.code.if_then(more):
                 phase = self.code.urem(spins, long(_SPINS_PER_YIELD))
                 is_due = self.code.icmp_signed("==", phase, long(_SPINS_PER_YIELD - 1))
-                give_way = self.read(pool, MAILBOX, "function", POINTER)
-                self.either(
-                    is_due, lambda: self.call(give_way, ir.FunctionType(INT, []), []), self.pause
+                yield_core = self.read(pool, MAILBOX_FIELDS, "function", POINTER)
+                self.if_else(
+                    is_due, lambda: self.call(yield_core, ir.FunctionType(INT, []), []), self.pause
                 )
             return more, [spins]
 
-        self.repeat(turn, [long(0)])
+        self.do_while(iteration, [long(0)])
 
     def pause(self) -> None:
         if self.target.is_x86:
@@ -105,22 +105,22 @@ class _RuntimeBuilder(FunctionBuilder):
 
 
 def write_runner(module: Any, name: str, target: Target) -> None:
-    """`run(program, table, orders)` returns the position at which it ended."""
+    """`run(program, table, settings)` returns the position at which it ended."""
     signature = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
     builder = _RuntimeBuilder(module, name, signature, target)
-    code, (program, table, orders) = builder.code, builder.function.args
-    pool = builder.read(orders, ORDERS, "pool", POINTER)
+    code, (program, table, settings) = builder.code, builder.function.args
+    pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
     length, threads, grain = (
-        builder.read(orders, ORDERS, n) for n in ("length", "threads", "grain")
+        builder.read(settings, RUN_FIELDS, n) for n in ("length", "threads", "grain")
     )
     restore = builder.flush_denormals()
 
-    def run_step(position: Any, total: Any) -> tuple[Any, list[Any]]:
-        step = builder.moved(program, position, LONG)
-        function = builder.read(step, STEP, "function", POINTER)
-        arguments = builder.moved(step, len(STEP), LONG)
-        cycles = builder.read(step, STEP, "cycles")
-        parts = builder.smaller(code.lshr(cycles, grain), threads)
+    def run_call(position: Any, total: Any) -> tuple[Any, list[Any]]:
+        call = builder.moved(program, position, LONG)
+        function = builder.read(call, CALL_FIELDS, "function", POINTER)
+        arguments = builder.moved(call, len(CALL_FIELDS), LONG)
+        cycles = builder.read(call, CALL_FIELDS, "cycles")
+        parts = builder.minimum(code.lshr(cycles, grain), threads)
         is_shared = code.icmp_signed(">", parts, long(1))
         parts = code.select(is_shared, parts, long(1))
 
@@ -129,13 +129,15 @@ def write_runner(module: Any, name: str, target: Target) -> None:
 
         def post(part: Index) -> None:
             mailbox = builder.mailbox(pool, part)
-            for field, value in zip(MAILBOX[1:], (function, arguments, table, parts), strict=True):
-                code.store(value, builder.word(mailbox, MAILBOX, field))
+            for field, value in zip(
+                MAILBOX_FIELDS[1:], (function, arguments, table, parts), strict=True
+            ):
+                code.store(value, builder.word(mailbox, MAILBOX_FIELDS, field))
             builder.set_state(mailbox, _POSTED)
 
         def collect(part: Index) -> None:
             mailbox = builder.mailbox(pool, part)
-            builder.either(
+            builder.if_else(
                 builder.claim(mailbox, _EMPTY),
                 lambda: run_part(part),
                 lambda: builder.spin(pool, lambda n: (builder.state_is(mailbox, _CLAIMED), n)),
@@ -146,18 +148,18 @@ def write_runner(module: Any, name: str, target: Target) -> None:
         jumps = code.icmp_signed("!=", run_part(0), INT(0))
         with code.if_then(is_shared):
             builder.loop(1, parts, collect)
-        # A branch lets the processor guess the next step; a select would make it wait.
+        # A branch lets the processor predict the next call; a select would make it wait.
         following = builder.entry.alloca(LONG)
-        builder.either(
+        builder.if_else(
             jumps,
-            lambda: code.store(builder.read(step, STEP, "jump"), following),
-            lambda: code.store(builder.read(step, STEP, "then"), following),
+            lambda: code.store(builder.read(call, CALL_FIELDS, "jump"), following),
+            lambda: code.store(builder.read(call, CALL_FIELDS, "then"), following),
         )
         position = code.load(following)
         return code.icmp_signed("<", position, length), [position, code.add(total, cycles)]
 
-    end, total = builder.repeat(run_step, [long(0), long(0)])
-    code.store(total, builder.word(orders, ORDERS, "cycles"))
+    end, total = builder.do_while(run_call, [long(0), long(0)])
+    code.store(total, builder.word(settings, RUN_FIELDS, "cycles"))
     restore()
     code.ret(end)
 
@@ -174,14 +176,15 @@ def write_worker(module: Any, name: str, target: Target) -> None:
         with code.if_then(has_mail):  # noqa: SIM117
             with code.if_then(builder.claim(mailbox, _CLAIMED)):
                 function, arguments, table = (
-                    builder.read(mailbox, MAILBOX, field, POINTER) for field in MAILBOX[1:4]
+                    builder.read(mailbox, MAILBOX_FIELDS, field, POINTER)
+                    for field in MAILBOX_FIELDS[1:4]
                 )
-                parts = builder.read(mailbox, MAILBOX, "parts")
+                parts = builder.read(mailbox, MAILBOX_FIELDS, "parts")
                 builder.call(function, KERNEL_TYPE, [arguments, table, number, parts])
                 builder.set_state(mailbox, _EMPTY)
         spins = code.select(has_mail, long(0), spins)
-        is_patient = code.icmp_signed("<", spins, long(_PATIENCE))
-        return code.or_(is_patient, code.not_(builder.state_is(pool, _EMPTY))), spins
+        keeps_spinning = code.icmp_signed("<", spins, long(_IDLE_SPINS))
+        return code.or_(keeps_spinning, code.not_(builder.state_is(pool, _EMPTY))), spins
 
     builder.spin(pool, serve)
     restore()

@@ -1,7 +1,7 @@
-"""A matrix product that skips the zeros of its left operand, such as an image's background.
+"""A matmul that skips the zeros of its left operand, such as an image's background.
 
-One kernel notes the positions of the non-zero elements as bits, and the product walks the bits.
-Terms are added in the same order as in the dense product, so the result is the same.
+One kernel notes the positions of the non-zero elements as bits, and the matmul walks the bits.
+Terms are added in the same order as in the dense matmul, so the result is the same.
 """
 
 import math
@@ -10,9 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from netling.backends.cpu.codegen.body import Place, each_vector, needs_care
+from netling.backends.cpu.codegen.body import Position, each_vector, needs_exact_tail
 from netling.backends.cpu.codegen.builder import LONG, Index, KernelBuilder, long
-from netling.backends.cpu.codegen.products import FLOAT, ProductWriter
+from netling.backends.cpu.codegen.matmul import FLOAT, MatMulWriter
 from netling.backends.cpu.codegen.vectors import Vector, intrinsic
 from netling.backends.cpu.kernels import WORD_BITS, NonZeros
 
@@ -29,17 +29,17 @@ def write_non_zeros(builder: KernelBuilder, kernel: NonZeros) -> None:
             write_word(whole, rest)
 
     def one_row(number: Index) -> None:
-        row = builder.digits(number, rows)
+        row = builder.unravel(number, rows)
         words(lambda word, bits: _word_of_row(builder, kernel, row, word, bits))
 
     if kernel.source.strides[-1] == 1:
-        builder.share(math.prod(rows), one_row)
+        builder.parallel_for(math.prod(rows), one_row)
     else:
         each_vector(
             builder,
             rows,
             True,
-            lambda place: words(lambda *word: _words_of_rows(kernel, place, *word)),
+            lambda position: words(lambda *word: _words_of_rows(kernel, position, *word)),
         )
 
 
@@ -48,7 +48,7 @@ def _word_of_row(
 ) -> None:
     """Comparing a vector gives a bit for each lane."""
     code, lanes = builder.code, builder.target.lanes
-    start = Place(builder, [*row, builder.times(word, WORD_BITS)], lanes, lanes)
+    start = Position(builder, [*row, builder.times(word, WORD_BITS)], lanes, lanes)
     result = long(0)
     for first in range(0, bits, lanes):
         count = min(lanes, bits - first)
@@ -58,39 +58,43 @@ def _word_of_row(
     code.store(result, builder.address(kernel.target, [*row, word]), align=8)
 
 
-def _words_of_rows(kernel: NonZeros, place: Place, word: Index, bits: int) -> None:
+def _words_of_rows(kernel: NonZeros, position: Position, word: Index, bits: int) -> None:
     """Each lane collects the bits of its own row, 32 at a time and last first."""
-    builder, code = place.builder, place.builder.code
+    builder, code = position.builder, position.builder.code
 
     def half(first: int, stop: int) -> Vector:
         def push(number: Index, value: Any) -> list[Any]:
             depth = builder.subtract(builder.add(builder.times(word, WORD_BITS), stop - 1), number)
-            source = Place(builder, [*place.indices, depth], place.lanes, place.count, -2)
+            source = Position(
+                builder, [*position.indices, depth], position.lanes, position.count, -2
+            )
             doubled = Vector(code, value, "uint32") << 1
             return [doubled.where(source.load(kernel.source).equals(0), doubled | 1).value]
 
-        none = Vector.full(code, "uint32", place.lanes, 0).value
+        none = Vector.full(code, "uint32", position.lanes, 0).value
         return Vector(code, builder.loop(0, stop - first, push, [none])[0], "uint32").converted(
             "zext", "int64"
         )
 
-    target = Place(builder, [*place.indices, word], place.lanes, place.count, -2)
+    target = Position(builder, [*position.indices, word], position.lanes, position.count, -2)
     target.store(kernel.target, half(0, min(bits, 32)) | half(32, bits) << 32)
 
 
-class SparseProductWriter(ProductWriter):
+class SparseMatMulWriter(MatMulWriter):
     """Tiles are one row high, since each row has its own zeros."""
 
     def write(self) -> None:
-        kernel, head = self.kernel, self.head
-        is_bare = len(kernel.body) == 1 and not self.careful and not needs_care([head.right])
-        is_even = not self.columns % (head.vectors * self.lanes)
-        if not (is_bare and is_even and head.depth[0] > 2 * WORD_BITS):
+        kernel, anchor = self.kernel, self.anchor
+        is_bare = (
+            len(kernel.body) == 1 and not self.exact_tail and not needs_exact_tail([anchor.right])
+        )
+        is_even = not self.columns % (anchor.vectors * self.lanes)
+        if not (is_bare and is_even and anchor.depth[0] > 2 * WORD_BITS):
             super().write()
             return
-        grid = [*self.stack, self.panels, -(-self.rows // _BLOCK_ROWS)]
-        self.builder.share(
-            math.prod(grid), lambda unit: self.block(*self.builder.digits(unit, grid))
+        grid = [*self.batch, self.panels, -(-self.rows // _BLOCK_ROWS)]
+        self.builder.parallel_for(
+            math.prod(grid), lambda unit: self.block(*self.builder.unravel(unit, grid))
         )
 
     def block(self, *indices: Index) -> None:
@@ -98,34 +102,34 @@ class SparseProductWriter(ProductWriter):
 
         The result, which no body follows, holds the totals in between.
         """
-        builder, head, (*stack, panel, number) = self.builder, self.head, indices
-        counts, result = [self.lanes] * head.vectors, self.kernel.stores[0][1]
+        builder, anchor, (*batch, panel, number) = self.builder, self.anchor, indices
+        counts, result = [self.lanes] * anchor.vectors, self.kernel.stores[0][1]
         first = builder.times(number, _BLOCK_ROWS)
-        stop = builder.smaller(builder.add(first, _BLOCK_ROWS), self.rows)
-        right = self.panel_start(stack, panel)
+        stop = builder.minimum(builder.add(first, _BLOCK_ROWS), self.rows)
+        right = self.panel_start(batch, panel)
 
-        def places(row: Index) -> list[Place]:
-            start = Place(
-                builder, [*stack, row, builder.times(panel, sum(counts))], self.lanes, self.lanes
+        def positions_of(row: Index) -> list[Position]:
+            start = Position(
+                builder, [*batch, row, builder.times(panel, sum(counts))], self.lanes, self.lanes
             )
             return [
-                start.shifted([0] * (len(stack) + 1) + [n * self.lanes], self.lanes)
-                for n in range(head.vectors)
+                start.shifted([0] * (len(batch) + 1) + [n * self.lanes], self.lanes)
+                for n in range(anchor.vectors)
             ]
 
         def clear(row: Index) -> None:
-            for place, zero in zip(places(row), self.zeros(counts), strict=True):
-                place.store(result, self.wrap(zero))
+            for position, zero in zip(positions_of(row), self.zeros(counts), strict=True):
+                position.store(result, self.wrap(zero))
 
         def add(word: Index, row: Index) -> None:
             with self.code.if_then(
-                self.code.icmp_signed("!=", self.bits([*stack, row], word), long(0))
+                self.code.icmp_signed("!=", self.bits([*batch, row], word), long(0))
             ):
-                spots = places(row)
-                totals = [place.load(result).value for place in spots]
-                totals = self.add_word([*stack, row], word, right, counts, totals)
-                for place, total in zip(spots, totals, strict=True):
-                    place.store(result, self.wrap(total))
+                positions = positions_of(row)
+                totals = [position.load(result).value for position in positions]
+                totals = self.add_word([*batch, row], word, right, counts, totals)
+                for position, total in zip(positions, totals, strict=True):
+                    position.store(result, self.wrap(total))
 
         builder.loop(first, stop, clear)
         builder.loop(
@@ -134,11 +138,11 @@ class SparseProductWriter(ProductWriter):
 
     @property
     def words(self) -> int:
-        return -(-self.head.depth[0] // WORD_BITS)
+        return -(-self.anchor.depth[0] // WORD_BITS)
 
     def bits(self, row: Sequence[Index], word: Index) -> Any:
-        assert self.head.non_zeros is not None
-        return self.code.load(self.builder.address(self.head.non_zeros, [*row, word]), typ=LONG)
+        assert self.anchor.non_zeros is not None
+        return self.code.load(self.builder.address(self.anchor.non_zeros, [*row, word]), typ=LONG)
 
     def multiply(self, row: Sequence[Index], right: Any, counts: list[int]) -> list[Any]:
         def step(word: Index, *totals: Any) -> list[Any]:
@@ -160,20 +164,20 @@ class SparseProductWriter(ProductWriter):
         totals: Sequence[Any],
     ) -> list[Any]:
         """Add the terms of one row whose bits are set in one word."""
-        builder, code, head = self.builder, self.code, self.head
+        builder, code, anchor = self.builder, self.code, self.anchor
         start, bits = builder.times(word, WORD_BITS), self.bits(row, word)
-        left = builder.address(head.left, [*row, start])
-        right = builder.moved(right, builder.times(start, head.right.strides[-2]), FLOAT)
+        left = builder.address(anchor.left, [*row, start])
+        right = builder.moved(right, builder.times(start, anchor.right.strides[-2]), FLOAT)
 
         def one_bit(bits: Any, *totals: Any) -> tuple[Any, list[Any]]:
             depth = intrinsic(code, "cttz", LONG, [bits, ir.IntType(1)(1)], LONG)
             results = self.accumulate(
-                builder.moved(left, builder.times(depth, head.left.strides[-1]), FLOAT),
-                builder.moved(right, builder.times(depth, head.right.strides[-2]), FLOAT),
+                builder.moved(left, builder.times(depth, anchor.left.strides[-1]), FLOAT),
+                builder.moved(right, builder.times(depth, anchor.right.strides[-2]), FLOAT),
                 counts,
                 totals,
             )
             remaining = code.and_(bits, builder.subtract(bits, 1))
             return code.icmp_signed("!=", remaining, long(0)), [remaining, *results]
 
-        return builder.repeat(one_bit, [bits, *totals], code.icmp_signed("!=", bits, long(0)))[1:]
+        return builder.do_while(one_bit, [bits, *totals], code.icmp_signed("!=", bits, long(0)))[1:]

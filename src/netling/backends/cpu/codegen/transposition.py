@@ -34,7 +34,7 @@ def write_transposition(builder: KernelBuilder, kernel: Transposition) -> None:
     def moved(pointers: list[Any], axis: int, number: Index) -> list[Any]:
         # The last block of each axis overlaps its neighbour instead of being short.
         length, *strides = axes[axis]
-        start = builder.smaller(
+        start = builder.minimum(
             builder.times(number, sizes[axis]), builder.add(length, -sizes[axis])
         )
         return [
@@ -58,4 +58,4 @@ def write_transposition(builder: KernelBuilder, kernel: Transposition) -> None:
             number = code.udiv(number, counts[axis]) if axis else 0
         builder.loop(0, counts[-1], lambda across: block(*moved(pointers, -1, across)))
 
-    builder.share(reduce(code.mul, counts[:-1]), row_of_blocks)
+    builder.parallel_for(reduce(code.mul, counts[:-1]), row_of_blocks)

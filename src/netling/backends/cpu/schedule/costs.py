@@ -1,4 +1,4 @@
-"""Rough cycle counts, to choose between layouts and tiles and to see where threads pay."""
+"""The cost model: rough cycle counts, to choose layouts and tiles and the number of threads."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,19 +6,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from netling.backends.cpu.kernels import WORD_BITS, Instruction
-from netling.backends.cpu.planning.views import View
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.schedule.views import View
+from netling.backends.cpu.target import L2_CACHE, Target
 from netling.core.dtypes import Shape
 
-FIRST_CACHE = 8192  # float32 values that stay in a core's first-level cache
-SECOND_CACHE = 2**16  # and those that one array can count on in the second
 HORIZONTAL = 8  # to combine the lanes of one vector
 _TRANSPOSE = 6  # for each vector of a transposed block
 _SLOW = {"divide": 6, "sqrt": 9, "floor_divide": 40, "remainder": 40, "power": 50, "constant": 0}
 _SLOW |= dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"], 20)
 
 
-def work(body: Iterable[Instruction]) -> int:
+def body_cycles(body: Iterable[Instruction]) -> int:
     """Cycles for one vector to pass through the instructions."""
     return 1 + sum(_SLOW.get(instruction.operation, 1) for instruction in body)
 
@@ -35,7 +33,7 @@ def strided(view: View, axis: int) -> bool:
 def lane_by_lane(view: View, axis: int, target: Target) -> float:
     """The extra cost of collecting each vector along `axis` from scattered addresses."""
     return (
-        (4 if view.size > SECOND_CACHE else 1.5)
+        (4 if view.size > L2_CACHE else 1.5)
         * target.lanes_for(view.shape[axis])
         * vectors(view.shape, axis, target)
     )
@@ -47,8 +45,8 @@ def transposition(view: View, axis: int, target: Target) -> float:
     if source is None or view.buffer.dtype.itemsize != 4:
         return math.inf
     shape = view.unrepeated().shape
-    pace = _TRANSPOSE * (3 if math.prod(shape) > SECOND_CACHE else 1)
-    return 30 + pace * max(vectors(shape, axis, target), vectors(shape, source, target))
+    per_vector = _TRANSPOSE * (3 if math.prod(shape) > L2_CACHE else 1)
+    return 30 + per_vector * max(vectors(shape, axis, target), vectors(shape, source, target))
 
 
 def worth_transposing(view: View, axis: int, target: Target) -> bool:
@@ -56,8 +54,8 @@ def worth_transposing(view: View, axis: int, target: Target) -> bool:
     return strided(view, axis) and is_cheaper
 
 
-class Tile(NamedTuple):
-    """A register tile, and the cycles that a whole matrix product takes with it."""
+class RegisterTile(NamedTuple):
+    """A register tile, and the cycles that a whole matmul takes with it."""
 
     cycles: float
     rows: int
@@ -65,25 +63,25 @@ class Tile(NamedTuple):
 
 
 @lru_cache(4096)
-def dense_tile(rows: int, columns: int, depth: int, target: Target) -> Tile:
+def dense_tile(rows: int, columns: int, depth: int, target: Target) -> RegisterTile:
     """The best tile. Of those that are about as fast, the one with the least code wins."""
     options = []
-    widest = min(max(2 * SECOND_CACHE // (depth * target.lanes), 2), 8)  # a panel stays cached
+    widest = min(max(2 * L2_CACHE // (depth * target.lanes), 2), 8)  # a panel stays cached
     for width, widths in _panels(columns, widest, target):
         for height in range(1, min(rows, 8) + 1):
             if height * width + (width + 1 if height > 1 else 1) <= target.registers:
                 cycles = -(-rows // height) * sum(depth * _step(height, n) + 12 for n in widths)
                 options.append(
-                    Tile(cycles * (1 + 0.002 * height * sum(set(widths))), height, width)
+                    RegisterTile(cycles * (1 + 0.002 * height * sum(set(widths))), height, width)
                 )
     return min(options)
 
 
 @lru_cache(4096)
-def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> Tile:
+def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> RegisterTile:
     """The best tile if vectors run along the depth. Both operands then take a load each."""
     return min(
-        Tile(
+        RegisterTile(
             -(-rows // height)
             * -(-columns // width)
             * (
@@ -100,12 +98,14 @@ def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> Tile:
     )
 
 
-def sparse_tile(rows: int, columns: int, depth: int, density: float, target: Target) -> Tile:
-    """The best tile if zeros are skipped. Each term then needs a load, and each word a guess."""
+def sparse_tile(
+    rows: int, columns: int, depth: int, density: float, target: Target
+) -> RegisterTile:
+    """The best tile if zeros are skipped. Each term then costs a load, and each word a branch."""
     words = -(-depth // WORD_BITS)
     search = 3 * depth / target.lanes + 200 / rows
     return min(
-        Tile(
+        RegisterTile(
             rows * (search + sum(depth * density * max(2 * n, 5) + 20 * words for n in widths)),
             1,
             width,
@@ -118,7 +118,7 @@ def _panels(columns: int, widest: int, target: Target) -> Iterator[tuple[int, li
     """Each width, in vectors, with the widths of the panels that cover the columns."""
     across = -(-columns // target.lanes)
     for width in range(1, min(across, widest) + 1):
-        yield width, [width] * (across // width) + [across % width] * bool(across % width)
+        yield width, [min(width, across - start) for start in range(0, across, width)]
 
 
 def _step(height: int, width: int) -> float:

@@ -1,11 +1,11 @@
-"""Arrays that are put together from pieces. Each piece is computed where it belongs."""
+"""Arrays that are joined from pieces. Each piece is computed in place, so nothing is copied."""
 
 import math
 from collections.abc import Callable, Sequence
 
-from netling.backends.cpu.planning.fusion import same_order
-from netling.backends.cpu.planning.steps import Steps
-from netling.backends.cpu.planning.views import View
+from netling.backends.cpu.passes.fusion import skip_trivial_views
+from netling.backends.cpu.schedule.calls import KernelCalls
+from netling.backends.cpu.schedule.views import View
 from netling.core.dtypes import Shape
 from netling.core.graph import Node
 from netling.core.shapes import Ranges
@@ -14,12 +14,14 @@ from netling.core.shapes import Ranges
 class Assembly:
     """The first piece to be computed decides the whole's layout, so that it suits that kernel."""
 
-    def __init__(self, steps: Steps, nodes: Sequence[Node], homes: dict[Node, View]) -> None:
-        """`homes` are places that may be written at any time."""
-        self.steps, self.homes = steps, homes
+    def __init__(
+        self, calls: KernelCalls, nodes: Sequence[Node], destinations: dict[Node, View]
+    ) -> None:
+        """`destinations` are where results belong, and may be written at any time."""
+        self.calls, self.destinations = calls, destinations
         self.wholes: dict[Node, View] = {}
         self.owners: dict[Node, tuple[Node, Ranges]] = {
-            same_order(piece): (node, place)
+            skip_trivial_views(piece): (node, place)
             for node in reversed(nodes)
             if node.operation == "assemble"
             for piece, place in zip(node.inputs, node.attributes["places"], strict=True)
@@ -33,14 +35,14 @@ class Assembly:
     def _whole(self, node: Node, piece: Shape, order: Sequence[int]) -> View:
         if node not in self.wholes:
             order = _extended(order, piece, node.shape)
-            if node in self.homes:
-                view = self.homes[node].split(node.shape)
+            if node in self.destinations:
+                view = self.destinations[node].split(node.shape)
             elif node in self.owners:
                 view = self.place_of(node, long_order(order, node.shape))
             else:
-                view = self.steps.temporary_in_order(node.shape, node.dtype, order)
+                view = self.calls.temporary_in_order(node.shape, node.dtype, order)
             if sum(each.size for each in node.inputs) < node.size:
-                self.steps.zero(view)
+                self.calls.zero(view)
             self.wholes[node] = view
         return self.wholes[node]
 
@@ -50,7 +52,7 @@ class Assembly:
         largest = max(pieces, key=lambda view: math.prod(view.unrepeated().shape))
         whole = self._whole(node, largest.shape, long_order(largest.memory_order(), largest.shape))
         for piece, place in zip(pieces, node.attributes["places"], strict=True):
-            self.steps.transfer(piece, whole.sliced(place))
+            self.calls.transfer(piece, whole.sliced(place))
         return whole
 
 

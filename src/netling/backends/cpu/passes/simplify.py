@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from netling.backends.analysis import exact_nodes, kind_of
-from netling.backends.cpu.planning.costs import FIRST_CACHE, SECOND_CACHE
+from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
 from netling.core.shapes import Ranges
 
-_SEGMENT, _TURN, _MOST_TURNS = 256, 1024, 64
+_SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64
 _DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
 _NEUTRAL = {"multiply": 1, "add": 0}
 
@@ -33,9 +33,7 @@ def simplify(graph: Graph) -> Graph:
         if whole is not None and not any(
             new[x].operation == "assemble" for x in node.inputs if x is not whole
         ):
-            new[node] = rewriter.piece_by_piece(
-                node, [new[each] for each in node.inputs], new[whole]
-            )
+            new[node] = rewriter.per_piece(node, [new[each] for each in node.inputs], new[whole])
         elif node not in new:
             new[node] = rewriter.rewrite(node, [new[each] for each in node.inputs], node in exact)
     rewriter.graph.outputs = [new[node] for node in graph.outputs]
@@ -58,7 +56,7 @@ class Rewriter:
         if not node.size or (operation != "concatenate" and not all(x.size for x in inputs)):
             return self.broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
         if operation == "matmul":
-            return self.product(*inputs)
+            return self.matmul(*inputs)
         if operation == "unslice":
             return self.assemble(inputs, [attributes["ranges"]], node.shape)
         if operation == "concatenate":
@@ -86,7 +84,7 @@ class Rewriter:
         attributes = {"places": tuple(places)}
         return self.graph.add("assemble", tuple(pieces), attributes, shape, pieces[0].dtype)
 
-    def piece_by_piece(self, node: Node, inputs: list[Node], whole: Node) -> Node:
+    def per_piece(self, node: Node, inputs: list[Node], whole: Node) -> Node:
         """Element-wise work on an assembled array, done while each piece is still in registers."""
         places, pieces = whole.attributes["places"], []
         for piece, place in zip(whole.inputs, places, strict=True):
@@ -105,7 +103,7 @@ class Rewriter:
         return self.add("slice", self.broadcast(node, shape), ranges=place)
 
     def joined(self, total: Node, term: Node, tries: int = 8) -> Node | None:
-        """A sum of gradients of slices, as one array that each is written into, if they fit."""
+        """A sum of slices' gradients as one assembled array, if the slices do not overlap."""
         if term.operation != "assemble" or total.shape != term.shape or not tries:
             return None
         if total.operation == "add":
@@ -144,29 +142,29 @@ class Rewriter:
             return self.add("multiply", inputs[0], self.elementwise(node, [one, inputs[1]], exact))
         return self.add(node.operation, *inputs, **node.attributes)
 
-    def product(self, left: Node, right: Node) -> Node:
-        """Products with a single column or a single term are plain sums and multiplications."""
-        *stack, depth, columns = right.shape
+    def matmul(self, left: Node, right: Node) -> Node:
+        """A matmul. A trivial one becomes a sum or a multiplication, and a deep one is split."""
+        *batch, depth, columns = right.shape
         if depth == 1:
             return self.add("multiply", left, right)
         if columns == 1:
-            terms = self.add("multiply", left, self.reshape(right, (*stack, 1, depth)))
-            return self.add("sum", terms, axes=(len(stack) + 1,))
+            terms = self.add("multiply", left, self.reshape(right, (*batch, 1, depth)))
+            return self.add("sum", terms, axes=(len(batch) + 1,))
         rows = left.shape[0]
-        if stack or rows == 1 or depth < _SEGMENT // 2:
+        if batch or rows == 1 or depth < _SEGMENT // 2:
             return self.add("matmul", left, right)
-        if depth >= 2 * _SEGMENT and (over_steps := self.product_over_steps(left, right)):
+        if depth >= 2 * _SEGMENT and (over_steps := self.matmul_over_time_steps(left, right)):
             return over_steps
-        count = depth // _SEGMENT if rows * columns <= FIRST_CACHE else 0
-        if rows * columns <= SECOND_CACHE and left.size + right.size >= 4 * FIRST_CACHE:
+        count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
+        if rows * columns <= L2_CACHE and left.size + right.size >= 4 * L1_CACHE:
             small_enough = (left.size + right.size) // (_DATA_FOR_SUMS * rows * columns)
             count = max(count, min(max(depth // _SEGMENT, 2), small_enough))
         if count > 1:
-            return self.product_in_segments(left, right, 1 << count.bit_length() - 1)
-        return self.product_in_turns(left, right)
+            return self.matmul_in_segments(left, right, 1 << count.bit_length() - 1)
+        return self.matmul_in_blocks(left, right)
 
-    def product_over_steps(self, left: Node, right: Node) -> Node | None:
-        """A sum over steps and rows, as a convolution with one window, which keeps both axes."""
+    def matmul_over_time_steps(self, left: Node, right: Node) -> Node | None:
+        """An RNN's weight gradient sums over time and rows. A convolution can keep both axes."""
         merged = [left.inputs[0] if left.operation == "transpose" else left, right]
         if merged[0] is left or any(each.operation != "reshape" for each in merged):
             return None
@@ -177,11 +175,12 @@ class Rewriter:
         total = self.add("convolve", x, kernel, strides=(1,), dilations=(1,), padding=((0, 0),))
         return self.reshape(total, (left.shape[0], right.shape[1]))
 
-    def product_in_segments(self, left: Node, right: Node, count: int) -> Node:
-        """A long product with a small result, as the sum of a stack of shorter ones.
+    def matmul_in_segments(self, left: Node, right: Node, count: int) -> Node:
+        """A deep matmul with a small result, as the sum of a batch of shallower ones (split-K).
 
-        Threads then share the long axis, so each keeps its own rows of a large kernel in its own
-        cache. The segments depend on the shapes alone, and the result on no thread count.
+        Threads then share the long axis, so each keeps its own rows of a large weight in its own
+        cache. The segments depend on the shapes alone, so no result depends on the number of
+        threads.
         """
         rows, (depth, columns) = left.shape[0], right.shape
         length, rest = divmod(depth, count)
@@ -192,13 +191,13 @@ class Rewriter:
         if not rest:
             return total
         return self.add(
-            "add", self.product(*self.depths(left, right, range(depth - rest, depth))), total
+            "add", self.matmul(*self.depths(left, right, range(depth - rest, depth))), total
         )
 
-    def product_in_turns(self, left: Node, right: Node) -> Node:
-        """A long product with a large result, in stretches of the depth that fit the cache."""
+    def matmul_in_blocks(self, left: Node, right: Node) -> Node:
+        """A deep matmul with a large result, in blocks of the depth that fit the cache."""
         depth = right.shape[0]
-        length = -(-depth // min(-(-depth // _TURN), _MOST_TURNS))
+        length = -(-depth // min(-(-depth // _DEPTH_BLOCK), _MOST_BLOCKS))
         if length == depth:
             return self.add("matmul", left, right)
         total = None
@@ -211,6 +210,7 @@ class Rewriter:
         return total
 
     def depths(self, left: Node, right: Node, taken: range) -> tuple[Node, Node]:
+        """Both operands of a matmul, cut to a range of its depth."""
         return (
             self.add("slice", left, ranges=(range(left.shape[0]), taken)),
             self.add("slice", right, ranges=(taken, range(right.shape[1]))),
@@ -224,11 +224,12 @@ def _is_tiled(whole: Node, reader: Node) -> bool:
         and kind_of(reader) == "elementwise"
         and whole.shape == reader.shape
         and len(whole.inputs) <= 4
-        and FIRST_CACHE < whole.size == sum(piece.size for piece in whole.inputs)
+        and L1_CACHE < whole.size == sum(piece.size for piece in whole.inputs)
     )
 
 
 def _apart(a: range, b: range) -> bool:
+    """Whether two ranges are known to have no position in common."""
     is_beside = max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
     return is_beside or (a.start - b.start) % math.gcd(a.step, b.step) != 0
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from netling.backends.cpu.kernels import Instruction
-from netling.backends.cpu.planning.fusion import same_order
-from netling.backends.cpu.planning.views import View
+from netling.backends.cpu.passes.fusion import skip_trivial_views
+from netling.backends.cpu.schedule.views import View
 from netling.core.dtypes import Shape
 from netling.core.graph import Node
 
 
-class Code:
-    """Element-wise instructions whose loads still name views, all of one shape."""
+class KernelBody:
+    """Element-wise instructions. Their loads still refer to views, which all have one shape."""
 
     def __init__(self, view_of: Callable[[Node], View], shape: Shape) -> None:
         self.view_of = view_of
@@ -20,7 +20,7 @@ class Code:
         self._numbers: dict[Instruction, int] = {}
 
     @classmethod
-    def loading(cls, view: View) -> "Code":
+    def loading(cls, view: View) -> "KernelBody":
         code = cls(lambda node: view, view.shape)
         code._append(Instruction("load", view.buffer.dtype.name, (), view))
         return code
@@ -31,9 +31,9 @@ class Code:
             self.instructions.append(instruction)
         return self._numbers[instruction]
 
-    def add(self, nodes: Sequence[Node], head: Node | None = None) -> None:
-        if head is not None:
-            self.registers[head] = self._append(Instruction("head", head.dtype.name))
+    def add(self, nodes: Sequence[Node], anchor: Node | None = None) -> None:
+        if anchor is not None:
+            self.registers[anchor] = self._append(Instruction("anchor", anchor.dtype.name))
         for node in nodes:
             arguments = tuple(self.operand(value, node.shape) for value in node.inputs)
             self.registers[node] = self._append(
@@ -41,7 +41,7 @@ class Code:
             )
 
     def operand(self, value: Node, shape: Shape) -> int:
-        source = same_order(value)
+        source = skip_trivial_views(value)
         if source in self.registers:
             return self.registers[source]
         if source.operation == "constant":

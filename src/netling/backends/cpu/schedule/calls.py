@@ -1,4 +1,4 @@
-"""The list of kernel calls that planning builds, with its temporaries, copies and jumps."""
+"""The list of kernel calls that scheduling builds, with its temporaries, copies and jumps."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netling.backends.cpu.kernels import Access, AnyKernel, Instruction, Kernel, Transposition
-from netling.backends.cpu.planning import costs
-from netling.backends.cpu.planning.views import (
+from netling.backends.cpu.schedule import costs
+from netling.backends.cpu.schedule.views import (
     Buffer,
     View,
     constant,
@@ -24,7 +24,7 @@ from netling.core.dtypes import DType, Shape
 
 
 @dataclass
-class Step:
+class KernelCall:
     """One call. If the kernel returns true, the program goes on at `jump` instead of `then`."""
 
     kernel: AnyKernel
@@ -42,12 +42,12 @@ class Arguments(list[View | int]):
         # The arena ends in spare bytes, so reading past the end of a row is harmless there.
         return self.access(view, not view.buffer.external)
 
-    def access(self, view: View, roomy: bool) -> Access:
+    def access(self, view: View, padded: bool) -> Access:
         start = View(view.buffer, (), (), view.offset)
         if start not in self:
             self.append(start)
         strides = view.broadcast(view.shape).strides
-        return Access(self.index(start), view.buffer.dtype.name, strides, roomy)
+        return Access(self.index(start), view.buffer.dtype.name, strides, padded)
 
     def body(self, instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
         return tuple(
@@ -64,17 +64,19 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-class Steps(list[Step]):
+class KernelCalls(list[KernelCall]):
+    """The calls so far, and the means to add the common ones."""
+
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
         self.transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
         self._padded: set[View] = set()
-        self._fixed: set[Buffer] = set()  # those that the innermost loop does not change
-        self._once: list[Step] = []  # what is done before that loop's first turn
+        self._invariant: set[Buffer] = set()  # those that the innermost loop does not change
+        self._hoisted: list[KernelCall] = []  # what is done before that loop's first iteration
 
-    def call(self, kernel: AnyKernel, arguments: Arguments, cycles: float = 0) -> Step:
-        self.append(Step(kernel, arguments, cycles, then=len(self) + 1))
+    def add(self, kernel: AnyKernel, arguments: Arguments, cycles: float = 0) -> KernelCall:
+        self.append(KernelCall(kernel, arguments, cycles, then=len(self) + 1))
         return self[-1]
 
     def temporary(self, shape: Shape, dtype: DType) -> View:
@@ -98,8 +100,8 @@ class Steps(list[Step]):
         view = view.transposed(view.memory_order())
         self.transfer(constant(bytes(4), view.buffer.dtype).broadcast(view.shape), view)
 
-    def jump_unless_less(self, value: View, limit: View, advance: bool = False) -> Step:
-        """A step that compares two numbers, after adding 1 to the first if it is to `advance`."""
+    def jump_unless_less(self, value: View, limit: View, advance: bool = False) -> KernelCall:
+        """A conditional jump. With `advance`, it first adds 1 to `value`, as a loop's counter."""
         arguments, name = Arguments(), value.buffer.dtype.name
         access = arguments.read(value.split((1,)))
         body = (
@@ -110,37 +112,38 @@ class Steps(list[Step]):
             Instruction("less_equal", "bool", (3, 2)),
         )
         stores = ((2, access),) if advance else ()
-        return self.call(Kernel((1,), body, stores, returns=True), arguments)
+        return self.add(Kernel((1,), body, stores, returns=True), arguments)
 
     @contextmanager
-    def repeated(self, fixed: set[Buffer]) -> Iterator[list[Step]]:
-        """Plan a loop's body. Copies of `fixed` buffers are made once, by the steps in the list."""
-        outer, start, once = (self._fixed, self._once), len(self), list[Step]()
-        self._fixed, self._once = fixed, once
+    def loop_body(self, invariant: set[Buffer]) -> Iterator[list[KernelCall]]:
+        """Schedule a loop's body in the block. Yields the calls that are hoisted out of it."""
+        outer, start, hoisted = (self._invariant, self._hoisted), len(self), list[KernelCall]()
+        self._invariant, self._hoisted = invariant, hoisted
         self.transposed.clear()  # the body may change their sources, or never run
-        yield once
+        yield hoisted
         self.transposed.clear()
-        self._fixed, self._once = outer
-        for step in self[start:]:
-            step.then, step.jump = step.then + len(once), step.jump + len(once)
-        for following, step in enumerate(once, start + 1):
-            step.then = following
-        self[start:start] = once
+        self._invariant, self._hoisted = outer
+        for call in self[start:]:
+            call.then, call.jump = call.then + len(hoisted), call.jump + len(hoisted)
+        for following, call in enumerate(hoisted, start + 1):
+            call.then = following
+        self[start:start] = hoisted
 
     @contextmanager
-    def copying(self, source: View, copy: View) -> Iterator[None]:
-        """The steps added meanwhile move before the loop, if that leaves their source alone."""
+    def hoisting(self, source: View, copy: View) -> Iterator[None]:
+        """The calls added in the block move before the loop, if `source` is loop-invariant."""
         start = len(self)
         yield
-        if self.is_fixed(source):
-            self._fixed.add(copy.buffer)
-            self._once += self[start:]
+        if self.is_invariant(source):
+            self._invariant.add(copy.buffer)
+            self._hoisted += self[start:]
             del self[start:]
 
-    def is_fixed(self, view: View) -> bool:
-        return view.buffer in self._fixed
+    def is_invariant(self, view: View) -> bool:
+        return view.buffer in self._invariant
 
     def write(self, arguments: Arguments, view: View) -> Access:
+        """The access for a store. Transposed copies of the buffer are stale from now on."""
         for key in [key for key in self.transposed if key[0] is view.buffer]:
             del self.transposed[key]
         return arguments.access(view, view in self._padded)
@@ -149,11 +152,11 @@ class Steps(list[Step]):
         """Copy in the order in which the destination lies in memory, or else the source."""
         if not source.size or source.same_elements(destination):
             return
-        roomy = destination in self._padded
+        padded = destination in self._padded
         if len(source.shape) > 2:
             order = (source if as_source else destination).memory_order()
             source, destination = source.transposed(order), destination.transposed(order)
-            roomy |= destination in self._padded
+            padded |= destination in self._padded
         shape = merged_shape([source, destination], 0, len(source.shape)) or (1,)
         unmerged, source, destination = destination, source.split(shape), destination.split(shape)
         axis = destination.contiguous_axis()
@@ -165,18 +168,20 @@ class Steps(list[Step]):
         source, destination = source.transposed(order), destination.transposed(order)
         arguments = Arguments()
         load, store = arguments.read(source), self.write(arguments, destination)
-        store = store._replace(roomy=roomy and source.shape[-1] == unmerged.shape[-1])
+        store = store._replace(padded=padded and source.shape[-1] == unmerged.shape[-1])
         cycles = costs.vectors(source.shape, -1, self.target) * (6 if transposing else 3)
         if not transposing:
             body = (Instruction("load", load.dtype, (), load),)
-            self.call(Kernel(source.shape, body, ((0, store),)), arguments, cycles)
+            self.add(Kernel(source.shape, body, ((0, store),)), arguments, cycles)
             return
         for axis_facts in zip(source.shape, source.strides, destination.strides, strict=True):
             arguments += axis_facts
         rows, columns = (min(length, self.target.lanes) for length in source.shape[-2:])
-        store = store._replace(roomy=store.roomy and rows <= columns)  # or vectors outgrow padding
+        store = store._replace(
+            padded=store.padded and rows <= columns
+        )  # or vectors outgrow padding
         is_whole = rows == columns == self.target.lanes
         load, store = (
-            each._replace(strides=(), roomy=each.roomy or is_whole) for each in (load, store)
+            each._replace(strides=(), padded=each.padded or is_whole) for each in (load, store)
         )
-        self.call(Transposition(len(shape), (rows, columns), load, store), arguments, cycles)
+        self.add(Transposition(len(shape), (rows, columns), load, store), arguments, cycles)

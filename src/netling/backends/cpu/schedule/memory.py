@@ -3,44 +3,47 @@
 import math
 from collections import defaultdict
 
-from netling.backends.cpu.planning.steps import Step
-from netling.backends.cpu.planning.views import Buffer, View
+from netling.backends.cpu.schedule.calls import KernelCall
+from netling.backends.cpu.schedule.views import Buffer, View
 from netling.core.dtypes import ALIGNMENT
 
 _CACHED_BYTES, _PAGE = 2**22, 4096
 
 
-def lifetimes(steps: list[Step]) -> dict[Buffer, tuple[int, int]]:
-    """The first and last step at which each buffer of the arena holds something."""
+def lifetimes(calls: list[KernelCall]) -> dict[Buffer, tuple[int, int]]:
+    """The first and last call at which each buffer of the arena holds something."""
     spans: dict[Buffer, tuple[int, int]] = {}
-    for time, step in enumerate(steps):
-        for view in step.arguments:
+    for time, call in enumerate(calls):
+        for view in call.arguments:
             if isinstance(view, View) and not view.buffer.external:
                 buffer = view.buffer.whole
                 spans[buffer] = spans.get(buffer, (time, time))[0], time
-        if step.then <= time:  # the end of a loop: the next turn needs what came from before it
+        if (
+            call.then <= time
+        ):  # the end of a loop: the next iteration needs what came from before it
             for buffer, (first, last) in spans.items():
-                if first < step.then <= last:
+                if first < call.then <= last:
                     spans[buffer] = first, time
     return {
-        buffer: span if buffer.content is None else (0, len(steps))
+        buffer: span if buffer.content is None else (0, len(calls))
         for buffer, span in spans.items()
     }
 
 
-def place(steps: list[Step]) -> tuple[dict[Buffer, int], int]:
+def place(calls: list[KernelCall]) -> tuple[dict[Buffer, int], int]:
     """Each buffer's byte offset, in order of birth, and the arena's size.
 
     A buffer that fits a cache only takes over one of its own size. Threads then divide both
     alike, and each finds its part in its own cache instead of another core's.
     """
     offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, float]] = []  # start, end, last step
-    spare: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: last step, offset
+    taken: list[tuple[int, int, float]] = []  # start, end, last call
+    spare: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size: last call, offset
     size = 0
-    for buffer, (first, last) in sorted(lifetimes(steps).items(), key=lambda item: item[1][0]):
+    for buffer, (first, last) in sorted(lifetimes(calls).items(), key=lambda item: item[1][0]):
         length = -(-max(buffer.size * buffer.dtype.itemsize, 1) // ALIGNMENT) * ALIGNMENT
-        length += 5 * ALIGNMENT * (length % _PAGE == 0)  # or neighbours would collide in the cache
+        if length % _PAGE == 0:  # neighbours would collide in the cache
+            length += 5 * ALIGNMENT
         is_small = length <= _CACHED_BYTES
         if free := [each for each in spare[length] if each[0] < first]:
             spare[length].remove(max(free))

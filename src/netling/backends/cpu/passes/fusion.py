@@ -1,33 +1,32 @@
-"""Which nodes share a kernel, and in which order the kernels run.
+"""Operator fusion: which nodes share a kernel, and in which order the kernels run.
 
-A kernel starts from one node, often a matrix product or a sum, and takes in every element-wise
-node of the same shape that can run on its values while they are still in registers. That is how
-a weight's gradient and its whole optimizer update become one pass, for any optimizer.
+A kernel starts from one node, its anchor, which is often a matmul or a sum. It takes in every
+element-wise node of the same shape that can run on its values while they are still in registers.
+That is how a weight's gradient and its whole optimizer update become one pass, for any optimizer.
 """
 
 from collections import defaultdict
 from typing import NamedTuple
 
-from netling.backends.analysis import kind_of
-from netling.backends.cpu.planning.views import squeezed
+from netling.backends.analysis import kind_of, squeezed
 from netling.core.graph import Graph, Node
 
-PRODUCTS = "matmul", "convolve"
-_HEADS = *PRODUCTS, "gather"
+CONTRACTIONS = "matmul", "convolve"
+_FUSING_ANCHORS = *CONTRACTIONS, "gather"
 _CHEAP_TO_COPY = 16  # elements
-_MOST_NUMBERS = 100  # nodes on single numbers in one kernel; LLVM's time grows faster than they do
+_MOST_SCALARS = 100  # scalar nodes in one kernel; LLVM's time grows faster than they do
 
 
-class Group(NamedTuple):
-    """The nodes of one kernel: `feed` computes a reduction's input, `body` follows the head."""
+class FusedGroup(NamedTuple):
+    """One kernel's nodes: `prologue` computes a reduction's input, and `body` follows `anchor`."""
 
-    head: Node | None
-    feed: list[Node]
+    anchor: Node | None
+    prologue: list[Node]
     body: list[Node]
 
     @property
     def nodes(self) -> list[Node]:
-        return [*self.feed, *([self.head] if self.head else []), *self.body]
+        return [*self.prologue, *([self.anchor] if self.anchor else []), *self.body]
 
 
 def storage(node: Node) -> Node:
@@ -37,7 +36,7 @@ def storage(node: Node) -> Node:
     return node
 
 
-def same_order(node: Node) -> Node:
+def skip_trivial_views(node: Node) -> Node:
     """The node behind any views that only add, drop or move axes of length 1."""
     while kind_of(node) == "view" and node.operation != "slice":
         (source,) = node.inputs
@@ -48,16 +47,16 @@ def same_order(node: Node) -> Node:
     return node
 
 
-def _reads_in_step(consumer: Node, value: Node) -> bool:
+def _reads_elementwise(consumer: Node, value: Node) -> bool:
     """Whether the consumer needs each element of `value` once, at that element's own index."""
     kind = kind_of(consumer)
     if kind == "elementwise" and squeezed(value.shape) != squeezed(consumer.shape):
         return False
-    return kind in ("elementwise", "reduction") and same_order(value) is storage(value)
+    return kind in ("elementwise", "reduction") and skip_trivial_views(value) is storage(value)
 
 
-class Scheduler:
-    """Works on units: a node together with the element-wise nodes that only it uses."""
+class Fuser:
+    """Groups a graph's nodes. A *unit* is a node with the element-wise nodes that only it uses."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -76,7 +75,7 @@ class Scheduler:
                     self.readers[source].add(unit)
                     if source in self.members:
                         self.needs[unit].add(source)
-                        if not _reads_in_step(node, value):
+                        if not _reads_elementwise(node, value):
                             self.needs_stored[unit].add(source)
         self.replaces = {storage(after): before for before, after in graph.updates.items()}
         self.replaces |= {n: storage(n.inputs[0]) for n in nodes if n.operation == "put"}
@@ -94,13 +93,13 @@ class Scheduler:
             private = len(units) == 1 and node not in results and kind_of(node) == "elementwise"
             if node.operation == "result":
                 unit_of[node] = node.inputs[0]
-            elif private and all(_reads_in_step(*use) for use in uses[node]):
+            elif private and all(_reads_elementwise(*use) for use in uses[node]):
                 unit_of[node] = units.pop()
             else:
                 unit_of[node] = node
         return unit_of
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FusedGroup]:
         groups = []
         ready = {unit for unit in self.members if not self.needs[unit]}
         while ready:
@@ -109,10 +108,14 @@ class Scheduler:
             followers = {reader for unit in units for reader in self.readers[unit]}
             ready |= {unit for unit in followers if self.needs[unit] <= self.done}
             ready -= self.done
-            head = None if kind_of(units[0]) == "elementwise" else units[0]
-            feed = [n for n in self.members[units[0]] if head and n.position < head.position]
-            body = [n for unit in units for n in self.members[unit] if n is not head]
-            groups.append(Group(head, feed, sorted(body[len(feed) :], key=_position)))
+            anchor = None if kind_of(units[0]) == "elementwise" else units[0]
+            prologue = [
+                n for n in self.members[units[0]] if anchor and n.position < anchor.position
+            ]
+            body = [n for unit in units for n in self.members[unit] if n is not anchor]
+            groups.append(
+                FusedGroup(anchor, prologue, sorted(body[len(prologue) :], key=_position))
+            )
         return groups
 
     def _choose(self, ready: set[Node]) -> list[Node]:
@@ -122,7 +125,7 @@ class Scheduler:
         else. A kernel that replaces a variable waits until nobody needs the old value, so that
         it can write in place.
         """
-        seeds = sorted(ready, key=_urgency)
+        seeds = sorted(ready, key=_priority)
         for seed in seeds:
             units = self._grow(seed, ready)
             replaced = [self.replaces[unit] for unit in units if unit in self.replaces]
@@ -134,15 +137,19 @@ class Scheduler:
         return self._grow(seeds[0], ready)
 
     def _grow(self, seed: Node, ready: set[Node]) -> list[Node]:
+        """The seed, and all element-wise units that can join its kernel."""
         units = [seed]
-        if kind_of(seed) not in ("elementwise", "reduction") and seed.operation not in _HEADS:
+        if (
+            kind_of(seed) not in ("elementwise", "reduction")
+            and seed.operation not in _FUSING_ANCHORS
+        ):
             return units
         shape = squeezed(seed.shape)
         inside = {seed}
         for unit in units:  # the list grows meanwhile
             candidates = self.readers[unit] if shape else self.readers[unit] | ready
             for candidate in sorted(candidates - inside, key=_position):
-                # It may bring along what else it waits for, as an LSTM's memory does its gates.
+                # Its other inputs may join too, as an LSTM's gates do with its cell state.
                 waiting_for = self.needs[candidate] - self.done
                 newcomers = [*sorted(waiting_for - inside, key=_position), candidate]
                 if (
@@ -156,13 +163,13 @@ class Scheduler:
                 ):
                     units += newcomers
                     inside.update(newcomers)
-                    if not shape and sum(len(self.members[n]) for n in units) > _MOST_NUMBERS:
+                    if not shape and sum(len(self.members[n]) for n in units) > _MOST_SCALARS:
                         return units
         return units
 
 
-def _urgency(unit: Node) -> tuple[bool, bool, int]:
-    """A row is put last, when no check can fail any more."""
+def _priority(unit: Node) -> tuple[bool, bool, int]:
+    """Element-wise work goes first. `put` goes last, when no range check can fail any more."""
     return kind_of(unit) != "elementwise", unit.operation == "put", unit.position
 
 

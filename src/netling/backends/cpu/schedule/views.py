@@ -18,16 +18,12 @@ class Buffer:
     size: int
     external: bool = False
     content: bytes | None = None  # for a constant
-    within: Buffer | None = None  # for a window, whose address moves through that buffer
-    shared_by: int = 0  # the stride along which threads share it out, if not its outermost
+    within: Buffer | None = None  # for a row pointer, which moves through that buffer
+    shared_by: int = 0  # the stride along which threads split it, if not its outermost
 
     @property
     def whole(self) -> Buffer:
         return self.within or self
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(length for length in shape if length != 1)
 
 
 def row_major(shape: Shape, row_length: int | None = None) -> Shape:
@@ -58,10 +54,10 @@ class View(NamedTuple):
 
     def same_elements(self, other: View) -> bool:
         """Whether both visit the same addresses in the same order."""
-        twin = other.reshaped(self.shape) if other.size == self.size else None
-        return twin is not None and (
+        reshaped = other.reshaped(self.shape) if other.size == self.size else None
+        return reshaped is not None and (
             (self.buffer, self.offset, self.long_axes())
-            == (twin.buffer, twin.offset, twin.long_axes())
+            == (reshaped.buffer, reshaped.offset, reshaped.long_axes())
         )
 
     def contiguous_axis(self) -> int | None:

@@ -1,4 +1,4 @@
-"""Guessing how much of an array is zero. A wrong guess costs time, and changes no result."""
+"""Estimating the share of non-zero elements. A wrong estimate only costs time."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions in one form: sums of products of two arrays' elements."""
+"""Matmul and convolution in one form, a tensor contraction, so that one kernel serves both."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netling.backends.cpu.kernels import Limit
-from netling.backends.cpu.planning.views import View
+from netling.backends.cpu.kernels import LoopBounds
+from netling.backends.cpu.schedule.views import View
 from netling.core.graph import Node
 
 
@@ -38,7 +38,7 @@ class Operand(NamedTuple):
         return -self.offsets[own], max(self.offsets[own] + last + 1 - self.view.shape[own], 0)
 
     def spread(self, axes: Sequence[int], lengths: Sequence[int]) -> View:
-        """A view with one axis for each of these."""
+        """A view with one axis for each of the given axes of the contraction."""
         start = self.view.offset + sum(map(int.__mul__, self.offsets, self.view.strides))
         shape = tuple(lengths[axis] for axis in axes)
         return View(self.view.buffer, shape, tuple(map(self.stride, axes)), start)
@@ -56,13 +56,13 @@ class Contraction(NamedTuple):
     def of(cls, node: Node, left: View, right: View) -> Contraction:
         """The result's axes are numbered as the node's are."""
         count, last = len(node.shape), len(node.shape) - 1
-        zeros, stack = [0] * count, [{axis: 1} for axis in range(count - 2)]
+        zeros, batch = [0] * count, [{axis: 1} for axis in range(count - 2)]
         if node.operation == "matmul":
             return cls(
                 (*node.shape, left.shape[-1]),
                 [count],
-                Operand(left, [*stack, {last - 1: 1}, {count: 1}], zeros),
-                Operand(right, [*stack, {count: 1}, {last: 1}], zeros),
+                Operand(left, [*batch, {last - 1: 1}, {count: 1}], zeros),
+                Operand(right, [*batch, {count: 1}, {last: 1}], zeros),
             )
         depth = range(count, 2 * count - 1)  # the window's axes, then the channels
         steps = zip(node.attributes["strides"], node.attributes["dilations"], strict=True)
@@ -120,8 +120,8 @@ class Contraction(NamedTuple):
         return share
 
     def in_loops(
-        self, stack: Sequence[int], innermost: int | None
-    ) -> tuple[Contraction, tuple[Limit, ...]]:
+        self, batch: Sequence[int], innermost: int | None
+    ) -> tuple[Contraction, tuple[LoopBounds, ...]]:
         """With the depth's axes as nested loops, and the limits that keep those inside the arrays.
 
         Neighbours that lie one after the other in both operands share a loop.
@@ -135,13 +135,15 @@ class Contraction(NamedTuple):
             if loops and limited.isdisjoint((loops[-1], axis)) and self._follow(loops[-1], axis):
                 lengths[axis] *= lengths[loops.pop()]
             loops.append(axis)
-        limits = tuple(
-            Limit(number, factors[axis], tuple(factors.get(n, 0) for n in stack), offset, length)
+        bounds = tuple(
+            LoopBounds(
+                number, factors[axis], tuple(factors.get(n, 0) for n in batch), offset, length
+            )
             for factors, offset, length in overhanging
             for number, axis in enumerate(loops)
             if axis in factors
         )
-        return self._replace(lengths=lengths, depth=loops), limits
+        return self._replace(lengths=lengths, depth=loops), bounds
 
     def _follow(self, outer: int, inner: int) -> bool:
         operands = self.left, self.right

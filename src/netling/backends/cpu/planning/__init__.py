@@ -1,1 +1,0 @@
-"""From a graph to kernel calls: `simplify`, `fusion`, `lowering`, `planner`, `memory`."""

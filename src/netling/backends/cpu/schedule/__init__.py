@@ -1,0 +1,1 @@
+"""From fused groups to a flat list of kernel calls. Start reading at `scheduler`."""

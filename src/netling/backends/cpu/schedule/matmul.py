@@ -1,0 +1,215 @@
+"""Scheduling a matmul or a convolution: along which axes, in which tiles, from which copies."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from netling.backends.cpu.kernels import WORD_BITS, Instruction, Kernel, MatMul, NonZeros
+from netling.backends.cpu.schedule import costs, layouts
+from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
+from netling.backends.cpu.schedule.contractions import Contraction, Operand
+from netling.backends.cpu.schedule.lowering import GroupLowering
+from netling.backends.cpu.schedule.reductions import lower_sum
+from netling.backends.cpu.schedule.views import View
+from netling.backends.cpu.target import L1_CACHE, L2_CACHE
+from netling.core.dtypes import FLOAT32
+from netling.core.graph import Node
+
+_SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
+_SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
+_FEWEST_REUSES = 6  # of a panel, for a copy to pay; more unless its rows collide in a cache
+
+
+class _Tiling(NamedTuple):
+    """One way to compute a contraction, in tiles that span the axes `row` and `column`.
+
+    Usually, scalars of the left operand are multiplied with vectors of the right along `column`. If
+    `dot` is given, both are loaded as vectors along that summed axis.
+    """
+
+    work: Contraction
+    row: int
+    column: int
+    tile: costs.RegisterTile
+    sparse: bool = False
+    dot: int | None = None
+
+    @property
+    def batch(self) -> list[int]:
+        return [axis for axis in self.work.results if axis not in (self.row, self.column)]
+
+    @property
+    def cycles(self) -> float:
+        return self.work.size(self.batch) * self.tile.cycles
+
+    def needs(self) -> list[tuple[Operand, int, int | None]]:
+        """For each operand: itself, its tiled axis, and the axis that it is vectorized along."""
+        vector = self.column if self.dot is None else self.dot
+        return [(self.work.left, self.row, self.dot), (self.work.right, self.column, vector)]
+
+
+def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) -> dict[Node, View]:
+    """`densities` are the shares of each operand that are expected not to be zero."""
+    calls = lowering.calls
+    work = Contraction.of(node, *map(lowering.view_of, node.inputs))
+    bodies = [lowering.cost_along(axis) for axis in work.results]
+
+    def cost(tiling: _Tiling) -> float:
+        copies = sum(_copying_cost(calls, work, *need) for need in tiling.needs())
+        body = bodies[tiling.column] if tiling.dot is None else min(bodies) + 100
+        return tiling.cycles + copies + body
+
+    ways = zip((work, work.swapped()), densities, strict=True)
+    best = min((each for way in ways for each in _tilings(*way, calls)), key=cost)
+    left, right = (_prepared(calls, work, *need) for need in best.needs())
+    work = best.work._replace(left=left, right=right)
+    if node.operation == "convolve":  # `simplify` has already split a matmul
+        work = _segmented(work, best, calls.target.lanes)
+    order = [*work.results[len(node.shape) :], *best.batch, best.row, best.column]
+    if best.dot is None and len(order) == len(node.shape):
+        lowering.anchor_reads = [left.view, right.view]
+        lowering.run_in_order(order)
+        is_short = costs.body_cycles(lowering.code.instructions) <= _SHORT_BODY
+        # Rows that are computed twice cannot be updated in place.
+        is_safe = not (work.lengths[best.row] % best.tile.rows and lowering.in_place)
+        anchor = _anchor(calls, lowering.arguments, work, best, order, is_short and is_safe)
+        return lowering.finish(anchor, best.cycles)
+    arguments = Arguments()
+    sums = calls.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
+    stores = ((0, calls.write(arguments, sums)),)
+    anchor = _anchor(calls, arguments, work, best, order, True)
+    kernel = Kernel(sums.shape, (Instruction("anchor", FLOAT32.name),), stores, anchor)
+    calls.add(kernel, arguments, best.cycles)
+    return lower_sum(lowering, sums.transposed(inverse(order)))
+
+
+def _tilings(work: Contraction, density: float, calls: KernelCalls) -> Iterator[_Tiling]:
+    target, lengths, depth = calls.target, work.lengths, work.size(work.depth)
+    columns = work.swapped().axes_of_left()
+    for row in work.axes_of_left():
+        for column in columns:
+            terms = max(round(depth * work.share_inside((row, column))), 1)
+            sizes = lengths[row], lengths[column], terms
+            if work.right.factors[work.right.own_axis(column) or 0][column] == 1:
+                yield _Tiling(work, row, column, costs.dense_tile(*sizes, target))
+            if density < 1 and len(work.depth) == 1 and 1 in work.left.view.strides[-2:]:
+                yield _Tiling(work, row, column, costs.sparse_tile(*sizes, density, target), True)
+            dot = work.depth[-1]
+            if row < column and lengths[dot] >= target.lanes:
+                vectors = -(-lengths[dot] // target.lanes) * terms // lengths[dot]
+                tile = costs.dot_tile(*sizes[:2], vectors, target)
+                yield _Tiling(work, row, column, tile, dot=dot)
+
+
+def _copying_cost(
+    calls: KernelCalls, work: Contraction, operand: Operand, tiled: int, vector: int | None
+) -> float:
+    own = None if vector is None else operand.own_axis(vector)
+    cycles = 0 if own is None else layouts.cost_along(calls, operand.view, own)
+    if any(operand.overhang(operand.own_axis(tiled) or 0, work.lengths)):
+        return max(cycles, 100 + 6 * operand.view.size / calls.target.lanes)
+    return cycles
+
+
+def _prepared(
+    calls: KernelCalls, work: Contraction, operand: Operand, tiled: int, vector: int | None
+) -> Operand:
+    """The operand, copied if needed. Along a tiled axis, padding has to be real zeros."""
+    own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
+    if any(overhang := operand.overhang(padded, work.lengths)):
+        offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
+        view = layouts.padded(calls, operand.view, padded, *overhang, along=own)
+        return Operand(view, operand.factors, offsets)
+    if own is None:
+        return operand
+    return operand._replace(view=layouts.along(calls, operand.view, own, always=True))
+
+
+def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
+    """Split a long sum into segments that fit a cache, as a convolution's weight gradient needs."""
+    data, view = work.left.view.size + work.right.view.size, work.right.view
+    count = min(
+        -(-data // L2_CACHE),
+        data // (4 * work.size(work.results)),
+        work.size(work.depth) // (1 if tiling.dot is None else lanes // 2) // _SHORTEST_SEGMENT,
+    )
+    ranks = {
+        axis: view.rank_of(work.right.stride(axis)) for axis in work.depth if axis != tiling.dot
+    }
+    for axis in sorted(ranks, key=ranks.__getitem__, reverse=True):
+        # Powers of two, so that a segment's data is with the thread that made it.
+        most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
+        if most > 1 and (work.lengths[axis] >= 4 * most or work.lengths[axis] % 2 == 0):  # evenly
+            parts = 1 << most.bit_length() - 1
+            work, count = work.in_segments(axis, parts), count // parts
+    return work
+
+
+def _panel_place(calls: KernelCalls, work: Contraction, order: list[int]) -> int:
+    """Where panels come among the batch and the rows. Threads split what comes first."""
+    *batch, row, column = order
+    reused = work.size(work.depth) * work.lengths[column]
+    # A large result is best written row after row. And where all iterations of a loop use the same
+    # weights, each thread keeps to its own rows from kernel to kernel.
+    by_rows = work.size([row, column]) >= L2_CACHE or calls.is_invariant(work.right.view)
+    if reused <= (L2_CACHE if by_rows else L1_CACHE):
+        return len(batch) + 1
+    if reused <= L2_CACHE:
+        return len(batch)
+    # The batch's last axes, along which the right operand stays the same, act as more rows.
+    return max((n + 1 for n, axis in enumerate(batch) if work.right.stride(axis)), default=0)
+
+
+def _anchor(
+    calls: KernelCalls,
+    arguments: Arguments,
+    work: Contraction,
+    tiling: _Tiling,
+    order: list[int],
+    unrolled: bool,
+) -> MatMul:
+    *batch, row, column = order
+    tile, panel_place, right = tiling.tile, _panel_place(calls, work, order), work.right
+    width = tile.vectors * calls.target.lanes_for(work.lengths[column])
+    panel_stride = width * right.stride(column)
+    reuses = work.size(batch[panel_place:]) * -(-work.lengths[row] // tile.rows)
+    own = right.own_axis(column) or 0
+    if (
+        work.size(work.depth) * work.lengths[column] > L2_CACHE
+        and not (tiling.sparse or tiling.dot is not None or panel_place > len(batch))
+        and len(right.factors[own]) == 1
+        and work.lengths[column] > width
+        and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
+    ):
+        axes = moved_last(own, len(right.factors))
+        view, panel_stride = layouts.in_panels(calls, right.view.transposed(axes), width)
+        work = work._replace(right=right._replace(view=view.transposed(inverse(axes))))
+    is_distant = work.size(order) > 2 * L2_CACHE and work.size(work.depth) >= 32
+    work, bounds = work.in_loops(batch, tiling.dot)
+    left = work.left.spread([*batch, row, *work.depth], work.lengths)
+    return MatMul(
+        left.shape[len(batch) + 1 :],
+        arguments.read(left),
+        arguments.read(work.right.spread([*batch, *work.depth, column], work.lengths)),
+        rows=tile.rows,
+        vectors=tile.vectors,
+        panel_place=panel_place,
+        panel_stride=panel_stride,
+        unrolled=unrolled,
+        prefetch=is_distant and not tiling.sparse,
+        bounds=bounds,
+        along_depth=tiling.dot is not None,
+        non_zeros=arguments.read(_find_non_zeros(calls, left)) if tiling.sparse else None,
+    )
+
+
+def _find_non_zeros(calls: KernelCalls, left: View) -> View:
+    *batch, rows, depth = left.shape
+    words = calls.temporary((*batch, -(-depth // WORD_BITS), rows), np.dtype(np.int64))
+    words = words.transposed([*range(len(batch)), -1, -2])
+    arguments = Arguments()
+    kernel = NonZeros(left.shape, arguments.read(left), arguments.access(words, False))
+    calls.add(kernel, arguments, 3 * left.size / calls.target.lanes)
+    return words
