@@ -84,9 +84,10 @@ def measure(page, url):
         times.append(watch(page, button, "shown", "training"))
         page.wait_for_timeout(500)
     for what, seconds in zip(["shows", "trains"], zip(*times, strict=True), strict=True):
+        goal = " (goal: 0.3 s)" if what == "shows" else ""
         print(
             f"a changed network {what} after: {statistics.median(seconds):.2f} s, at most "
-            f"{max(seconds):.2f} s" + " (goal: 0.3 s)" * (what == "shows")
+            f"{max(seconds):.2f} s{goal}"
         )
 
 

@@ -124,8 +124,10 @@ def test_a_faulty_table_is_explained_and_its_advice_can_be_followed(page, tmp_pa
     (tmp_path / "typo.csv").write_text(f"length,width,kind\n{cells}")
     visit(page)
     page.set_input_files("#file", tmp_path / "typo.csv")
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("Line 95.*'oops'.*--ignore"))
-    page.get_by_label("--ignore").fill("length")
+    expect(page.get_by_role("alert")).to_contain_text(
+        re.compile("Line 95.*'oops'.*Ignored columns")
+    )
+    page.get_by_label("Ignored columns").fill("length")
     page.keyboard.press("Enter")
     expect(page.locator(".inputs .node")).to_have_text(["width"])
 

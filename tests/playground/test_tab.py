@@ -3,9 +3,11 @@
 import base64
 import io
 import json
+import re
 import time
 import zipfile
 from dataclasses import asdict, fields
+from importlib.resources import files
 
 import numpy as np
 import polars as pl
@@ -15,10 +17,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
+from netling.messages import Message, option
 from netling.playground import choices
 from netling.playground.settings import Settings
 from netling.playground.tab import Tab
 from netling.playground.terms import TERMS
+from netling.playground.wording import LABELS
 
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
@@ -37,7 +41,7 @@ def shades(text, *shape):
 def diagnosis(page):
     while (frame := page.ask("frame")["frame"])["diagnosing"]:
         time.sleep(0.02)
-    return [finding["title"] for finding in frame["findings"]]
+    return [finding["code"] for finding in frame["findings"]]
 
 
 @given(
@@ -105,7 +109,7 @@ def test_any_request_gets_an_answer(name, request, value):
     for message in [
         {"do": "change", "changes": {name: value}},
         {"do": do, argument: value},
-        {"do": "open", "query": "", "bookmark": json.dumps(value)},
+        {"do": "open", "query": "", "checkpoint": json.dumps(value)},
         {"do": "upload", "name": "a", "content": value, "reading": {}, "query": ""},
         value,
     ]:
@@ -153,13 +157,13 @@ def test_tabs_do_not_affect_each_other(open_page):
     assert frame["weights"] == alone["weights"] != other.train(3)["weights"]
 
 
-def test_a_bookmarked_run_goes_on_unchanged(open_page):
+def test_a_checkpointed_run_goes_on_unchanged(open_page):
     page = open_page("l1=0.001&dropout=0.1")
     page.train(4)
     query = page.change(learning_rate=0.03)["query"]
     page.train(2)
     resumed = open_page()
-    assert not resumed.ask("open", query=query, **page.ask("bookmark"))["problems"]
+    assert not resumed.ask("open", query=query, **page.ask("checkpoint"))["problems"]
     expected, frame = page.train(3), resumed.train(3)
     assert (frame["weights"], frame["curves"]) == (expected["weights"], expected["curves"])
     assert resumed.ask("python") == page.ask("python")
@@ -173,23 +177,30 @@ def test_a_diverged_run_says_so_and_a_change_starts_again(open_page):
     frame = page.train(50)
     assert frame["over"]
     assert frame["curves"]["val_loss"][0] > 0
-    assert "Training diverged" in diagnosis(page)
+    assert "diverged" in diagnosis(page)
     assert not page.change(learning_rate=0.01)["frame"]["over"]
     assert page.train(2)["latest"]["loss"] < 1
 
 
 @pytest.mark.parametrize(
-    ("number", "title"),
-    [(0, None), (1, "too simple"), (2, None), (3, "vanish"), (4, "by heart"), (5, "unstable")],
+    ("number", "code"),
+    [
+        (0, None),
+        (1, "underfitting"),
+        (2, None),
+        (3, "vanishing_gradients"),
+        (4, "overfitting"),
+        (5, "unstable"),
+    ],
 )
-def test_the_presets_teach_what_they_say(open_page, number, title):
+def test_the_presets_teach_what_they_say(open_page, number, code):
     page = open_page(choices.PRESETS[number].query)
-    frame, titles = page.train(300), diagnosis(page)
-    if title is None:
-        assert (titles, frame["latest"]["val_accuracy"] > 0.98) == ([], True)
+    frame, codes = page.train(300), diagnosis(page)
+    if code is None:
+        assert (codes, frame["latest"]["val_accuracy"] > 0.98) == ([], True)
     else:
-        assert title in titles[0]
-    if title == "vanish":
+        assert codes[0] == code
+    if code == "vanishing_gradients":
         first, *_, last = page.ask("frame")["frame"]["gradients"]
         assert first < last / 100
 
@@ -272,3 +283,31 @@ def test_a_bad_upload_is_named_and_the_run_goes_on(open_page, make, message):
     assert message in error
     assert "netling-" not in error  # the scratch folder
     assert page.train(1)["epoch"] == 2
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (Message("Give `day_first=False`."), "Give “Day first: no”."),
+        (Message("Add {name} to `ignore`.", name="`task`"), "Add `task` to “Ignored columns”."),
+        (option("hidden", [8, 4]), "“Hidden layers: 8,4”"),
+        (option("horizon", 7), "--horizon 7 (in `netling train`)"),
+    ],
+)
+def test_errors_and_notes_name_the_controls(open_page, message, shown):
+    def refuse(*arguments):
+        raise nl.InputError(message)
+
+    page = open_page()
+    source, scene = page.tab.experiment.source, page.tab.scene
+    source.scene = lambda _: scene._replace(description={"table": {"notes": ["plain", message]}})
+    assert page.change(speed=10)["scene"]["table"]["notes"] == ["plain", shown]
+    source.scene = refuse
+    assert page.change(speed=60) == {"error": shown}
+
+
+def test_each_label_is_on_the_page():
+    html = (files("netling.playground") / "static/index.html").read_text("utf-8")
+    for name, label in LABELS.items():
+        control = rf'<span>{label}</span>(<b [^>]*></b>)?<\w+ (name|id|data-option)="{name}"'
+        assert re.search(f'{control}|aria-label="{label}"', html), name

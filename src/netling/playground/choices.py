@@ -65,7 +65,7 @@ PRESETS = [
     Preset(
         "Untangle the spiral",
         "data=spiral&hidden=12,12,8&activation=gelu&learning_rate=0.005",
-        "Each layer bends the pictures of the one before. Point at a neuron to see it large.",
+        "Each layer combines the features of the one before. Point at a neuron to see it large.",
     ),
     Preset(
         "XOR with no hidden layer",
@@ -75,7 +75,7 @@ PRESETS = [
     Preset(
         "Features instead of layers",
         "features=x1_squared,x2_squared&hidden=",
-        "With the squares as inputs, the circle is a straight line, and one neuron is enough.",
+        "With the squares as inputs, the circle is linearly separable, and one neuron is enough.",
     ),
     Preset(
         "Vanishing gradients",
@@ -85,7 +85,7 @@ PRESETS = [
     Preset(
         "Overfitting",
         "noise=0.4&test_share=0.8&hidden=16,16,16&activation=relu&learning_rate=0.01",
-        "The network learns 100 noisy points by heart, and the test loss rises. Try an L2 of 0.03.",
+        "The network memorizes 100 noisy points, and the test loss rises. Try an L2 of 0.03.",
     ),
     Preset(
         "Too high a learning rate",
@@ -95,6 +95,6 @@ PRESETS = [
     Preset(
         "Prune with L1",
         "data=xor&features=x1,x2,x1_squared,x2_squared,product,sin_x1,sin_x2&hidden=6&l1=0.03",
-        "The penalty removes the weights that earn nothing. See which feature is left.",
+        "The penalty sets useless weights to zero. See which feature is left.",
     ),
 ]

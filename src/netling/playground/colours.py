@@ -22,15 +22,15 @@ def of_labels(labels: Array) -> Array:
     return _shades(labels, np.ones(len(labels)))
 
 
-def of_chances(chances: Array) -> Array:
+def of_probabilities(probabilities: Array) -> Array:
     """The likeliest class's colour, which fades to white where another is as likely."""
-    first, second, likeliest = np.zeros((3, len(chances)), chances.dtype)
-    for label, column in enumerate(chances.T):  # far quicker than sorting each short row
+    first, second, likeliest = np.zeros((3, len(probabilities)), probabilities.dtype)
+    for label, column in enumerate(probabilities.T):  # far quicker than sorting each short row
         likeliest = np.where(column > first, label, likeliest)
         first, second = np.maximum(first, column), np.maximum(second, np.minimum(first, column))
     return _shades(likeliest, first - second)
 
 
-def of_shares(chances: Array) -> Array:
+def of_each_class(probabilities: Array) -> Array:
     """Each column in the colour of its own class."""
-    return _shades(np.arange(chances.shape[1]), chances)
+    return _shades(np.arange(probabilities.shape[1]), probabilities)

@@ -15,15 +15,62 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.random import seeded
 from netling.data.splitting import split
 from netling.errors import InputError
-from netling.playground.scribbles import STYLES, scribble
 
 _BITMAP = 64  # twice the original's, for smooth edges
 _PEN = 11
 _WIDEST = 0.8  # a digit's width, as a share of its height
 _MOST_POINTS = 20_000
-_SCRIBBLES = 30  # in each style
+_DRAWINGS = 30  # in each style
 _COPIES = 8
 _EPOCHS = 8
+
+# Common ways to write each digit, for synthetic training data. The bundled digits come from a few
+# writers with like habits: their sevens have a bar, and their fours are hardly ever open.
+# Each word is a point: 0 to 9 across, then 0 to 9 down. A comma lifts the pen.
+STYLES = {
+    0: ["30 12 05 18 39 58 65 52 30", "40 11 04 07 29 49 67 63 51 21"],
+    1: ["30 39", "12 30 30 39", "12 30 30 39, 09 69"],
+    2: [
+        "02 10 40 52 45 09 09 69",
+        "11 30 51 54 38 19 07 26 48 79",
+        "00 50 50 09 09 69",
+        "11 40 62 46 19 07 16 47 78",
+        "11 30 41 34 08 19 48 78",
+    ],
+    3: ["01 30 51 43 24 24 55 67 49 08", "00 50 50 24 24 55 57 39 08"],
+    4: [
+        "10 05 05 65, 50 59",
+        "00 04 04 54, 50 59",
+        "10 03 15 45 64, 60 55 59",
+        "40 06 06 76, 40 49",
+        "30 06 06 76, 43 49",
+        "20 04 05 35 74, 61 49",
+    ],
+    5: ["60 10 10 04 04 33 55 57 39 08", "70 21 12 14 45 57 39 08"],
+    6: ["50 21 05 08 39 58 56 35 06", "30 12 05 18 49 67 65 45 27 39"],
+    7: ["00 60 60 29", "03 00 00 60 60 39", "00 60 60 29, 15 65", "01 30 60 61 44 39"],
+    8: ["51 30 01 13 56 58 39 08 16 43 51", "30 11 13 34 53 51 30, 34 05 08 39 68 65 34"],
+    9: [
+        "51 30 01 03 24 53 51 51 59",
+        "51 30 01 03 24 53 51 51 56 49 08",
+        "61 40 11 04 25 53 61 61 45 39",
+    ],
+}
+
+
+def _synthetic_strokes(style: str, random: np.random.Generator) -> list[Array]:
+    """A style's strokes, with random jitter and slant."""
+    jitter = random.normal(0, 0.4, (100, 2))  # by place, so that strokes which meet stay together
+    strokes = []
+    for words in style.split(","):
+        codes = np.array(words.split(), int)
+        line = np.column_stack(np.divmod(codes, 10)) + jitter[codes]
+        # Cutting the corners rounds them. One that is given twice stays sharp.
+        cuts = np.stack([0.75 * line[:-1] + 0.25 * line[1:], 0.25 * line[:-1] + 0.75 * line[1:]], 1)
+        line = np.vstack([line[:1], cuts.reshape(-1, 2), line[-1:]])
+        strokes.append(line)
+    slant = np.array([[random.uniform(0.75, 1.25), 0], [random.normal(-0.12, 0.2), 1]])
+    return [line @ slant for line in strokes]
 
 
 def rasterize(strokes: Any) -> Array:
@@ -49,16 +96,16 @@ def rasterize(strokes: Any) -> Array:
     return np.asarray(np.asarray(bitmap.reduce(_BITMAP // 8)) / 255, FLOAT32)
 
 
-def _distorted(images: Array, random: np.random.Generator) -> Array:
-    """Each image slanted, stretched and shifted a little, with a thinner or thicker pen."""
+def _augmented(images: Array, random: np.random.Generator) -> Array:
+    """Data augmentation: each image slanted, stretched and shifted a little, in another pen."""
     count = len(images)
     rows, columns = np.mgrid[-3.5:4, -3.5:4].astype(FLOAT32)
 
-    def about(spread: float) -> Array:
-        return spread * random.standard_normal((count, 1, 1), FLOAT32)
+    def noise(std: float) -> Array:
+        return std * random.standard_normal((count, 1, 1), FLOAT32)
 
-    across = columns * (1 + about(0.15)) + rows * about(0.2) + about(0.3)
-    down = rows * (1 + about(0.04)) + columns * about(0.12) + about(0.2)
+    across = columns * (1 + noise(0.15)) + rows * noise(0.2) + noise(0.3)
+    down = rows * (1 + noise(0.04)) + columns * noise(0.12) + noise(0.2)
     padded = np.pad(images, ((0, 0), (1, 2), (1, 2)))
     (part_x, left), (part_y, top) = (np.modf((each + 4.5).clip(0, 9)) for each in (across, down))
     which, left, top = np.arange(count)[:, None, None], left.astype(int), top.astype(int)
@@ -68,11 +115,11 @@ def _distorted(images: Array, random: np.random.Generator) -> Array:
     )
     blurred = upper * (1 - part_y) + lower * part_y
     return np.asarray(
-        (0.5 + 1.4 * (blurred - 0.5 + about(0.06).clip(max=0.14))).clip(0, 1), FLOAT32
+        (0.5 + 1.4 * (blurred - 0.5 + noise(0.06).clip(max=0.14))).clip(0, 1), FLOAT32
     )
 
 
-class Reader:
+class DigitClassifier:
     """Trains when it is made."""
 
     def __init__(self) -> None:
@@ -81,9 +128,11 @@ class Reader:
         assert labels is not None
         x = images.astype(FLOAT32) / 16
         kept, held = split(len(x), 0.2, labels, seed=0)
-        styles = [(digit, style) for digit in STYLES for style in STYLES[digit]] * _SCRIBBLES
-        known = np.array([*x[kept], *(rasterize(scribble(style, random)) for _, style in styles)])
-        copies = np.concatenate([known, _distorted(np.tile(known, (_COPIES, 1, 1)), random)])
+        styles = [(digit, style) for digit in STYLES for style in STYLES[digit]] * _DRAWINGS
+        known = np.array(
+            [*x[kept], *(rasterize(_synthetic_strokes(style, random)) for _, style in styles)]
+        )
+        copies = np.concatenate([known, _augmented(np.tile(known, (_COPIES, 1, 1)), random)])
         with seeded(0):
             hidden = [nl.Dense(128, "relu"), nl.Dropout(0.2), nl.Dense(64, "relu")]
             layers = [nl.Input((8, 8)), nl.Flatten(), *hidden, nl.Dense(10, "softmax")]
@@ -94,16 +143,19 @@ class Reader:
         self.model.fit(copies, targets, epochs=_EPOCHS, batch_size=64, verbose=0)
         self.facts = {
             "trained": len(kept),
-            "scribbled": len(styles),
+            "synthetic": len(styles),
             "tested": len(held),
-            "accuracy": float((self.chances(x[held]).argmax(1) == labels[held]).mean()),
+            "accuracy": float((self.probabilities(x[held]).argmax(1) == labels[held]).mean()),
             "seconds": time.perf_counter() - started,
         }
 
-    def chances(self, images: Array) -> Array:
+    def probabilities(self, images: Array) -> Array:
         outputs: Array = self.model(images, training=False).numpy()
         return outputs
 
-    def read(self, strokes: Any) -> dict[str, Any]:
+    def classify(self, strokes: Any) -> dict[str, Any]:
         image = rasterize(strokes)
-        return {"pixels": image.ravel().tolist(), "chances": self.chances(image[None])[0].tolist()}
+        return {
+            "pixels": image.ravel().tolist(),
+            "probabilities": self.probabilities(image[None])[0].tolist(),
+        }

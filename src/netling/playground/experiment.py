@@ -11,9 +11,9 @@ import netling as nl
 from netling.core.dtypes import Array
 from netling.errors import InputError
 from netling.playground import network, script
+from netling.playground.background_diagnosis import BackgroundDiagnosis
 from netling.playground.choices import MOST_EPOCHS
-from netling.playground.examiner import Examiner
-from netling.playground.pictures import Painter
+from netling.playground.heatmaps import Heatmaps
 from netling.playground.script import Stage
 from netling.playground.settings import Settings
 from netling.playground.sources import Source
@@ -25,14 +25,14 @@ _FRAME_SECONDS = 0.008  # of training for one frame, unless a single epoch takes
 _CURVE_POINTS = 200
 
 
-class Experiment:
+class LiveExperiment:
     def __init__(self, settings: Settings, source: Source) -> None:
         self.settings, self.source = settings, source
         self.model = network.build(settings, source)
         self.run = nl.Run()
         self.stages: list[Stage] = []
-        self._painter, self._examiner = Painter(self.model, source), Examiner()
-        self._affordable = 1  # epochs in a frame
+        self._heatmaps, self._diagnosis = Heatmaps(self.model, source), BackgroundDiagnosis()
+        self._epochs_per_frame = 1
 
     @property
     def is_over(self) -> bool:
@@ -40,7 +40,7 @@ class Experiment:
 
     def train(self, epochs: int) -> None:
         """So many epochs, or as many of them as fit in a frame."""
-        epochs = min(epochs, self._affordable, MOST_EPOCHS - self.run.epochs)
+        epochs = min(epochs, self._epochs_per_frame, MOST_EPOCHS - self.run.epochs)
         if self.is_over or not epochs:
             return
         settings, model, started = self.settings, self.model, time.thread_time()
@@ -58,7 +58,7 @@ class Experiment:
             run = error.run
         # This thread's own time, so that a busy machine drops frames but still learns at speed.
         seconds = max(time.thread_time() - started, _FRAME_SECONDS / 8)
-        self._affordable = max(int(epochs * _FRAME_SECONDS / seconds), 1)
+        self._epochs_per_frame = max(int(epochs * _FRAME_SECONDS / seconds), 1)
         self.run = self.run.followed_by(run) if self.run.epochs else run
         stage = Stage(settings.learning_rate, settings.batch_size, run.epochs)
         if self.stages and self.stages[-1][:2] == stage[:2]:
@@ -72,19 +72,17 @@ class Experiment:
             name: [_finite(history[name][at]) for at in shown if name in history]
             for name in ("loss", "val_loss")
         }
-        report = self._examiner.report(self.run, is_running and not self.is_over)
-        pictures = self._painter.paint(grid, focus, is_new=epochs < 2)
-        return (
-            pictures
-            | report
-            | {
-                "epoch": epochs,
-                "over": self.is_over,
-                "latest": {name: _finite(values[-1]) for name, values in history.items() if values},
-                "curves": curves | {"epochs": (shown + 1).tolist()},
-                "gradients": list(map(_finite, report["gradients"])),
-            }
-        )
+        report = self._diagnosis.report(self.run, is_running and not self.is_over)
+        pictures = self._heatmaps.draw(grid, focus, is_new=epochs < 2)
+        return {
+            **pictures,
+            **report,
+            "epoch": epochs,
+            "over": self.is_over,
+            "latest": {name: _finite(values[-1]) for name, values in history.items() if values},
+            "curves": curves | {"epochs": (shown + 1).tolist()},
+            "gradients": list(map(_finite, report["gradients"])),
+        }
 
     def python(self) -> str:
         if self.run.has_diverged:
@@ -103,31 +101,28 @@ class Experiment:
             self.source.save(network.plain(self.model), path)
             return to_text(path.read_bytes())
 
-    def bookmark(self) -> str:
+    def checkpoint(self) -> str:
         """The run as text, from which `resume` goes on as if nothing had happened."""
         return json.dumps([self.model_file(), self.run.history, self.run.has_diverged, self.stages])
 
-    def resume(self, bookmark: Any) -> None:
-        """For a new experiment with the settings that the bookmarked one had."""
+    def resume(self, checkpoint: Any) -> None:
+        """For a new experiment with the settings that the checkpointed one had."""
         try:
-            file, curves, has_diverged, stages = json.loads(bookmark)
+            file, curves, has_diverged, stages = json.loads(checkpoint)
             history = {name: list(map(float, values)) for name, values in curves.items()}
             stages = [Stage(float(rate), int(size), int(epochs)) for rate, size, epochs in stages]
             is_whole = all(len(each) == len(history["loss"]) for each in history.values())
         except (TypeError, ValueError, KeyError, AttributeError):
             is_whole = False
         if not is_whole:
-            raise InputError("Its record is damaged.")
+            raise InputError("Its checkpoint is damaged.")
         self.train(min(len(stages), 1))  # a diagnosis needs the first weights, which a fit records
         if self.run.record:
             with scratch_file(from_text(file)) as path:
                 model_file.load(path, into=self.model)
             self.run.record.close()
-            self.run.history, self.run.has_diverged, self.stages = (
-                history,
-                bool(has_diverged),
-                stages,
-            )
+            self.run.history, self.run.has_diverged = history, bool(has_diverged)
+            self.stages = stages
 
 
 def _finite(value: float) -> float | None:

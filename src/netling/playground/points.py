@@ -38,13 +38,13 @@ def spiral(random: np.random.Generator, count: int) -> tuple[Array, Array]:
 
 
 def plane(random: np.random.Generator, count: int) -> tuple[Array, Array]:
-    """A quantity that rises evenly towards one corner."""
+    """For regression: a target that rises evenly towards one corner."""
     x = random.uniform(-2, 2, (count, 2))
     return x, x.sum(axis=1) / 4
 
 
 def hills(random: np.random.Generator, count: int) -> tuple[Array, Array]:
-    """A quantity with hills and valleys."""
+    """For regression: a target with hills and valleys."""
     x = random.uniform(-2, 2, (count, 2))
     return x, np.cos(2.2 * x[:, 0]) * np.sin(1.5 * x[:, 1])
 

@@ -1,4 +1,4 @@
-"""Every optimizer walks down one landscape, from the same point and with the same learning rate."""
+"""Every optimizer descends one loss landscape, from the same point and with one learning rate."""
 
 from functools import partial
 from typing import Any
@@ -16,15 +16,15 @@ _MAP = 120  # samples each way
 _NEAR = 0.15
 
 
-def height(x: nl.Tensor, y: nl.Tensor) -> nl.Tensor:
-    """A winding valley with a shallow pit, then a pass, then a deep pit."""
+def loss(x: nl.Tensor, y: nl.Tensor) -> nl.Tensor:
+    """A winding valley with a local minimum, then a saddle point, then the global minimum."""
     along = 0.05 * x**4 - 0.3 * x**2 - 0.25 * x
     across = y - 0.6 * nl.sin(1.2 * x)
     return 0.91 + along + 0.5 * across**2
 
 
-def landmarks() -> dict[str, Array]:
-    """The level places: on the valley's floor, where the slope along it is zero."""
+def critical_points() -> dict[str, Array]:
+    """Where the gradient is zero. All are on the valley's floor."""
     names = "local minimum", "saddle", "global minimum"
     roots = np.sort(np.roots([0.2, 0, -0.6, -0.25]).real)
     return {
@@ -37,15 +37,15 @@ def landscape() -> dict[str, Any]:
     return {
         "steps": STEPS,
         "reach": REACH.tolist(),
-        "heights": height(x, y).numpy().astype(float).round(4).tolist(),
-        "landmarks": {name: place.tolist() for name, place in landmarks().items()},
+        "losses": loss(x, y).numpy().astype(float).round(4).tolist(),
+        "criticalPoints": {name: place.tolist() for name, place in critical_points().items()},
     }
 
 
 def _step(places: list[nl.Variable], optimizers: list[nl.Optimizer]) -> nl.Tensor:
     """Move each racer, and return where it was: its x, y and loss."""
     before = nl.stack(places)
-    losses = height(before[:, 0], before[:, 1])
+    losses = loss(before[:, 0], before[:, 1])
     losses.sum().backward()
     for place, optimizer in zip(places, optimizers, strict=True):
         optimizer.step(place)
@@ -57,17 +57,17 @@ def race(start: tuple[float, float], learning_rate: float) -> list[dict[str, Any
     optimizers = [make(learning_rate) for make in OPTIMIZERS.values()]
     step = nl.jit(partial(_step, places, optimizers))
     paths = np.stack([step().numpy() for _ in range(STEPS + 1)], 1).astype(float)
-    return [{"name": name, **_judge(path)} for name, path in zip(OPTIMIZERS, paths, strict=True)]
+    return [{"name": name, **_outcome(path)} for name, path in zip(OPTIMIZERS, paths, strict=True)]
 
 
-def _judge(path: Array) -> dict[str, Any]:
+def _outcome(path: Array) -> dict[str, Any]:
     """The path while it is on the map, how it ends, and from which step on that is so."""
     is_off = ~(np.abs(path[:, :2]) < 5 * REACH).all(1)
     if is_off.any():
         steps = int(is_off.argmax())
         return {"path": path[:steps].round(4).tolist(), "ending": "flew off", "steps": steps}
     ending, steps = "still on its way", STEPS
-    for name, place in landmarks().items():
+    for name, place in critical_points().items():
         is_far = np.linalg.norm(path[:, :2] - place, axis=1) > _NEAR
         if not is_far[-20:].any():
             ending, steps = name, int(is_far.nonzero()[0].max(initial=-1)) + 1

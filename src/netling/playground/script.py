@@ -29,7 +29,8 @@ def quote(part: Part) -> str:
     """The call that makes a part."""
     arguments = [*map(written, part.args)]
     arguments += [f"{name}={written(value)}" for name, value in part.keywords.items()]
-    return f"{'nl.' * _is_exported(part)}{part.func.__name__}({', '.join(arguments)})"
+    prefix = "nl." if _is_exported(part) else ""
+    return f"{prefix}{part.func.__name__}({', '.join(arguments)})"
 
 
 def _penalized_class(l1: float) -> str:

@@ -1,4 +1,4 @@
-"""What the network learns from, and all that depends on it: its ends, its pictures, its Python."""
+"""The data that the network learns from, and the layers, pictures and code that depend on it."""
 
 from __future__ import annotations
 
@@ -73,12 +73,14 @@ def pixel_centres(size: int) -> Array:
 
 
 def dots(places: Array, y: Array, classifies: bool) -> dict[str, Any]:
-    """Rows as the page draws them. `places` run from 0 to 1, and quantities from -1 to 1."""
+    """Rows as the page draws them. `places` run from 0 to 1, and numeric targets from -1 to 1."""
     shades = colours.of_labels(y) if classifies else colours.of_values(y.reshape(-1))
     return {"places": places.round(4).tolist(), "shades": shades.tolist()}
 
 
 class Points(Source):
+    """One of the toy data sets of `points.py`."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings, self.shape = settings, SHAPES[settings.data]
         random = np.random.default_rng(settings.seed)
@@ -129,8 +131,8 @@ class Points(Source):
         return Scene(grid(5 * THUMBNAIL), description)
 
     def answers(self, outputs: Array) -> Array:
-        is_one_chance = self.loss == "binary_cross_entropy"
-        return np.hstack([1 - outputs, outputs]) if is_one_chance else outputs
+        is_binary = self.loss == "binary_cross_entropy"
+        return np.hstack([1 - outputs, outputs]) if is_binary else outputs
 
     def save(self, network: nl.Model, path: Path) -> None:
         network.save(path)
@@ -142,7 +144,8 @@ class Points(Source):
             f"\ndef {name}({', '.join(inspect.signature(self.shape).parameters)}):\n{body}\n",
             f"random = np.random.default_rng({self.settings.seed})",
             f"x, y = {name}(random, {COUNT})",
-            *[f"x += random.normal(0, {self.settings.noise}, x.shape)"] * (self.settings.noise > 0),
-            f"training, test = (x[:{cut}], y[:{cut}]), (x[{cut}:], y[{cut}:])",
         ]
+        if self.settings.noise:
+            lines.append(f"x += random.normal(0, {self.settings.noise}, x.shape)")
+        lines.append(f"training, test = (x[:{cut}], y[:{cut}]), (x[{cut}:], y[{cut}:])")
         return Python(["import numpy as np"], "\n".join(lines), "{}")

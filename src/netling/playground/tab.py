@@ -15,15 +15,17 @@ from typing import Any
 
 from netling import datasets
 from netling.errors import InputError, NetlingError, choose
+from netling.messages import Message
 from netling.playground import choices, race
-from netling.playground.digits import Reader
-from netling.playground.experiment import Experiment
+from netling.playground.digits import DigitClassifier
+from netling.playground.experiment import LiveExperiment
 from netling.playground.points import SHAPES
 from netling.playground.settings import Settings, text, within
 from netling.playground.sources import Points, Source
 from netling.playground.table_source import BUNDLED, TableSource
 from netling.playground.transport import from_text
 from netling.playground.uploads import Upload
+from netling.playground.wording import for_the_page
 
 Reply = dict[str, Any]
 _FORGET_TABLE: dict[str, Any] = {"target": "", "task": "", "ignore": (), "across": "", "up": ""}
@@ -43,8 +45,8 @@ class Tab:
         try:
             reply = self._method_for(message)()
         except NetlingError as error:
-            reply = {"error": str(error)}
-        return json.dumps(reply, allow_nan=False, separators=(",", ":"))
+            reply = {"error": error}
+        return json.dumps(for_the_page(reply), allow_nan=False, separators=(",", ":"))
 
     def _method_for(self, message: str) -> Callable[[], Reply]:
         methods = {name[3:]: getattr(self, name) for name in vars(Tab) if name.startswith("do_")}
@@ -73,7 +75,7 @@ class Tab:
             },
         }
 
-    def do_open(self, query: Any, bookmark: Any = None) -> Reply:
+    def do_open(self, query: Any, checkpoint: Any = None) -> Reply:
         """Start from a link. Whatever in it cannot be used is reported and left out."""
         settings, problems = Settings.from_query(str(query))
         fresh = replace(settings, **_FORGET_TABLE)
@@ -82,12 +84,13 @@ class Tab:
                 self._begin(attempt, self._source(attempt))
                 break
             except InputError as error:
-                problems += [str(error)] * (str(error) not in problems)
-        if bookmark is not None:
+                if str(error) not in problems:
+                    problems.append(Message("{error}", error=error))
+        if checkpoint is not None:
             try:
-                self.experiment.resume(bookmark)
+                self.experiment.resume(checkpoint)
             except InputError as error:
-                problems.append(f"The run that this tab had starts anew. {error}")
+                problems.append(Message("The run of this tab starts anew. {error}", error=error))
                 self._begin(self.settings, self.experiment.source)
         return self._everything() | {"problems": problems}
 
@@ -132,8 +135,8 @@ class Tab:
     def do_model(self) -> Reply:
         return {"model": self.experiment.model_file()}
 
-    def do_bookmark(self) -> Reply:
-        return {"bookmark": self.experiment.bookmark()}
+    def do_checkpoint(self) -> Reply:
+        return {"checkpoint": self.experiment.checkpoint()}
 
     def do_landscape(self) -> Reply:
         return race.landscape()
@@ -143,14 +146,14 @@ class Tab:
         return {"racers": race.race((settings.race_x, settings.race_y), settings.race_rate)}
 
     @cached_property
-    def _reader(self) -> Reader:
-        return Reader()
+    def _digits(self) -> DigitClassifier:
+        return DigitClassifier()
 
     def do_learn_digits(self) -> Reply:
-        return self._reader.facts
+        return self._digits.facts
 
     def do_read_digit(self, strokes: Any) -> Reply:
-        return self._reader.read(strokes)
+        return self._digits.classify(strokes)
 
     def _source(self, settings: Settings) -> Source:
         if settings.data in SHAPES:
@@ -167,7 +170,7 @@ class Tab:
 
     def _begin(self, settings: Settings, source: Source) -> None:
         self.scene = source.scene(settings)
-        self.experiment: Experiment = Experiment(settings, source)
+        self.experiment: LiveExperiment = LiveExperiment(settings, source)
 
     def _everything(self) -> Reply:
         source = self.experiment.source

@@ -40,16 +40,16 @@ function draw() {
   pen[isDown ? "fill" : "stroke"]();
 }
 
-function show({ pixels = Array(64).fill(0), chances = [] } = {}) {
+function show({ pixels = Array(64).fill(0), probabilities = [] } = {}) {
   paint(
     byId("seen"),
     pixels.map((ink) => BLACK + Math.round(ink * (LEVELS - 1))),
   );
-  setText(byId("guess"), chances.length ? String(chances.indexOf(Math.max(...chances))) : "");
-  [...byId("chances").children].forEach((row, digit) => {
-    const share = `${Math.round(100 * (chances[digit] ?? 0))}%`;
+  setText(byId("guess"), probabilities.length ? String(probabilities.indexOf(Math.max(...probabilities))) : "");
+  [...byId("probabilities").children].forEach((row, digit) => {
+    const share = `${Math.round(100 * (probabilities[digit] ?? 0))}%`;
     row.style.setProperty("--share", share);
-    setText(row.lastChild, chances.length ? share : "");
+    setText(row.lastChild, probabilities.length ? share : "");
   });
 }
 
@@ -105,11 +105,11 @@ async function train() {
   if (byId("digits-view").hidden || isTrained) return;
   isTrained = true;
   setText(byId("digit-facts"), "Training a network on handwritten digits…");
-  const { trained, scribbled, tested, accuracy, seconds } = await ask("learn_digits");
+  const { trained, synthetic, tested, accuracy, seconds } = await ask("learn_digits");
   setText(
     byId("digit-facts"),
     `Trained just now, in ${seconds.toFixed(1)} s, on ${trained.toLocaleString("en")} handwritten digits and ` +
-      `${scribbled} made-up ones. Of ${tested} other digits by the same writers, it reads ${(100 * accuracy).toFixed(1)}% right.`,
+      `${synthetic} synthetic ones. Of ${tested} other digits by the same writers, it reads ${(100 * accuracy).toFixed(1)}% right.`,
   );
 }
 
@@ -117,7 +117,7 @@ export function setUpDigits() {
   const pad = byId("pad");
   const row = (_, digit) =>
     element("p", {}, element("b", {}, digit), element("i"), element("span"));
-  byId("chances").append(...Array.from({ length: 10 }, row));
+  byId("probabilities").append(...Array.from({ length: 10 }, row));
   pad.onpointerdown = (event) => {
     pad.setPointerCapture(event.pointerId);
     cursor = null;

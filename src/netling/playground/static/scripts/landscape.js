@@ -7,16 +7,16 @@ const [DEEP, HIGH] = [
   [250, 251, 252],
 ];
 
-/** A canvas of the given size. `heights` is a square of samples in reading order. */
-export function contourMap(heights, width, height) {
-  const samples = Math.sqrt(heights.length);
+/** A canvas of the given size. `losses` is a square of samples in reading order. */
+export function contourMap(losses, width, height) {
+  const samples = Math.sqrt(losses.length);
   const between = (a, b, share) => a + (b - a) * share;
   function levelAt(x, y) {
     const [across, down] = [(x / width) * samples - 0.5, (y / height) * samples - 0.5];
     const [column, row] = [across, down].map((each) =>
       Math.min(Math.max(Math.floor(each), 0), samples - 2),
     );
-    const along = (at) => between(heights[at], heights[at + 1], across - column);
+    const along = (at) => between(losses[at], losses[at + 1], across - column);
     const first = row * samples + column;
     return BANDS * Math.log1p(between(along(first), along(first + samples), down - row));
   }

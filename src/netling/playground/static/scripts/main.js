@@ -16,7 +16,7 @@ import { setUpSurface } from "./surface.js";
 const VIEWS = ["train", "race", "digits"];
 const HIDDEN_SECONDS = 15; // after which the run moves from the server's memory into this tab's
 
-let resting = null; // the run while the tab is hidden
+let suspended = null; // the run while the tab is hidden
 let countdown = 0;
 let comingAndGoing = Promise.resolve();
 
@@ -50,18 +50,18 @@ async function start() {
   }
   const { query } = state;
   if (state.settings?.data === "table") await ask("upload", { ...state.upload, query });
-  if (!(await update("open", { query, bookmark: resting?.bookmark }))) return;
+  if (!(await update("open", { query, checkpoint: suspended?.checkpoint }))) return;
   showView();
-  setPlaying(resting?.wasRunning ?? false);
-  resting = null;
+  setPlaying(suspended?.wasRunning ?? false);
+  suspended = null;
   document.querySelector("main").ariaBusy = "false";
 }
 
-async function rest() {
+async function suspend() {
   if (!isConnected()) return;
   const wasRunning = isRunning();
   setPlaying(false);
-  resting = { wasRunning, bookmark: (await ask("bookmark")).bookmark };
+  suspended = { wasRunning, checkpoint: (await ask("checkpoint")).checkpoint };
   hangUp();
   document.querySelector("main").ariaBusy = "true";
 }
@@ -72,7 +72,7 @@ function next(action) {
 
 document.addEventListener("visibilitychange", () => {
   clearTimeout(countdown);
-  if (document.hidden) countdown = setTimeout(next, 1000 * HIDDEN_SECONDS, rest);
+  if (document.hidden) countdown = setTimeout(next, 1000 * HIDDEN_SECONDS, suspend);
   else next(start);
 });
 byId("dismiss").onclick = () => notify("");

@@ -89,7 +89,7 @@ function showFindings() {
   if (key === shownFindings) return;
   shownFindings = key;
   byId("findings").replaceChildren(...(findings.length ? findings.map(finding) : [calm]));
-  setText(byId("verdict"), findings.length ? `${findings[0].title} ↓` : ""); // the rest may be out of view
+  setText(byId("top-finding"), findings.length ? `${findings[0].title} ↓` : ""); // the rest may be out of view
 }
 
 export function setUpProgress() {

@@ -25,7 +25,7 @@ let background = null;
 let racers = [];
 let raced = null; // the settings of the race that is shown
 let animation = 0;
-const benched = new Set();
+const unticked = new Set();
 
 function badge(pen, x, y, number) {
   pen.beginPath();
@@ -61,12 +61,12 @@ function draw() {
   const [reachX, reachY] = landscape.reach;
   const placed = ([x, y]) => [(width * (1 + x / reachX)) / 2, (height * (1 - y / reachY)) / 2];
   pen.drawImage(background, 0, 0, width, height);
-  for (const [name, place] of Object.entries(landscape.landmarks))
+  for (const [name, place] of Object.entries(landscape.criticalPoints))
     signpost(pen, placed(place), name, 84);
   const start = racers[0].path[0];
   signpost(pen, placed(start), "start", start[1] > -1.7 ? 30 : -30);
   const trails = racers.map(({ path }) => path.slice(0, step + 1));
-  const running = [...racers.keys()].filter((number) => !benched.has(number));
+  const running = [...racers.keys()].filter((number) => !unticked.has(number));
   for (const number of running) {
     Object.assign(pen, { strokeStyle: COLOURS[number], lineWidth: 2.5 });
     polyline(pen, trails[number].map(placed));
@@ -76,7 +76,7 @@ function draw() {
     const { ending, steps } = racers[number];
     const [x, y] = placed(trails[number].at(-1));
     const before =
-      step >= steps && ending in landscape.landmarks
+      step >= steps && ending in landscape.criticalPoints
         ? (arrived[ending] ??= []).push(number) - 1
         : 0;
     badge(pen, x + 17 * Math.ceil(before / 2) * (before % 2 ? 1 : -1), y, number);
@@ -107,7 +107,7 @@ function playBack() {
 
 function row({ name }, number) {
   function onchange(event) {
-    benched[event.target.checked ? "delete" : "add"](number);
+    unticked[event.target.checked ? "delete" : "add"](number);
     draw();
   }
   const canvas = element("canvas");
@@ -127,7 +127,7 @@ async function refresh() {
   if (byId("race-view").hidden || raced === String([x, y, rate])) return;
   raced = String([x, y, rate]);
   landscape ??= await ask("landscape");
-  background ??= contourMap(landscape.heights, 1200, 800);
+  background ??= contourMap(landscape.losses, 1200, 800);
   const reply = await ask("race");
   if (!racers.length) byId("racers").append(...reply.racers.map(row));
   racers = reply.racers;

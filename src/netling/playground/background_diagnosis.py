@@ -8,19 +8,19 @@ from typing import Any
 import netling as nl
 
 _GRADIENT_SECONDS = 0.1
-_FIRST_LOOK_SECONDS = 0.7  # any run looks bad for a moment, and may be replaced at once
-_REST = 4  # times as long as a diagnosis took, and at least a second, so that it can be read
+_FIRST_DELAY = 0.7  # seconds; any run looks bad for a moment, and may be replaced at once
+_PAUSE = 4  # times as long as a diagnosis took, and at least a second, so that it can be read
 
 
-class Examiner:
-    """`diagnose` may train small networks to settle a doubt, so it gets a thread of its own."""
+class BackgroundDiagnosis:
+    """`diagnose` may train small probe networks, so it gets a thread of its own."""
 
     def __init__(self) -> None:
         self._worker = ThreadPoolExecutor(1)
         self._job: Future[None] | None = None
         self._findings: list[dict[str, str]] = []
         self._gradients: list[float] = []
-        self._measured = self._examined = self._diagnosed = 0  # the run's epochs at that time
+        self._measured = self._started = self._diagnosed = 0  # the run's epochs at that time
         self._next_gradients = 0.0
         self._next_diagnosis = math.inf
 
@@ -31,13 +31,13 @@ class Examiner:
             self._gradients = [layer.gradient for layer in run.layers if layer.kind == "Dense"]
             self._measured, self._next_gradients = run.epochs, now + _GRADIENT_SECONDS
         if run.epochs and self._next_diagnosis == math.inf:
-            self._next_diagnosis = now + _FIRST_LOOK_SECONDS
+            self._next_diagnosis = now + _FIRST_DELAY
         if self._job and self._job.done():
             job, self._job = self._job, None
             job.result()  # raises what the thread raised
         is_due = not is_running or now > self._next_diagnosis
-        if is_due and not self._job and run.epochs != self._examined:
-            self._examined, self._job = run.epochs, self._worker.submit(self._diagnose, run)
+        if is_due and not self._job and run.epochs != self._started:
+            self._started, self._job = run.epochs, self._worker.submit(self._diagnose, run)
         return {
             "gradients": self._gradients,
             "diagnosing": self._job is not None,
@@ -47,9 +47,7 @@ class Examiner:
 
     def _diagnose(self, run: nl.Run) -> None:
         started = time.monotonic()
-        self._findings = [
-            {"title": each.title, "evidence": each.evidence, "advice": each.advice}
-            for each in run.diagnose()
-        ]
+        shown = "code", "title", "evidence", "advice"
+        self._findings = [{key: getattr(each, key) for key in shown} for each in run.diagnose()]
         now = time.monotonic()
-        self._diagnosed, self._next_diagnosis = run.epochs, now + max(_REST * (now - started), 1)
+        self._diagnosed, self._next_diagnosis = run.epochs, now + max(_PAUSE * (now - started), 1)

@@ -1,4 +1,4 @@
-"""The race of the optimizers, and the reader of drawn digits."""
+"""The race of the optimizers, and the classifier of drawn digits."""
 
 import numpy as np
 import pytest
@@ -7,31 +7,29 @@ from hypothesis import strategies as st
 
 import netling as nl
 from netling.playground import race
-from netling.playground.digits import Reader, rasterize
+from netling.playground.digits import DigitClassifier, rasterize
 
 
-def height(x, y):
-    return float(race.height(nl.tensor(x, np.float64), nl.tensor(y, np.float64)).numpy())
+def loss(x, y):
+    return float(race.loss(nl.tensor(x, np.float64), nl.tensor(y, np.float64)).numpy())
 
 
-def test_the_landmarks_are_what_they_are_called():
+def test_the_critical_points_are_what_they_are_called():
     step, curvatures = 0.02, {}
     moves = np.eye(2) * step
-    for name, place in race.landmarks().items():
+    for name, place in race.critical_points().items():
 
         def slope(at):
-            return np.array([height(*at + move) - height(*at - move) for move in moves]) / (
-                2 * step
-            )
+            return np.array([loss(*at + move) - loss(*at - move) for move in moves]) / (2 * step)
 
         assert np.abs(slope(place)).max() < 1e-3
         hessian = [(slope(place + move) - slope(place - move)) / (2 * step) for move in moves]
         curvatures[name] = np.sign(np.linalg.eigvalsh(hessian)).tolist()
     assert curvatures == {"local minimum": [1, 1], "saddle": [-1, 1], "global minimum": [1, 1]}
-    assert height(*race.landmarks()["global minimum"]) <= min(race.landscape()["heights"]) + 1e-4
+    assert loss(*race.critical_points()["global minimum"]) <= min(race.landscape()["losses"]) + 1e-4
 
 
-def test_momentum_escapes_the_pit_that_holds_sgd(open_page):
+def test_momentum_escapes_the_local_minimum_that_holds_sgd(open_page):
     racers = {each["name"]: each for each in open_page().ask("race")["racers"]}
     assert racers["SGD"]["ending"] == "local minimum"
     assert racers["Momentum"]["ending"] == "global minimum"
@@ -46,7 +44,7 @@ def arc(x, y, across, down, start, end):
     return np.column_stack([x + across * np.cos(angles), y + down * np.sin(angles)]).tolist()
 
 
-# As a mouse would draw them, in a box 100 high. None is among the strokes that the reader knows.
+# As a mouse would draw them, in a box 100 high. None is among the strokes that it trains on.
 DRAWINGS = [
     (0, [arc(30, 50, 30, 50, -90, 275)]),
     (1, [[[32, 0], [30, 40], [31, 70], [27, 100]]]),
@@ -64,12 +62,15 @@ DRAWINGS = [
 
 
 def test_drawn_digits_are_recognised_small_or_large_anywhere(random):
-    reader = Reader()
-    assert reader.facts["accuracy"] > 0.97
+    classifier = DigitClassifier()
+    assert classifier.facts["accuracy"] > 0.97
     for digit, strokes in DRAWINGS:
         for size, corner in (0.0015, (0.8, 0.05)), (0.009, (0.1, 0.05)), (0.004, (0, 0.6)):
             shaky = [corner + size * random.normal(each, 1.2) for each in strokes]
-            assert np.argmax(reader.read([each.tolist() for each in shaky])["chances"]) == digit
+            assert (
+                np.argmax(classifier.classify([each.tolist() for each in shaky])["probabilities"])
+                == digit
+            )
 
 
 @given(st.lists(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=1), min_size=1))

@@ -22,12 +22,12 @@ def _activations(model: nl.Sequential, x: Any) -> list[nl.Tensor]:
     return outputs
 
 
-class Painter:
+class Heatmaps:
     def __init__(self, model: nl.Sequential, source: Source) -> None:
         self.model, self.source = model, source
         self._compiled = nl.jit(_activations)
 
-    def paint(self, grid: Array, focus: Any, is_new: bool) -> dict[str, Any]:
+    def draw(self, grid: Array, focus: Any, is_new: bool) -> dict[str, Any]:
         """The surface is that of the output, or of the hidden neuron `[layer, unit]` in focus.
 
         A network that `is_new` runs eagerly, so that it shows before anything is compiled for it.
@@ -35,11 +35,17 @@ class Painter:
         source, forward = self.source, _activations if is_new else self._compiled
         with np.errstate(all="ignore"):  # weights may be on their way to infinity
             *hidden, outputs = (np.asarray(each.data) for each in forward(self.model, grid))
-            answers = source.answers(outputs)
-            surface = colours.of_chances(answers) if source.classes else colours.of_values(answers)
+            predictions = source.answers(outputs)
+            surface = (
+                colours.of_probabilities(predictions)
+                if source.classes
+                else colours.of_values(predictions)
+            )
             pictures = [colours.of_values(_scaled(_shrunk(each))) for each in hidden]
             is_single = outputs.shape[1] == 1
-            pictures.append(_shrunk(surface) if is_single else colours.of_shares(_shrunk(answers)))
+            pictures.append(
+                _shrunk(surface) if is_single else colours.of_each_class(_shrunk(predictions))
+            )
             neurons = [[n, unit] for n, each in enumerate(hidden) for unit in range(each.shape[1])]
             if focus := next((each for each in neurons if each == focus), None):
                 surface = colours.of_values(_scaled(hidden[focus[0]][:, focus[1]]))
@@ -63,7 +69,7 @@ def _shrunk(pixels: Array) -> Array:
 
 
 def _scaled(values: Array) -> Array:
-    """Each neuron uses the whole range of colours, unless it is nearly silent."""
+    """Each neuron uses the whole range of colours, unless its output is nearly zero."""
     return np.asarray(values / np.maximum(1.3 * np.sqrt(np.square(values).mean(0)), 0.25))
 
 
