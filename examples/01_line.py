@@ -1,8 +1,9 @@
 # %% [markdown]
 # # 1. Fit a line by hand
 #
-# Five points lie near a line `y = w * x + b`. To learn is to find `w` and `b`, and every network
-# does it in the same way: guess, measure the error, and nudge each number so that the error falls.
+# Five points lie near a line `y = w * x + b`. Finding the **weight** `w` and the **bias** `b` is
+# **linear regression**. Every network learns in the same way: guess, measure the error, and nudge
+# each number so that the error falls.
 
 # %%
 import matplotlib.pyplot as plt
@@ -14,7 +15,7 @@ x = np.array([0.0, 3, 4, 7, 9])
 y = np.array([3.02501076, 10.04829869, 14.62258434, 23.33219581, 24.8270936])
 
 # %% [markdown]
-# The **loss** says in one number how wrong a line is. Here it is the mean of the squared errors.
+# The **loss** says in one number how wrong a line is. Here it is the mean squared error (MSE).
 
 
 # %%

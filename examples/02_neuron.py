@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 2. A neuron, its bias, and XOR
 #
-# A **neuron** multiplies each input by a weight, adds them up with a **bias**, and bends the sum
-# with an **activation**. The sigmoid bends any number into one between 0 and 1.
+# A **neuron** multiplies each input by a weight, adds them up with a **bias**, and passes the sum
+# through a **nonlinear activation**. The sigmoid maps any number to one between 0 and 1.
 
 # %%
 import matplotlib.pyplot as plt
@@ -30,10 +30,12 @@ for name, use_bias in ("without a bias", False), ("with a bias", True):
 # %% [markdown]
 # ## Why layers?
 #
-# One neuron divides its inputs by a straight line. That is enough for OR. But XOR is 1 only where
-# the two inputs differ, and no line has those two corners on one side.
+# One neuron's **decision boundary** is a straight line. That is enough for OR. But XOR is 1 only
+# where the two inputs differ, and no line has those two corners on one side: XOR is not **linearly
+# separable**.
 #
-# A **hidden layer** of neurons draws several lines, and the last neuron combines them.
+# A **hidden layer** of neurons draws several lines, and the last neuron combines them. Such a
+# network is a **multilayer perceptron**, or MLP.
 
 # %%
 corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -42,7 +44,7 @@ either, differ = np.array([0, 1, 1, 1]), np.array([0, 1, 1, 0])
 
 def train(name, layers, targets):
     model = nl.Sequential(layers)
-    model.compile(nl.SGD(learning_rate=0.5), loss="binary_cross_entropy")  # the loss for yes or no
+    model.compile(nl.SGD(learning_rate=0.5), loss="binary_cross_entropy")  # for two classes
     model.fit(corners, targets, epochs=1000, verbose=0)
     print(f"{name}:", *(f"{answer:.2f}" for answer in model.predict(corners)[:, 0]))
     return name, model, targets
@@ -55,7 +57,7 @@ results = [
 ]
 
 # %% [markdown]
-# The colour is each model's answer everywhere, and the discs show the answers that we wanted.
+# The colour is each model's prediction everywhere, and the discs show the targets.
 
 # %%
 across, up = np.meshgrid(np.linspace(-0.3, 1.3, 100), np.linspace(-0.3, 1.3, 100))

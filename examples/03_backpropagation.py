@@ -13,7 +13,7 @@ x, target = 2.0, 3.0
 w1 = b1 = w2 = b2 = 1.0
 
 # %% [markdown]
-# ## Forwards
+# ## The forward pass
 #
 # Compute the loss, and keep each value on the way.
 
@@ -24,23 +24,24 @@ loss = (output - target) ** 2 / 2
 print(f"before: output {output:g}, loss {loss:g}")
 
 # %% [markdown]
-# ## Backwards
+# ## The backward pass
 #
-# `d_output` is how fast the loss grows with `output`, and so on. Each line takes a slope that is
-# already known and multiplies it by the slope of one small step. That is the chain rule, and going
-# through a network in this order is **backpropagation**.
+# `d_output` is how fast the loss grows with `output`, and so on. Each line takes a derivative that
+# is already known and multiplies it by the derivative of one operation. That is the **chain rule**,
+# and going through a network in this order is **backpropagation**.
 
 # %%
 d_output = output - target
 d_w2 = d_output * hidden  # output grows `hidden` times as fast as w2
 d_b2 = d_output
-d_hidden = d_output * w2  # the blame passes to the layer before
+d_hidden = d_output * w2  # the gradient passes to the layer before
 d_w1 = d_hidden * x
 d_b1 = d_hidden
 print(f"gradients by hand: w1 {d_w1:g}, b1 {d_b1:g}, w2 {d_w2:g}, b2 {d_b2:g}")
 
 # %% [markdown]
-# A gradient is easy to check: nudge the weight, and see how much the loss changes.
+# A gradient is easy to check by a **finite difference**: nudge the weight, and see how much the
+# loss changes.
 
 
 # %%
@@ -54,8 +55,9 @@ print(f"by nudging: w1 {(loss_of(w1 + nudge, b1, w2, b2) - loss) / nudge:.4f}")
 # %% [markdown]
 # ## Let netling do it
 #
-# netling notes every operation on an `nl.Variable`. `backward` then walks through them as we did,
-# and leaves each gradient in `.grad`. An optimizer takes the step.
+# netling records every operation on an `nl.Variable`. `backward` then walks through them as we did,
+# and leaves each gradient in `.grad`. This is **automatic differentiation**. An optimizer takes
+# the step.
 
 # %%
 weights = {name: nl.Variable(1.0) for name in ("w1", "b1", "w2", "b2")}

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 4. Activations and vanishing gradients
 #
-# Activations are what lets a network bend. The choice of one decides whether a deep network
-# learns at all.
+# Nonlinear activations let a network learn more than linear functions. The choice of one decides
+# whether a deep network learns at all.
 
 # %%
 import matplotlib.pyplot as plt
@@ -31,8 +31,8 @@ print("two plain layers equal one:", np.allclose(two_layers.predict(x), one_laye
 # ## Each has a slope
 #
 # On its way back, the gradient is multiplied by the activation's slope in every layer. The
-# sigmoid's is at most 0.25, so ten layers leave about a millionth. ReLU is `max(0, x)`, and its
-# slope is 1 wherever it is on.
+# sigmoid's is at most 0.25, so ten layers leave about a millionth: a **vanishing gradient**. ReLU
+# is `max(0, x)`, and its slope is 1 for any positive input.
 
 # %%
 inputs = np.linspace(-4, 4, 401)
@@ -47,7 +47,7 @@ for name, activation in ("sigmoid", nl.sigmoid), ("relu", nl.relu):
 # ## Ten layers deep
 #
 # We measure the gradient that reaches each layer, then train. ReLU turns half of its units off,
-# and **He initialization** makes up for that with larger first weights.
+# and **He initialization** makes up for that with larger initial weights.
 
 # %%
 gradients, runs = {}, {}

@@ -25,7 +25,7 @@ def valley(a, b):
 #   steep walls, so it crawls along the floor.
 # - **Momentum** keeps a part of its last step, like a rolling ball, and gathers speed.
 # - **RMSprop** divides each weight's step by the size of its recent gradients, so steep and flat
-#   directions get steps alike.
+#   directions get steps alike. This is an adaptive learning rate.
 # - **Adam** does both. It is the usual first choice.
 
 # %%

@@ -27,7 +27,8 @@ x, x_test = x / brightest, x_test / brightest  # networks learn best from number
 print(f"{len(x)} images to learn from, and {len(x_test)} to test on")
 
 # %% [markdown]
-# The network gives ten scores, one for each digit. The highest is its answer.
+# This is **classification**. The network gives ten raw scores, called **logits**, one for each
+# digit. The highest is its prediction.
 
 
 # %%
@@ -47,7 +48,7 @@ net, optimizer = Net(), nl.Adam(learning_rate=0.001)
 
 # %% [markdown]
 # A step learns from a **batch** of images at once. Its loss is **cross-entropy**, which turns the
-# scores into probabilities and is large when the right digit gets a small one.
+# logits into probabilities and is large when the right digit gets a small one.
 #
 # `@nl.jit` compiles the step to native code. Without it, the step is the same but slower.
 
@@ -69,10 +70,11 @@ for _ in range(epochs):
         losses.append(step(x[batch], y[batch]).item())
 
 # %% [markdown]
-# A network can learn its images by heart. So the only fair test is on images that it never saw.
+# A network can memorize its training images, which is **overfitting**. So it is scored on a **test
+# set** of images that it never saw.
 
 # %%
-with nl.no_grad():  # we will not call backward, so nothing needs to be noted
+with nl.no_grad():  # we will not call backward, so nothing needs to be recorded
     answers = net(x_test).argmax(axis=1).numpy()
 print(f"test accuracy: {np.mean(answers == y_test):.1%}")
 

@@ -25,7 +25,7 @@ print(f"{len(x)} images to learn from, and {len(x_test)} to test on")
 
 # %% [markdown]
 # `Sequential` passes the data through its layers in order. The scaling is one of them, so that
-# nobody can forget it later. `softmax` turns the ten scores into probabilities.
+# nobody can forget it later. `softmax` turns the ten logits into probabilities.
 
 # %%
 model = nl.Sequential(
@@ -41,8 +41,8 @@ model = nl.Sequential(
 model.summary()
 
 # %% [markdown]
-# `validation_split` sets a tenth of the images aside, and scores them after each epoch. Use that
-# score to make your choices, and keep the test images for the very end.
+# `validation_split` sets a tenth of the images aside as a **validation set**, which is scored after
+# each epoch. Use that score to make your choices, and keep the test set for the very end.
 
 # %%
 model.compile(nl.Adam(learning_rate=0.001), loss="cross_entropy", metrics=["accuracy"])
@@ -60,7 +60,7 @@ wrong = np.flatnonzero(answers != y_test)
 print(f"the loaded model gets {len(wrong)} wrong")
 
 # %% [markdown]
-# Always look at the mistakes. These are the ones of which the network was surest.
+# Always look at the mistakes. These are the ones in which the network was most confident.
 
 # %%
 surest = wrong[np.argsort(-confidence[wrong])]
@@ -82,5 +82,6 @@ figure.savefig("07_mnist_fit.png")
 plt.show()
 
 # %% [markdown]
-# **Try it.** `run.plot()` draws the curves in one line. Does `nl.Dropout(0.2)` after the first
-# `Dense` layer bring them closer together? `"fashion-mnist"` is a harder set of the same shape.
+# **Try it.** `run.plot()` draws the curves in one line. **Dropout** is regularization that
+# switches random units off in training. Does `nl.Dropout(0.2)` after the first `Dense` layer bring
+# the curves closer together? `"fashion-mnist"` is a harder set of the same shape.

@@ -19,7 +19,7 @@ runs = {}
 
 
 def train(name, first_layers, callbacks=()):
-    nl.seed(0)  # the same first weights and validation rows each time
+    nl.seed(0)  # the same initial weights and validation rows each time
     layers = [*first_layers, nl.Dense(64, "relu"), nl.Dense(64, "relu"), nl.Dense(1, "sigmoid")]
     model = nl.Sequential(layers)
     model.compile("adam", "binary_cross_entropy", metrics=["accuracy"])
@@ -32,7 +32,7 @@ def train(name, first_layers, callbacks=()):
 
 
 # %% [markdown]
-# ## As it comes
+# ## Unscaled
 #
 # Mass is in the thousands and bill depth near 17. A step that suits one column's weights is far
 # too large or too small for the other's, and the loss jumps about.
@@ -43,15 +43,15 @@ train("unscaled", [])
 # %% [markdown]
 # ## Scaled
 #
-# `Normalization` shifts and scales each column to a mean of 0 and a spread of 1. Now the training
-# loss falls smoothly. But after a while the validation loss rises: the network is learning these
-# very penguins by heart. That is **overfitting**.
+# `Normalization` **standardizes** each column to a mean of 0 and a standard deviation of 1. Now the
+# training loss falls smoothly. But after a while the validation loss rises: the network is
+# memorizing these very penguins. That is **overfitting**.
 
 # %%
 train("scaled", [nl.Normalization()])
 
 # %% [markdown]
-# ## Stopped in time
+# ## Early stopping
 #
 # `EarlyStopping` ends the run when the validation loss no longer falls, and goes back to the best
 # weights.
@@ -62,7 +62,8 @@ train("scaled and stopped early", [nl.Normalization()], [nl.EarlyStopping(patien
 # %% [markdown]
 # ## All of it in one line
 #
-# `nl.train` scales, stops in time, copes with text and missing values, and scores the model on rows
+# `nl.train` standardizes numbers, encodes categories, fills in missing values (**imputation**), and
+# averages the predictions of several networks (an **ensemble**). It scores the result on test rows
 # that played no part in any choice. In a terminal it is `netling train penguins --target sex`.
 
 # %%

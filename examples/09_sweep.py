@@ -1,8 +1,9 @@
 # %% [markdown]
 # # 9. Sweeps of width and depth
 #
-# How many layers, and how many units in each? No formula says. A **sweep** tries each combination,
-# and scores all on the same validation rows.
+# How many layers, and how many units in each? Such choices, which training does not make for you,
+# are **hyperparameters**. A **sweep**, or grid search, tries each combination, and scores all on
+# the same validation rows.
 
 # %%
 import matplotlib.pyplot as plt
@@ -11,7 +12,7 @@ import numpy as np
 import netling as nl
 
 # %% [markdown]
-# The task is to tell two spirals apart, which takes a border with many bends.
+# The task is to tell two spirals apart, which takes a very nonlinear decision boundary.
 
 # %%
 random = np.random.default_rng(0)
@@ -22,8 +23,9 @@ x = np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
 x += random.normal(0, 0.06, x.shape)
 
 # %% [markdown]
-# `build` makes a model from the settings. One run may be lucky in its first weights, so each
-# combination is trained three times. Trust a difference only if it is larger than their spread.
+# `build` makes a model from the hyperparameters. One run may be lucky in its initial weights, so
+# each combination is trained three times. Trust a difference only if it is larger than the standard
+# deviation of those runs.
 
 
 # %%
@@ -39,8 +41,8 @@ result = nl.sweep(build, x, y, grid, epochs=100, repeats=3, monitor="val_accurac
 print(result)
 
 # %% [markdown]
-# Width adds bends one by one. A further layer bends what is already bent, so it gets more out of
-# the same number of units. `result.plot()` draws the left picture by itself.
+# Each ReLU unit adds one corner to the boundary. A further layer combines those corners, so it gets
+# more out of the same number of units. `result.plot()` draws the left picture by itself.
 
 # %%
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")

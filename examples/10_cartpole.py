@@ -1,10 +1,11 @@
 # %% [markdown]
 # # 10. CartPole: from random to a table to a network
 #
-# A pole stands on a cart. At each step an **agent** sees four numbers (the cart's place and speed,
-# and the pole's angle and turning speed) and pushes left or right. Nobody tells it the right push.
-# It only gets a **reward** of 1 for each step until the pole leans past 12°, the cart leaves the
-# track, or 500 steps are over. Learning from that alone is **reinforcement learning**.
+# A pole stands on a cart. At each step an **agent** gets an **observation** of four numbers (the
+# cart's position and speed, and the pole's angle and turning speed). Its **action** is to push left
+# or right. Nobody tells it the right push. It only gets a **reward** of 1 for each step until the
+# pole leans past 12°, the cart leaves the track, or 500 steps are over. Learning from that alone is
+# **reinforcement learning**.
 #
 # This lesson needs Gymnasium: `pip install ".[rl]"` in the clone.
 
@@ -18,7 +19,8 @@ from netling import rl
 # %% [markdown]
 # ## Random pushes
 #
-# This is the loop of every agent: see, act, get a reward. One go is an **episode**.
+# This is the loop of every agent: observe, act, get a reward. The rule by which it acts is its
+# **policy**, and one go is an **episode**.
 
 # %%
 env, random = gymnasium.make("CartPole-v1"), np.random.default_rng(0)
@@ -39,9 +41,10 @@ print(f"random: {chance:.0f} steps")
 # %% [markdown]
 # ## A table
 #
-# **Q-learning** keeps a table of how much reward each action will bring in each situation. After a
-# step, it moves that entry towards the reward just received plus the best entry of the next
-# situation. At first it acts at random, to explore, and later more and more by the table.
+# **Q-learning** keeps a table of Q-values: how much reward each action will bring in each state.
+# After a step, it moves that entry towards the reward just received plus the best entry of the next
+# state. At first it acts at random, to explore, and later more and more by the table. This is
+# **epsilon-greedy** exploration.
 #
 # A table has only so many rows, so the four numbers are rounded into bins. The pole matters most.
 
@@ -52,9 +55,10 @@ print(f"a table: {table.evaluate(episodes=20).mean:.0f} steps")
 # %% [markdown]
 # ## A network
 #
-# A network needs no bins, and what it learns in one situation carries over to similar ones. In
-# **PPO**, one network gives each action a probability, and a second predicts the reward to come.
-# Actions that turned out better than predicted become a little more likely.
+# A network needs no bins, and what it learns in one state generalizes to similar ones. In **PPO**,
+# one network (the **actor**) gives each action a probability, and a second (the **critic**)
+# predicts the reward to come. Actions that turned out better than predicted become a little more
+# likely.
 
 # %%
 network = rl.PPO("CartPole-v1", seed=0).learn(30_000)
@@ -86,5 +90,5 @@ figure.savefig("10_cartpole.png")
 plt.show()
 
 # %% [markdown]
-# **Try it.** `rl.record(env, network, "cartpole.gif")` films an episode. `rl.DQN` is Q-learning
+# **Try it.** `rl.record(env, network, "cartpole.gif")` records an episode. `rl.DQN` is Q-learning
 # with a network in place of the table. Does a table with more bins learn faster, or slower?

@@ -2,8 +2,8 @@
 # # 11. Label each pixel
 #
 # A **convolution** slides the same small filters over a whole image, so what it learns in one place
-# holds everywhere. Here a network of them says of each pixel whether it is background, or part of a
-# disc, a square or a cross. This is called **segmentation**.
+# holds everywhere. Here a convolutional neural network (CNN) says of each pixel whether it is
+# background, or part of a disc, a square or a cross. This is called **semantic segmentation**.
 
 # %%
 import matplotlib.pyplot as plt
@@ -43,9 +43,9 @@ x, y = map(np.array, zip(*(scene() for _ in range(1100)), strict=True))
 x, y, x_test, y_test = x[:1000], y[:1000], x[1000:], y[1000:]
 
 # %% [markdown]
-# The **encoder** halves the picture twice, so that a filter of 3 by 3 sees a whole shape. The
-# **decoder** enlarges it again. By then the edges are blurred, so it also gets the encoder's sharp
-# picture through a **skip connection**. This design is known as a U-Net.
+# The **encoder** halves the image twice, so that a filter of 3 by 3 sees a whole shape. The
+# **decoder** upsamples it again. By then the edges are blurred, so it also gets the encoder's sharp
+# feature maps through a **skip connection**. This design is known as a U-Net.
 
 
 # %%
@@ -78,8 +78,8 @@ model.fit(x, y, epochs=10, batch_size=8)
 
 # %% [markdown]
 # Most pixels are background, so accuracy would flatter. A fairer score is **overlap**, or
-# intersection over union: of the pixels that either we or the network call a disc, the share that
-# both do.
+# intersection over union (IoU): of the pixels that either we or the network call a disc, the share
+# that both do.
 
 # %%
 answers = model.predict(x_test).argmax(axis=-1)

@@ -29,8 +29,9 @@ glow = np.sin(7 * across + 5 * down)
 style = plt.get_cmap("magma")(0.5 + 0.25 * waves + 0.25 * glow)[None, ..., :3]
 
 # %% [markdown]
-# ResNet-18 has learnt from a million photographs. Its first layers respond to colours and edges,
-# and later ones to larger patterns. We keep what some of them put out: their **features**.
+# ResNet-18 is **pretrained** on ImageNet, a million photographs. Its first layers respond to
+# colours and edges, and later ones to larger patterns. We freeze its weights, and keep the outputs
+# of some layers: their **features**.
 
 # %%
 resnet = nl.images.resnet18()

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 13. A language model, letter by letter
 #
-# A language model guesses what comes next in a text. Let it read its own guesses, and it writes.
+# A language model predicts what comes next in a text. Feed it its own predictions, and it writes.
 # Ours learns from the manual that comes with Python, the text behind `help("for")`.
 
 # %%
@@ -40,9 +40,9 @@ pieces = tokens[: len(tokens) // (LENGTH + 1) * (LENGTH + 1)].reshape(-1, LENGTH
 train, test = np.split(pieces, [len(pieces) * 9 // 10])
 
 # %% [markdown]
-# An **embedding** gives each token a few numbers that are learnt. A **GRU** reads those in order,
-# and carries a **state** from step to step, which is its memory. A last layer scores each character
-# that might follow.
+# An **embedding** gives each token a vector that is learnt. A **GRU**, a kind of recurrent layer,
+# reads those in order, and carries a **hidden state** from step to step, which is its memory. A
+# last layer gives a logit for each character that might follow.
 
 # %%
 embedding = nl.Embedding(len(alphabet), 16)
@@ -55,7 +55,8 @@ held_out = test[:, :-1], test[:, 1:]
 run = model.fit(train[:, :-1], train[:, 1:], epochs=6, validation_data=held_out)
 
 # %% [markdown]
-# Is that loss good? Compare it with a model that only counts which character follows which.
+# Is that loss good? Compare it with a **baseline**: a bigram model, which only counts which
+# character follows which.
 
 # %%
 counts = np.ones((len(alphabet), len(alphabet)))
@@ -66,7 +67,7 @@ print(f"test loss of counting pairs: {pair_loss:.2f}")
 print(f"test loss of the network: {run.history['val_loss'][-1]:.2f}")
 
 # %% [markdown]
-# To write, draw a character by its probability, add it to the text, and ask again. A low
+# To write, **sample** a character by its probability, add it to the text, and ask again. A low
 # **temperature** favours the likeliest characters, and a high one takes risks.
 
 
