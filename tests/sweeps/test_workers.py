@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.sweeps import experiment
+from netling.sweeps import trials
 
 sweep = partial(nl.sweep, epochs=3, verbose=0)
 RATES = [0.001, 0.1, 1e9, -1, 0.01, 0.02, 0.03, 0.04]
@@ -47,12 +48,12 @@ def test_workers_change_no_result_and_share_cores_and_data(build, rows, visits):
 
 
 def test_a_model_from_a_worker_is_the_one_trained_here(build, rows, monkeypatch):
-    monkeypatch.setattr(experiment, "_WORTH_SENDING", 0)
+    monkeypatch.setattr(trials, "_WORTH_SENDING", 0)
     rows = 1000 * rows[0], rows[1]  # something to diagnose
-    trial = experiment.Trial(0, {"rate": 1e-4}, 0)
-    shared = experiment.Experiment(build, ["rate"], rows, rows, None, 9, 32, 0, {})
+    trial = trials.Trial(0, {"rate": 1e-4}, 0)
+    shared = trials.TrialRunner(build, ["rate"], rows, rows, None, 9, 32, 0, {})
     here, sent = shared.run([trial]).model, shared.run_for_caller([trial]).model
-    assert isinstance(sent, experiment.Packed)
+    assert isinstance(sent, trials.PackedModel)
     there = shared.model_of(trial, pickle.loads(pickle.dumps(sent)))
     assert there.history.layers == here.history.layers != []
     assert there.history.diagnose(probes=False) == here.history.diagnose(probes=False) != []
@@ -73,6 +74,42 @@ def test_a_trial_that_kills_its_process_fails_alone(build, rows, visits):
     table = sweep(deadly, *rows, {"rate": [0.01, 0.02, 0.03]}, workers=2).table
     assert sorted(table["status"]) == ["failed", "ok", "ok"]
     assert "process died" in str(table)
+
+
+def test_a_death_in_the_pool_fails_no_trial_of_another_worker(build, rows, visits):
+    caller, grid = os.getpid(), {"rate": [0.01, 0.02, 0.03, 0.04]}
+
+    def deadly(rate):
+        visits.note(rate)
+        if os.getpid() == caller:
+            visits.until(lambda: len(visits.read()) >= 6)  # both were tried again
+        elif rate == 0.02:
+            visits.until(lambda: "0.03" in [each for _, each in visits.read()])
+            os._exit(1)
+        elif rate == 0.03:
+            visits.until(lambda: [each for _, each in visits.read()].count("0.03") > 1)
+        return build(rate=rate)
+
+    table = sweep(deadly, *rows, grid, workers=3).table
+    assert table["status"] == ["ok", "failed", "ok", "ok"]
+    assert table[2] == sweep(build, *rows, grid, workers=1).table[2]
+
+
+def test_a_worker_that_grows_large_loses_no_trial(build, rows, visits):
+    caller, held, grid = os.getpid(), [], {"rate": [0.01, 0.02, 0.03, 0.04]}
+
+    def growing(rate):
+        visits.note(rate)
+        if os.getpid() == caller:
+            visits.until(lambda: len(visits.read()) >= 4)
+        elif rate == 0.02:
+            held.append(np.ones(45 * 10**6))
+            time.sleep(1.1)  # loky looks at a worker's memory once a second
+        return build(rate=rate)
+
+    assert (
+        sweep(growing, *rows, grid, workers=2).table == sweep(build, *rows, grid, workers=1).table
+    )
 
 
 def test_a_build_that_cannot_travel_runs_here(build, rows):

@@ -1,4 +1,4 @@
-"""Training one model for each of many settings, and comparing them on the same rows."""
+"""Hyperparameter search: one model for each combination, compared on one validation set."""
 
 from netling.sweeps.entry import sweep
 from netling.sweeps.result import Sweep, SweepInterrupted

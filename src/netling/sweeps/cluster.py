@@ -13,22 +13,21 @@ from typing import Any
 from netling.backends.guards import is_library
 from netling.backends.settings import set_threads
 from netling.errors import InputError, needs_extra
-from netling.sweeps.cores import Receiver
-from netling.sweeps.experiment import Experiment, Job, Report
+from netling.sweeps.trials import PICKLING_ERRORS, Job, JobResult, Receiver, TrialRunner
 
 _CONNECT_SECONDS = 10
 
 
-class Cluster(ExitStack):
-    """`receive` gets each job's report, in any order."""
+class ClusterExecutor(ExitStack):
+    """Runs jobs on the workers of the scheduler at `address`."""
 
-    def __init__(self, experiment: Experiment, receive: Receiver, address: str) -> None:
+    def __init__(self, runner: TrialRunner, receive: Receiver, address: str) -> None:
         super().__init__()
         try:
             from distributed import Client
         except ImportError:
             raise InputError(needs_extra("A cluster needs Dask", "cluster")) from None
-        self.experiment, self.receive = experiment, receive
+        self.runner, self.receive = runner, receive
         self._shared: Any = None
         try:
             client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -56,12 +55,12 @@ class Cluster(ExitStack):
         for future in finished:
             job = waiting.pop(future.key)
             try:
-                report = future.result()
+                result = future.result()
             except KilledWorker:
-                report = Report.of_failure(job, "Every worker that ran it died.")
+                result = JobResult.of_failure(job, "Every worker that ran it died.")
             except (OSError, CancelledError) as error:
                 raise InputError(f"The connection to the cluster was lost: {error}") from None
-            self.receive(job, report)
+            self.receive(job, result)
 
     def _share(self) -> Any:
         """A task, unlike scattered data, can be run again if all workers that hold it are lost."""
@@ -69,7 +68,7 @@ class Cluster(ExitStack):
             print("Waiting for a `dask worker` to join the scheduler.", file=sys.stderr, flush=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            shared = self._client.submit(pickle.loads, self._pickled(self.experiment), pure=False)
+            shared = self._client.submit(pickle.loads, self._pickled(self.runner), pure=False)
         if error := shared.exception():
             raise InputError(
                 f"A worker cannot load the sweep ({error!r}). Install netling there, and all that "
@@ -81,19 +80,19 @@ class Cluster(ExitStack):
         """Workers need not have the file in which `build` is written."""
         import cloudpickle
 
-        name = getattr(self.experiment.build, "__module__", "__main__")
+        name = getattr(self.runner.build, "__module__", "__main__")
         with ExitStack() as stack:
             if name in sys.modules and not is_library(name):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             try:
                 return bytes(cloudpickle.dumps(value))
-            except (TypeError, pickle.PicklingError) as error:
+            except PICKLING_ERRORS as error:
                 raise InputError(
                     f"build cannot be sent to the cluster ({error}). Create that object inside it."
                 ) from None
 
 
-def _run(job: bytes, shared: Experiment) -> Report:
+def _run(job: bytes, shared: TrialRunner) -> JobResult:
     set_threads(1)  # Dask already runs one task on each core
     return shared.run_for_caller(pickle.loads(job))

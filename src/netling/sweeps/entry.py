@@ -14,15 +14,15 @@ from netling.core.dtypes import Array
 from netling.data.arrays import as_inputs, as_numbers, class_labels, column_names
 from netling.data.splitting import split
 from netling.errors import InputError, one_of, whole_number
-from netling.sweeps.cluster import Cluster
-from netling.sweeps.cores import Cores
-from netling.sweeps.experiment import Experiment
-from netling.sweeps.journal import Journal
-from netling.sweeps.progress import Progress
+from netling.progress import ProgressBar
+from netling.sweeps.cluster import ClusterExecutor
+from netling.sweeps.journal import TrialLog
+from netling.sweeps.leaderboard import Leaderboard
+from netling.sweeps.local import LocalExecutor
 from netling.sweeps.result import Sweep, SweepInterrupted
 from netling.sweeps.search import Search
 from netling.sweeps.space import Space
-from netling.sweeps.standings import Standings
+from netling.sweeps.trials import TrialRunner
 from netling.training.model import Model
 
 Pair = tuple[Array, Array]
@@ -51,7 +51,7 @@ def sweep(
     verbose: int = 1,
     **fit_options: Any,
 ) -> Sweep:
-    """Train `build(**settings)` for each combination in `grid`, and compare on validation rows.
+    """A grid search: train `build(**hyperparameters)` for each combination, and compare them.
 
     `grid` lists values for arguments of `build`, and for "epochs" and "batch_size". Each
     combination is trained with `repeats` seeds. With `trials`, Optuna picks that many combinations,
@@ -81,30 +81,28 @@ def sweep(
     else:
         validation = _checked_validation(validation_data, training, columns)
     sizes = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
-    experiment = Experiment(
-        build, arguments, training, validation, columns, *sizes, seed, fit_options
-    )
+    runner = TrialRunner(build, arguments, training, validation, columns, *sizes, seed, fit_options)
     search = Search(space, count, seed) if count < space.size else None
-    journal = None if out is None else Journal(out, experiment)
+    log = None if out is None else TrialLog(out, runner)
 
-    with closing(Progress(count * repeats, verbose)) as progress:
-        standings = Standings(str(monitor or "val_loss"), mode, repeats, journal, progress)
-        rounds = search.rounds(standings.cost) if search else [list(space.combinations())]
+    with closing(ProgressBar("trial", count * repeats, verbose)) as progress:
+        leaderboard = Leaderboard(str(monitor or "val_loss"), mode, repeats, log, progress)
+        rounds = search.rounds(leaderboard.cost) if search else [list(space.combinations())]
         try:
             with (
-                Cores(experiment, space, standings.receive, workers)
+                LocalExecutor(runner, space, leaderboard.receive, workers)
                 if scheduler is None
-                else Cluster(experiment, standings.receive, scheduler)
-            ) as runner:
+                else ClusterExecutor(runner, leaderboard.receive, scheduler)
+            ) as executor:
                 for combinations in rounds:
-                    runner.run(experiment.jobs(standings.enter(combinations)))
-            result = Sweep(experiment, list(space.axes), standings)
+                    executor.run(runner.jobs(leaderboard.add_rows(combinations)))
+            result = Sweep(runner, list(space.axes), leaderboard)
             # Now, before the user changes what `build` reads. An error must not cost the table,
             # and comes again when `best` is asked for.
             with suppress(Exception):
                 _ = result.best
         except KeyboardInterrupt:
-            raise SweepInterrupted(Sweep(experiment, list(space.axes), standings)) from None
+            raise SweepInterrupted(Sweep(runner, list(space.axes), leaderboard)) from None
     return result
 
 

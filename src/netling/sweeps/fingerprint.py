@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Set
 from functools import partial
@@ -11,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from netling import hashing
 from netling.backends.guards import content_of, is_library, mentioned
 
 
 def fingerprint(value: Any) -> str:
     """A hash of a value and of all that it refers to. Comments and line numbers play no part."""
-    return hashlib.sha256(_digest(value, {})).hexdigest()[:32]
+    return hashing.fingerprint(_digest(value, {}))[:32]
 
 
 def _digest(value: Any, seen: dict[int, tuple[Any, bytes]]) -> bytes:
@@ -25,14 +25,12 @@ def _digest(value: Any, seen: dict[int, tuple[Any, bytes]]) -> bytes:
         return f"{value!r},".encode()
     if id(value) not in seen:
         seen[id(value)] = value, b"itself"  # for whatever refers back to it
-        digest = hashlib.sha256(type(value).__name__.encode())
+        parts: list[Any]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            digest.update(f"{value.dtype}{value.shape}".encode())
-            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            parts = [f"{value.dtype}{value.shape}", value]
         else:
-            for part in _parts(value):
-                digest.update(_digest(part, seen))
-        seen[id(value)] = value, digest.digest()
+            parts = [_digest(part, seen) for part in _parts(value)]
+        seen[id(value)] = value, bytes.fromhex(hashing.fingerprint(type(value).__name__, *parts))
     return seen[id(value)][1]
 
 
@@ -67,15 +65,15 @@ def _parts(value: Any) -> Iterator[Any]:
         yield array.tolist() if array.dtype.hasobject else array
     elif hasattr(value, "__wrapped__"):
         yield value.__wrapped__
-    elif hasattr(value, "__dict__") and _has_telling_attributes(type(value)):
-        passing = getattr(value, "_unwatched", ())
+    elif hasattr(value, "__dict__") and _has_stable_attributes(type(value)):
+        ignored = getattr(value, "_unwatched", ())
         yield type(value)
-        yield {name: each for name, each in vars(value).items() if name not in passing}
+        yield {name: each for name, each in vars(value).items() if name not in ignored}
     else:
         yield re.sub(r" at 0x\w+", "", repr(value))
 
 
-def _has_telling_attributes(kind: type) -> bool:
+def _has_stable_attributes(kind: type) -> bool:
     """Those of other libraries' objects, such as loggers, change from run to run."""
     package = kind.__module__.partition(".")[0]
     return package in ("netling", "types", "argparse") or not is_library(kind.__module__)

@@ -3,49 +3,72 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from netling.errors import InputError
 from netling.files import write_atomically
-from netling.sweeps.experiment import DIVERGED, OK, Experiment, Outcome, Trial
 from netling.sweeps.fingerprint import fingerprint
 from netling.sweeps.space import FIT_SETTINGS, Between, Space
 from netling.sweeps.table import plain
+from netling.sweeps.trials import DIVERGED, OK, Trial, TrialResult, TrialRunner
 
 JOURNAL_NAME = "trials.jsonl"
-_FROM_DAMAGE = ValueError, TypeError, KeyError, OverflowError, RecursionError
 
 
-class Journal:
-    """The first line says which sweep it belongs to. The grid is no part of that: a trial's
-    result depends on its own settings alone, so it stays true when values are added."""
+@dataclass
+class _TrialRecord:
+    """One line of the log."""
 
-    def __init__(self, folder: str | PathLike[str], experiment: Experiment) -> None:
-        self.path, self._experiment = Path(folder).expanduser() / JOURNAL_NAME, experiment
-        self._outcomes: dict[str, Outcome] = {}
-        heading = {
-            "data or split": fingerprint(
-                [experiment.training, experiment.validation, experiment.columns]
-            ),
-            "model (build, or a value that it uses)": fingerprint(experiment.build),
-            "seed": experiment.seed,
-            "training options": fingerprint(experiment.options),
+    settings: dict[str, bool | int | float | str | None]
+    repeat: int
+    status: str
+    scores: dict[str, float]
+    error: str | None
+    key: str
+
+
+def _records(lines: list[bytes]) -> Iterator[_TrialRecord]:
+    """The lines that are whole. A kill may have cut one short."""
+    import msgspec
+
+    for line in lines:
+        with suppress(ValueError, msgspec.ValidationError, RecursionError):
+            yield msgspec.convert(json.loads(line), _TrialRecord)  # msgspec cannot parse NaN
+
+
+class TrialLog:
+    """The file's first line says which sweep it belongs to.
+
+    The grid is no part of that: a trial's result depends on its own hyperparameters alone, so it
+    stays true when values are added.
+    """
+
+    def __init__(self, folder: str | PathLike[str], runner: TrialRunner) -> None:
+        self.path, self._runner = Path(folder).expanduser() / JOURNAL_NAME, runner
+        self._results: dict[str, TrialResult] = {}
+        header = {
+            "data or split": fingerprint([runner.training, runner.validation, runner.columns]),
+            "model (build, or a value that it uses)": fingerprint(runner.build),
+            "seed": runner.seed,
+            "training options": fingerprint(runner.options),
         }
         try:
             if self.path.exists():
-                self._read(heading)
+                self._read(header)
             else:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(self.path, f"{json.dumps(heading)}\n".encode())
+                write_atomically(self.path, f"{json.dumps(header)}\n".encode())
         except OSError as error:
             raise InputError(
                 f"Cannot keep the sweep in {folder}: {error.strerror}. Choose another folder."
             ) from None
 
-    def _read(self, heading: dict[str, Any]) -> None:
+    def _read(self, header: dict[str, Any]) -> None:
         first, *lines = self.path.read_bytes().split(b"\n")
         try:
             saved = dict(json.loads(first))
@@ -53,7 +76,7 @@ class Journal:
             raise InputError(
                 f"{self.path} is damaged, or no sweep's record. Choose another folder."
             ) from None
-        if changed := [name for name in heading if saved.get(name) != heading[name]]:
+        if changed := [name for name in header if saved.get(name) != header[name]]:
             raise InputError(
                 f"{self.path.parent} holds another sweep, whose results would be wrong for this "
                 f"one. What differs: {'; '.join(changed)}. Choose another folder, or delete "
@@ -61,25 +84,20 @@ class Journal:
             )
         if not lines or lines[-1]:
             self._append("")  # or the next record would run on from an unfinished one
-        for line in lines:
-            with suppress(*_FROM_DAMAGE):  # a kill may have torn the line
-                record = json.loads(line)
-                if record["status"] in (OK, DIVERGED):  # a failure may have had a passing cause
-                    scores = {name: float(value) for name, value in dict(record["scores"]).items()}
-                    self._outcomes[record["key"]] = Outcome(
-                        record["status"], scores, record["error"]
-                    )
+        for record in _records(lines):
+            if record.status in (OK, DIVERGED):  # a failure may have had a passing cause
+                self._results[record.key] = TrialResult(record.status, record.scores, record.error)
 
     def _key(self, trial: Trial) -> str:
-        return fingerprint([sorted(self._experiment.settings(trial).items()), trial.repeat])
+        return fingerprint([sorted(self._runner.settings(trial).items()), trial.repeat])
 
-    def find(self, trial: Trial) -> Outcome | None:
-        return self._outcomes.get(self._key(trial))
+    def find(self, trial: Trial) -> TrialResult | None:
+        return self._results.get(self._key(trial))
 
-    def add(self, trial: Trial, outcome: Outcome) -> None:
-        settings = {name: plain(value) for name, value in self._experiment.settings(trial).items()}
-        record = {"settings": settings, "repeat": trial.repeat, **outcome._asdict()}
-        self._append(json.dumps(record | {"key": self._key(trial)}))
+    def add(self, trial: Trial, result: TrialResult) -> None:
+        settings = {name: plain(value) for name, value in self._runner.settings(trial).items()}
+        record = _TrialRecord(settings, trial.repeat, *result, self._key(trial))
+        self._append(json.dumps(asdict(record)))
 
     def _append(self, line: str) -> None:
         try:
@@ -95,10 +113,9 @@ class Journal:
 def settings_left_out(folder: Path, space: Space) -> list[str]:
     """The names for which the folder's trials had values that `space` does not try."""
     tried: dict[str, list[Any]] = {name: [] for name in space.axes}
-    for line in (folder / JOURNAL_NAME).read_bytes().splitlines():
-        with suppress(ValueError, TypeError, KeyError):
-            for name, value in dict(json.loads(line)["settings"]).items():
-                tried.setdefault(name, []).append(value)
+    for record in _records((folder / JOURNAL_NAME).read_bytes().splitlines()):
+        for name, value in record.settings.items():
+            tried.setdefault(name, []).append(value)
 
     def is_kept(name: str, values: list[Any]) -> bool:
         axis = space.axes.get(name)

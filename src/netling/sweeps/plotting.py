@@ -1,4 +1,4 @@
-"""A sweep's score by setting."""
+"""A sweep's score by hyperparameter."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a sweep leaves behind."""
+"""The result of a sweep."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from netling.errors import InputError
-from netling.sweeps.experiment import Experiment
+from netling.sweeps.leaderboard import Leaderboard
 from netling.sweeps.space import Choices
-from netling.sweeps.standings import Standings
 from netling.sweeps.table import label
+from netling.sweeps.trials import TrialRunner
 from netling.text import printable
 from netling.training.model import Model
 
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 class Sweep:
-    """`table` has a row for each combination of the settings in `names`. `monitor` ranks them."""
+    """`table` has a row for each combination of the hyperparameters. `monitor` ranks them."""
 
-    def __init__(self, experiment: Experiment, names: list[str], standings: Standings) -> None:
-        self.table, self.names, self.monitor = standings.table(), names, standings.monitor
-        winner = standings.winner()
+    def __init__(self, runner: TrialRunner, names: list[str], leaderboard: Leaderboard) -> None:
+        self.table, self.names, self.monitor = leaderboard.table(), names, leaderboard.monitor
+        winner = leaderboard.winner()
         self._best: Model | Callable[[], Model] | None = winner and partial(
-            experiment.model_of, *winner
+            runner.model_of, *winner
         )
 
     def _best_row(self) -> Choices:

@@ -1,4 +1,4 @@
-"""Choosing which settings to try next, with Optuna."""
+"""Bayesian optimization of hyperparameters, with Optuna's TPE sampler."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ class Search:
             raise InputError(needs_extra("A search needs Optuna", "search")) from None
         self._space, self._count = space, count
         self._size = max(_FEWEST_IN_ROUND, -(-count // _MOST_ROUNDS))
-        self._learner = optuna.samplers.TPESampler(
+        self._tpe = optuna.samplers.TPESampler(
             seed=seed % 2**32, n_startup_trials=2 * _FEWEST_IN_ROUND, constant_liar=True
         )
-        self._dice = optuna.samplers.RandomSampler(seed=(seed + 1) % 2**32)
+        self._random = optuna.samplers.RandomSampler(seed=(seed + 1) % 2**32)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(sampler=self._learner)
+        self._study = optuna.create_study(sampler=self._tpe)
         optuna.logging.set_verbosity(verbosity)
         self._tried: set[tuple[Any, ...]] = set()
 
@@ -48,7 +48,7 @@ class Search:
 
         repeats = 0
         while True:
-            self._study.sampler = self._learner if repeats < _PATIENCE else self._dice
+            self._study.sampler = self._tpe if repeats < _PATIENCE else self._random
             proposal = self._study.ask()
             choices = {name: _draw(proposal, name, axis) for name, axis in self._space.axes.items()}
             if (key := tuple(proposal.params.values())) not in self._tried:

@@ -1,4 +1,4 @@
-"""The settings that a sweep may try."""
+"""The search space: the values of each hyperparameter that a sweep may try."""
 
 from __future__ import annotations
 

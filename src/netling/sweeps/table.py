@@ -1,4 +1,4 @@
-"""A sweep's results, one row for each combination of settings."""
+"""A sweep's results, one row for each combination of hyperparameters."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Table(list[dict[str, Any]]):
         names = [name for name in names if not _is_score(name) or not name.endswith("_std")]
         best = next(iter(self.ranked), None)
         cells = [["", *names, ""]] + [
-            ["*" * (row is best), *(_cell(row, name) for name in names), _remark(row)]
+            ["*" if row is best else "", *(_cell(row, name) for name in names), _remark(row)]
             for row in rows
         ]
         lines = [table(cells, left=(0, len(names) + 1))]

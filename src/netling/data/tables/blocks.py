@@ -22,7 +22,7 @@ SAMPLE_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Consecutive rows of a file, with the line and the number of cells that each had there."""
 
     cells: pl.DataFrame
@@ -30,7 +30,7 @@ class Block:
     widths: NDArray[np.int64]
 
     @staticmethod
-    def from_cells(cells: pl.Series, widths: ArrayLike, lines: ArrayLike) -> Block:
+    def from_cells(cells: pl.Series, widths: ArrayLike, lines: ArrayLike) -> RowBlock:
         """`cells` has the rows one after another, and `widths` the number of cells in each."""
         widths = np.asarray(widths, np.int64)
         starts = np.cumsum(widths) - widths
@@ -44,15 +44,17 @@ class Block:
             positions = pl.Series(starts + index).set(pl.Series(widths <= index), None)
             return cells.gather(positions).replace("", None).alias(str(index))
 
-        return Block(pl.DataFrame([*map(column, range(count))]), np.asarray(lines), widths)
+        return RowBlock(pl.DataFrame([*map(column, range(count))]), np.asarray(lines), widths)
 
-    def map(self, change: Callable[[pl.Series], pl.Series]) -> Block:
-        return Block(pl.DataFrame([change(cells) for cells in self.cells]), self.lines, self.widths)
+    def map(self, change: Callable[[pl.Series], pl.Series]) -> RowBlock:
+        return RowBlock(
+            pl.DataFrame([change(cells) for cells in self.cells]), self.lines, self.widths
+        )
 
-    def keep(self, wanted: NDArray[np.bool_]) -> Block:
+    def keep(self, wanted: NDArray[np.bool_]) -> RowBlock:
         if wanted.all():
             return self
-        return Block(self.cells.filter(wanted), self.lines[wanted], self.widths[wanted])
+        return RowBlock(self.cells.filter(wanted), self.lines[wanted], self.widths[wanted])
 
     def filled(self) -> NDArray[np.bool_]:
         """Which rows hold anything."""
@@ -67,7 +69,7 @@ class Block:
 
 
 def assemble(
-    blocks: Iterator[Block],
+    blocks: Iterator[RowBlock],
     options: ReadOptions,
     expected: Expected,
     notes: list[str],
@@ -90,7 +92,7 @@ def assemble(
     for block in chain([first], blocks):
         block = block.map(compact if mark == "." else compact_commas)
         filled.append(block.filled())  # while NaN still shows that a row of NA is a row
-        pieces.append(Block(block.cells.fill_nan(None), block.lines, block.widths))
+        pieces.append(RowBlock(block.cells.fill_nan(None), block.lines, block.widths))
     body = trim(join(pieces, mark), np.concatenate(filled), header.width, notes)
     if separator is not None:
         check_widths(body, header.width, notes)
@@ -98,7 +100,7 @@ def assemble(
     return RawTable(frame, body.lines, options, tuple(notes), separator, decimal)
 
 
-def join(blocks: list[Block], decimal: str) -> Block:
+def join(blocks: list[RowBlock], decimal: str) -> RowBlock:
     """Stack blocks. A column stays numeric only if it is so in all of them."""
     columns = []
     for index in range(max(block.cells.width for block in blocks)):
@@ -115,10 +117,12 @@ def join(blocks: list[Block], decimal: str) -> Block:
             ]
         columns.append(pl.concat(parts, rechunk=False).alias(str(index)))
     lines = np.concatenate([block.lines for block in blocks])
-    return Block(pl.DataFrame(columns), lines, np.concatenate([block.widths for block in blocks]))
+    return RowBlock(
+        pl.DataFrame(columns), lines, np.concatenate([block.widths for block in blocks])
+    )
 
 
-def trim(body: Block, filled: NDArray[np.bool_], width: int, notes: list[str]) -> Block:
+def trim(body: RowBlock, filled: NDArray[np.bool_], width: int, notes: list[str]) -> RowBlock:
     """Drop blank rows, and the totals and footnotes below the data."""
     if width == 1:
         filled = filled | (body.widths > 0)  # "" is a missing value, even on the last line
@@ -132,7 +136,7 @@ def trim(body: Block, filled: NDArray[np.bool_], width: int, notes: list[str]) -
     for row in last_rows[len(last_rows) - count :]:
         notes.append(f"Left out line {row.line}, a total or a footnote: {row.excerpt}.")
     end = positions[-1 - count] + 1
-    body, filled = Block(body.cells.head(end), body.lines[:end], body.widths[:end]), filled[:end]
+    body, filled = RowBlock(body.cells.head(end), body.lines[:end], body.widths[:end]), filled[:end]
     # With a single column, a blank line is how a missing value looks.
     if width == 1 or filled.all():
         return body
@@ -141,10 +145,10 @@ def trim(body: Block, filled: NDArray[np.bool_], width: int, notes: list[str]) -
     return body.keep(filled)
 
 
-def check_widths(body: Block, width: int, notes: list[str]) -> None:
+def check_widths(body: RowBlock, width: int, notes: list[str]) -> None:
     """A cell too many shifts the ones after it into the wrong columns."""
     if body.cells.width > width:
-        beyond = Block(body.cells[:, width:], body.lines, body.widths).filled()
+        beyond = RowBlock(body.cells[:, width:], body.lines, body.widths).filled()
         if beyond.any():
             row = body.rows(np.flatnonzero(beyond)[:1])[0]
             raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from netling.data.tables.blocks import Block, assemble
+from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.cells import cell_text
 from netling.data.tables.frames import read_frame
 from netling.data.tables.names import Expected, listed, name_key
@@ -78,7 +78,7 @@ def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> RawTa
     rows = sheet.to_python()
     cells = pl.Series([cell_text(cell) for row in rows for cell in row], dtype=pl.String)
     first_line = sheet.start[0] + 1 if sheet.start else 1
-    block = Block.from_cells(cells, [*map(len, rows)], range(first_line, first_line + len(rows)))
+    block = RowBlock.from_cells(cells, [*map(len, rows)], range(first_line, first_line + len(rows)))
     return assemble(iter([block]), options, expected, [note], separator=None)
 
 

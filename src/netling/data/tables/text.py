@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from charset_normalizer import from_bytes
 
-from netling.data.tables.blocks import Block, assemble
+from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.layout import is_value
 from netling.data.tables.names import Expected
 from netling.data.tables.table import RawTable, ReadOptions
@@ -129,7 +129,7 @@ def detect_separator(sample: list[str]) -> str:
     return ","
 
 
-def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[Block]:
+def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[RowBlock]:
     """The rest of the file, whose next line has the number `line`."""
     while text := file.read(BLOCK_CHARACTERS) + file.readline():
         text = text.lstrip("\ufeff")
@@ -142,7 +142,7 @@ def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[Block]:
         yield block
 
 
-def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[Block, int]:
+def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[RowBlock, int]:
     """The rows, and the number of the next line. A quoted cell may run on into `rest`."""
     lines = [f"{each}\n" for each in text.split("\n")[:-1]]
 
@@ -167,7 +167,7 @@ def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[Block, in
             if len(cells) > CELLS_AT_A_TIME or reader.line_num == len(lines):
                 pieces.append(pl.Series(cells, dtype=pl.String))
                 cells = []
-    return Block.from_cells(pl.concat(pieces), widths, starts), line + len(lines)
+    return RowBlock.from_cells(pl.concat(pieces), widths, starts), line + len(lines)
 
 
 def check_quotes(row_lines: list[str], separator: str, line: int) -> None:
@@ -190,7 +190,7 @@ def cells_of_any_length() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
-def split_regular(text: str, separator: str, line: int) -> Block | None:
+def split_regular(text: str, separator: str, line: int) -> RowBlock | None:
     """What `parse` gives, in half the time, if lines are equally wide rows with standard quotes.
 
     Polars cannot be the only parser: it refuses a cell such as 6" tall, and tells neither a row's
@@ -219,4 +219,4 @@ def split_regular(text: str, separator: str, line: int) -> Block | None:
     if cells.height != count or surplus:
         return None
     cells.columns = [str(index) for index in range(cells.width)]
-    return Block(cells, line + np.arange(count), np.full(count, cells.width))
+    return RowBlock(cells, line + np.arange(count), np.full(count, cells.width))

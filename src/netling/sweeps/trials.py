@@ -1,10 +1,11 @@
-"""What all trials share, and the running of one. This is all that a worker does."""
+"""Building, training and scoring the model of a trial. This is all that a worker does."""
 
 from __future__ import annotations
 
 import copy
 import gc
 import math
+import pickle
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -26,18 +27,19 @@ from netling.training.model import Model
 from netling.training.snapshot import Snapshot
 
 OK, DIVERGED, FAILED = "ok", "diverged", "failed"
-_MOST_GARBAGE = 2 * 10**6
+PICKLING_ERRORS = pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError
+_MOST_GARBAGE = 2 * 10**6  # weights
 _WORTH_SENDING = 0.05  # seconds; should a quicker trial win, the caller repeats it
 
 _trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-class SharedPart(InputError):
-    """No trial can be trusted after this, so it ends the sweep."""
+class SharedStateError(InputError):
+    """Two trials share a layer or an optimizer. No score can be trusted, so the sweep ends."""
 
 
 class Trial(NamedTuple):
-    """One combination of settings, with one seed."""
+    """One combination of hyperparameters, with one seed."""
 
     row: int  # in the table
     choices: Choices
@@ -47,32 +49,37 @@ class Trial(NamedTuple):
 Job = list[Trial]  # trials that differ in their epochs alone, so that one run serves all
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     status: str
     scores: Logs
     error: str | None = None
 
 
-class Packed(NamedTuple):
+class PackedModel(NamedTuple):
     """A trained model on its way back from a worker."""
 
     file: bytes
     run: Run
 
 
-class Report(NamedTuple):
-    """An outcome for each trial of a job, and perhaps the model after the last."""
+class JobResult(NamedTuple):
+    """A result for each trial of a job, and perhaps the model after the last."""
 
-    outcomes: list[Outcome]
-    model: Model | Packed | None = None
+    results: list[TrialResult]
+    model: Model | PackedModel | None = None
 
     @classmethod
-    def of_failure(cls, job: Job, error: str) -> Report:
-        return cls([Outcome(FAILED, {}, error)] * len(job))
+    def of_failure(cls, job: Job, error: str) -> JobResult:
+        return cls([TrialResult(FAILED, {}, error)] * len(job))
+
+
+Receiver = Callable[[Job, JobResult], None]  # is called in any order, and on any thread
 
 
 @dataclass
-class Experiment:
+class TrialRunner:
+    """The data and the options that all trials share."""
+
     build: Callable[..., Model]
     arguments: list[str]  # the names that `build` is called with
     training: tuple[Array, Array]
@@ -116,12 +123,12 @@ class Experiment:
             model = self._build(trial)
             model.columns = model.columns or self.columns
             model.output_shape_for(self.training[0].shape[1:])
-            _claim(model)
+            _refuse_shared_state(model)
             self._garbage += sum(weight.size for weight in model.weights)
             options |= {"validation_data": self.validation, "verbose": 0} | changes
             return model, model.fit(*self.training, **options)
 
-    def run(self, job: Job) -> Report:
+    def run(self, job: Job) -> JobResult:
         # A model and its run refer to each other, and Python's collector counts objects, not bytes.
         if self._garbage > _MOST_GARBAGE:
             self._garbage = 0
@@ -132,32 +139,32 @@ class Experiment:
             if self.options.get("callbacks"):  # they may have put other weights back
                 kept = run.epochs if run.kept_epoch is None else run.kept_epoch + 1
                 scores = validation_logs(model.evaluate(*self.validation))
-                outcomes = [_outcome(_logs(run, kept) | scores)]
+                results = [_result(_logs(run, kept) | scores)]
             else:
-                outcomes = [_outcome(_logs(run, count)) for count in epochs]
+                results = [_result(_logs(run, count)) for count in epochs]
         except Diverged as divergence:
             run = divergence.run
-            lost = Outcome(DIVERGED, {}, f"in epoch {run.epochs}")
-            return Report([_outcome(_logs(run, n)) if n < run.epochs else lost for n in epochs])
-        except SharedPart:
+            lost = TrialResult(DIVERGED, {}, f"in epoch {run.epochs}")
+            return JobResult([_result(_logs(run, n)) if n < run.epochs else lost for n in epochs])
+        except SharedStateError:
             raise
-        except Exception as error:
+        except Exception as error:  # the user's code may raise anything, and other trials go on
             kind = "" if isinstance(error, NetlingError) else f"{type(error).__name__}: "
-            return Report.of_failure(job, f"{kind}{error}")
-        return Report(outcomes, None if job[-1].repeat else model)
+            return JobResult.of_failure(job, f"{kind}{error}")
+        return JobResult(results, None if job[-1].repeat else model)
 
-    def run_for_caller(self, job: Job) -> Report:
+    def run_for_caller(self, job: Job) -> JobResult:
         """`run`, in another process. A model file travels without any of the user's classes."""
-        outcomes, model = self.run(job)
+        results, model = self.run(job)
         if isinstance(model, Model) and model.history and model.history.seconds > _WORTH_SENDING:
             with suppress(InputError, OSError), tempfile.TemporaryDirectory() as folder:
                 model.save(path := Path(folder, "model"))
-                return Report(outcomes, Packed(path.read_bytes(), model.history))
-        return Report(outcomes)
+                return JobResult(results, PackedModel(path.read_bytes(), model.history))
+        return JobResult(results)
 
-    def model_of(self, trial: Trial, kept: Model | Packed | None) -> Model:
+    def model_of(self, trial: Trial, kept: Model | PackedModel | None) -> Model:
         """A trial's trained model. If it was not kept, the same seed makes it again."""
-        if not isinstance(kept, Packed):
+        if not isinstance(kept, PackedModel):
             return self._train(trial)[0] if kept is None else kept
         # A fit of no epochs records the data and the first weights, which a diagnosis needs.
         model, start = self._train(trial, epochs=0, callbacks=None)
@@ -172,13 +179,13 @@ class Experiment:
         return model
 
 
-def _claim(model: Model) -> None:
+def _refuse_shared_state(model: Model) -> None:
     """Refuse a layer or an optimizer that would carry one trial's learning into the next."""
     layers = [layer for layer in model.walk().values() if layer.trainable_weights]
     parts = {id(part): part for part in [*layers, *model.optimizers().values()]}
     for key, part in parts.items():
         if key in _trained:
-            raise SharedPart(
+            raise SharedStateError(
                 f"build used the same {type(part).__name__} for two trials, so the second would "
                 "start from what the first has learnt. Create it inside build, or take a "
                 "copy.deepcopy of it there."
@@ -190,9 +197,9 @@ def _logs(run: Run, epoch: int) -> Logs:
     return {name: values[epoch - 1] for name, values in run.history.items()}
 
 
-def _outcome(logs: Logs) -> Outcome:
+def _result(logs: Logs) -> TrialResult:
     scores = {name: float(value) for name, value in logs.items() if name.startswith("val_")}
     scores["train_loss"] = float(logs["loss"])
     if not math.isfinite(scores["val_loss"]):
-        return Outcome(DIVERGED, {}, "on the validation rows")
-    return Outcome(OK, scores)
+        return TrialResult(DIVERGED, {}, "on the validation rows")
+    return TrialResult(OK, scores)

@@ -1,0 +1,221 @@
+"""Running trials on this machine: in the calling process, and in a pool of worker processes.
+
+Starting a worker takes as long as several small trials. So the caller sets to work at once, and a
+background thread hands jobs from the same queue to the pool as soon as that is ready.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import signal
+import tempfile
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netling.backends.settings import get_threads, set_threads
+from netling.sweeps.space import Space
+from netling.sweeps.trials import PICKLING_ERRORS, Job, JobResult, Receiver, TrialRunner
+
+_LARGEST_BATCH = 16
+_BATCH_SECONDS = 0.1  # after so long, a worker returns the results that it has
+_THREAD_LIMITS = "NETLING", "POLARS_MAX", "OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM"
+
+
+class LocalExecutor(ExitStack):
+    """Runs jobs in up to `workers` processes, of which the caller is one."""
+
+    def __init__(self, runner: TrialRunner, space: Space, receive: Receiver, workers: int) -> None:
+        super().__init__()
+        self.runner, self.space, self.receive, self.workers = runner, space, receive, workers
+        self._pool: _Pool | None = None
+        self._feeder = self.enter_context(ThreadPoolExecutor(1))
+
+    def run(self, jobs: list[Job]) -> None:
+        if self._pool is None and min(self.workers, len(jobs)) > 1:
+            self._start(min(self.workers, len(jobs)))
+        waiting, pool = deque(jobs), self._pool
+        feeding = pool and self._feeder.submit(self._feed, pool, waiting)
+        for job in _drain(waiting):
+            self.receive(job, self.runner.run(job))
+        if pool and feeding and pool.ready.done():  # or it took no job, and need not be awaited
+            feeding.result()
+            if error := pool.ready.exception():
+                self._run_alone(error)
+
+    def _start(self, processes: int) -> None:
+        folder = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        path, threads = Path(folder, "sweep"), max(get_threads() // processes, 1)
+        try:
+            _share((self.runner, self.space), path)  # the grid's values must be picklable too
+            self._pool = _Pool(path, processes - 1, threads)
+        except (*PICKLING_ERRORS, OSError) as error:
+            self._run_alone(error)
+        else:
+            self.callback(self._pool.stop)
+            self.enter_context(_threads_limited(threads))
+            # Loky replaces a worker that has grown by 300 MB, as on large data. No job is lost.
+            self.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "A worker stopped while")
+
+    def _run_alone(self, error: BaseException) -> None:
+        self._pool, self.workers = None, 1
+        warnings.warn(
+            "The trials run one after another, since build and its data could not be sent to "
+            f"other processes ({error!r}). Pass workers=1 if that is fine.",
+            stacklevel=2,
+        )
+
+    def _feed(self, pool: _Pool, waiting: deque[Job]) -> None:
+        """Keep each worker busy with one batch of jobs, until none is left."""
+        if pool.ready.exception():
+            return
+        running: dict[Future[list[JobResult]], list[Job]] = {}
+        try:
+            while waiting or running:
+                while len(running) < pool.size and (batch := _next_batch(waiting, pool.size)):
+                    running[pool.submit(batch)] = batch
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    batch = running.pop(future)
+                    if isinstance(future.exception(), BrokenProcessPool):
+                        wait(running)
+                        for job in batch:
+                            self.receive(job, pool.run_in_isolation(job))
+                        continue
+                    results = future.result()
+                    waiting.extendleft(reversed(batch[len(results) :]))
+                    for job, result in zip(batch, results, strict=False):
+                        self.receive(job, result)
+        finally:
+            waiting.clear()  # after an error, so that the caller stops too
+
+
+def _drain(waiting: deque[Job]) -> Iterator[Job]:
+    with suppress(IndexError):  # two threads take from it, so asking for its length would not do
+        while True:
+            yield waiting.popleft()
+
+
+def _next_batch(waiting: deque[Job], workers: int) -> list[Job]:
+    """Several jobs, since a message takes as long as a small trial; fewer towards the end."""
+    size = min(len(waiting) // (4 * (workers + 1)), _LARGEST_BATCH)
+    return list(islice(_drain(waiting), max(size, 1)))
+
+
+class _Pool:
+    """Loky's process pool, which is started again after a worker's death has broken it.
+
+    Unlike the standard library's, it works from notebooks and from scripts without a main guard.
+    """
+
+    def __init__(self, path: Path, size: int, threads: int) -> None:
+        self.path, self.size, self.threads = path, size, threads
+        self._lock, self._is_stopped = threading.Lock(), False
+        self._executor = self._new_executor()
+        self.ready = self.submit([])
+
+    def _new_executor(self) -> Any:
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        return ProcessPoolExecutor(
+            self.size,
+            initializer=_prepare_worker,
+            initargs=(os.getpid(), self.path.parent),
+            env={f"{prefix}_THREADS": str(self.threads) for prefix in _THREAD_LIMITS},
+        )
+
+    def submit(self, batch: list[Job]) -> Any:
+        """A future for the batch's results."""
+        with self._lock:
+            if self._is_stopped:
+                raise CancelledError
+            try:
+                return self._executor.submit(_run_batch, self.path, batch)
+            except BrokenProcessPool:
+                self._executor.shutdown()
+                self._executor = self._new_executor()
+                return self._executor.submit(_run_batch, self.path, batch)
+
+    def run_in_isolation(self, job: Job) -> JobResult:
+        """One death ends all jobs in the pool. Only a job that also dies by itself has failed."""
+        try:
+            result: JobResult = self.submit([job]).result()[0]
+        except BrokenProcessPool:
+            result = JobResult.of_failure(job, "Its process died, perhaps for lack of memory.")
+        return result
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
+            self._executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _threads_limited(count: int) -> Iterator[None]:
+    before = get_threads()
+    set_threads(count)
+    try:
+        yield
+    finally:
+        set_threads(None)
+        if get_threads() != before:
+            set_threads(before)
+
+
+def _share(value: Any, path: Path) -> None:
+    """Write arrays apart from the rest, so that all workers map one copy of them."""
+    import cloudpickle
+    import joblib
+
+    buffers: list[pickle.PickleBuffer] = []
+    rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    joblib.dump((rest, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]), path)
+
+
+# What follows runs in a worker.
+
+
+def _prepare_worker(caller: int, folder: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    threading.Thread(target=_exit_with_caller, args=(caller, folder), daemon=True).start()
+
+
+def _exit_with_caller(caller: int, folder: Path) -> None:
+    """A killed caller cannot stop its workers, or remove their copy of its data."""
+    while os.getppid() == caller:
+        time.sleep(0.2)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+@cache
+def _shared_runner(path: Path) -> TrialRunner:
+    import joblib
+
+    rest, buffers = joblib.load(path, mmap_mode="c")
+    runner: TrialRunner = pickle.loads(rest, buffers=buffers)[0]
+    return runner
+
+
+def _run_batch(path: Path, batch: list[Job]) -> list[JobResult]:
+    """The results of the first job, and of as many of the next as were quick."""
+    runner, results = _shared_runner(path), []
+    deadline = time.monotonic() + _BATCH_SECONDS
+    for job in batch:
+        results.append(runner.run_for_caller(job))
+        if time.monotonic() > deadline:
+            break
+    return results
