@@ -19,7 +19,7 @@ SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
     *(".heic", ".heif"),  # they cannot be read, but their owner should hear of that
 )
-_PARTS = {
+_SPLIT_NAMES = {
     TRAINING: re.compile(
         r"(?i)(.*[-_ ])?(train(ing)?|학습|훈련)[-_ ]?(set|data|images|용|데이터)?"
     ),
@@ -28,10 +28,10 @@ _PARTS = {
     ),
     TEST: re.compile(r"(?i)(.*[-_ ])?(test(ing)?|테스트|평가)[-_ ]?(set|data|images|용|데이터)?"),
 }
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_IGNORED = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
-class Entry(NamedTuple):
+class ImageFile(NamedTuple):
     path: str
     label: str
     part: str
@@ -55,7 +55,7 @@ def is_image(path: str) -> bool:
 def _contents(folder: str) -> tuple[list[str], list[str]]:
     """The folders and the files within, but for those that systems and editors leave there."""
     with os.scandir(folder) as entries:
-        kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER]
+        kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _IGNORED]
     return [each.path for each in kept if each.is_dir()], [e.path for e in kept if not e.is_dir()]
 
 
@@ -88,7 +88,9 @@ def positions(labels: Sequence[str], classes: Sequence[str]) -> Array:
     return np.array([places.get(each, places.get(each.casefold(), -1)) for each in labels], INT32)
 
 
-def labelled(folder: str, classes: frozenset[str] = frozenset()) -> tuple[list[Entry], list[str]]:
+def labelled(
+    folder: str, classes: frozenset[str] = frozenset()
+) -> tuple[list[ImageFile], list[str]]:
     """The images of a folder of classes, or of its train, val and test folders; and notes.
 
     With the `classes` of a trained model, one class alone will do.
@@ -97,12 +99,12 @@ def labelled(folder: str, classes: frozenset[str] = frozenset()) -> tuple[list[E
         raise InputError(f"Expected a folder with one folder for each class, but {folder} is none.")
     root = _unwrapped(folder, classes)
     entries, notes = [], []
-    for place, part in _parts(root, classes).items():
+    for place, part in _split_folders(root, classes).items():
         for each in _class_folders(_unwrapped(place, classes)):
             name, files = _class_name(each), images_within(each, (os.path.realpath(place),))
-            entries += [Entry(path, name, part) for path in files]
+            entries += [ImageFile(path, name, part) for path in files]
     if not entries and _name(root) in classes:  # the folder of one class
-        entries = [Entry(path, _name(root), TEST) for path in images_within(root)]
+        entries = [ImageFile(path, _name(root), TEST) for path in images_within(root)]
     used = {entry.path for entry in entries}
     unused = sorted(path for path in _files_within(root) if path not in used)
     loose, others = ([p for p in unused if is_image(p) == wanted] for wanted in (True, False))
@@ -135,12 +137,12 @@ def _class_name(folder: str) -> str:
     return _name(folder)
 
 
-def _parts(root: str, classes: frozenset[str]) -> dict[str, str]:
-    """The folders that hold classes. A "train" without a "val" or "test" beside it is a vehicle."""
+def _split_folders(root: str, classes: frozenset[str]) -> dict[str, str]:
+    """The split folders. A "train" without a "val" or "test" beside it is a class of vehicles."""
     named = {
         folder: part
         for folder in _class_folders(root)
-        for part, pattern in _PARTS.items()
+        for part, pattern in _SPLIT_NAMES.items()
         if pattern.fullmatch(_name(folder)) and _name(folder) not in classes
     }
     parts = {folder: part for folder, part in named.items() if _class_folders(folder)}

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from netling.data.tables.cells import as_text, stripped
 from netling.data.tables.layout import Header, Row, count_footer_rows, find_header
-from netling.data.tables.names import Expected, unique_names
+from netling.data.tables.names import ExpectedColumns, unique_names
 from netling.data.tables.numbers import compact, compact_commas, table_decimal
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.errors import InputError
@@ -71,7 +71,7 @@ class RowBlock:
 def assemble(
     blocks: Iterator[RowBlock],
     options: ReadOptions,
-    expected: Expected,
+    expected: ExpectedColumns,
     notes: list[str],
     separator: str | None,
 ) -> RawTable:
@@ -165,7 +165,7 @@ def check_widths(body: RowBlock, width: int, notes: list[str]) -> None:
         )
 
 
-def name_columns(cells: pl.DataFrame, header: Header, expected: Expected) -> pl.DataFrame:
+def name_columns(cells: pl.DataFrame, header: Header, expected: ExpectedColumns) -> pl.DataFrame:
     """Name the columns, and drop those that have neither a name nor a value."""
     columns = cells.get_columns()
     if header.names is None:

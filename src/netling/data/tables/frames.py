@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from netling.data.tables.cells import stripped, to_series
-from netling.data.tables.names import Expected, unique_names
+from netling.data.tables.names import ExpectedColumns, unique_names
 from netling.data.tables.numbers import table_decimal
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.errors import InputError
 
 
-def read_frame(source: Any, options: ReadOptions, expected: Expected) -> RawTable:
+def read_frame(source: Any, options: ReadOptions, expected: ExpectedColumns) -> RawTable:
     header, columns = split_into_columns(source)
     if header is None:
         names = expected.by_position(len(columns))
@@ -68,7 +68,7 @@ def to_cells(name: str, values: Any) -> pl.Series:
     if cells.dtype.is_integer():
         return cells
     if cells.dtype == pl.Date or cells.dtype == pl.Datetime:
-        # The time on the local clock is the one that habits follow.
+        # Local time is kept, since daily patterns follow it.
         local = cells if cells.dtype == pl.Date else cells.dt.replace_time_zone(None)
         return local.cast(pl.Datetime("ms"))
     if cells.dtype == pl.Duration:

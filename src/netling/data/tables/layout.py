@@ -13,7 +13,7 @@ from statistics import median_high
 
 from netling.data.tables.cells import NO_VALUE
 from netling.data.tables.dates import looks_like_date
-from netling.data.tables.names import Expected, name_key
+from netling.data.tables.names import ExpectedColumns, name_key
 from netling.data.tables.numbers import looks_like_number
 from netling.errors import InputError
 from netling.messages import Message
@@ -76,7 +76,7 @@ def value_columns(rows: list[Row]) -> list[int]:
     ]
 
 
-def find_header(rows: list[Row], line: int | None, expected: Expected) -> Header:
+def find_header(rows: list[Row], line: int | None, expected: ExpectedColumns) -> Header:
     """Work out the names from the first rows that are not blank. `line` is `header=`."""
     values = value_columns(rows)
     position: int | None
@@ -114,7 +114,7 @@ def find_header(rows: list[Row], line: int | None, expected: Expected) -> Header
     return Header(names[:width], (below or [main])[-1].line + 1, width, notes)
 
 
-def expected_header(rows: list[Row], expected: Expected) -> int | None:
+def expected_header(rows: list[Row], expected: ExpectedColumns) -> int | None:
     """The row that spells out the training columns, if one does."""
     keys = {name_key(name) for name in expected.names}
     matches = [sum(name_key(cell) in keys for cell in row.filled) for row in rows[:50]]
@@ -122,7 +122,7 @@ def expected_header(rows: list[Row], expected: Expected) -> int | None:
     return best if matches[best] > min(len(keys), len(rows[best].filled)) / 2 else None
 
 
-def likely_header(rows: list[Row], values: list[int], expected: Expected) -> int | None:
+def likely_header(rows: list[Row], values: list[int], expected: ExpectedColumns) -> int | None:
     usual = median_high(len(row.filled) for row in rows[len(rows) // 2 :])
     if not values:
         return header_among_words(rows, usual, expected)
@@ -138,7 +138,7 @@ def likely_header(rows: list[Row], values: list[int], expected: Expected) -> int
         elif numbers and count >= min(usual, 3) and not REMARK.match(row.filled[0]):
             break  # the data has begun
 
-    def merit(position: int) -> tuple[int, int, int]:
+    def rank(position: int) -> tuple[int, int, int]:
         # Among equals, take the row that no blank line parts from the data.
         row = rows[position]
         is_remark = bool(REMARK.match(row.filled[0]))
@@ -146,13 +146,13 @@ def likely_header(rows: list[Row], values: list[int], expected: Expected) -> int
 
     # A row with numbers in it is data if a row of pure words could be the header.
     pure = [position for position in candidates if not rows[position].count_values(values)]
-    best = max(pure or candidates[:1], key=merit, default=None)
+    best = max(pure or candidates[:1], key=rank, default=None)
     if best is not None and len(rows[best].filled) == 1 < usual:
         return None if rows[best].cells[0] else best  # a title, unless it is beside an index
     return best
 
 
-def header_among_words(rows: list[Row], usual: int, expected: Expected) -> int | None:
+def header_among_words(rows: list[Row], usual: int, expected: ExpectedColumns) -> int | None:
     """Without numbers to go by, the first full row is the header unless its cells recur."""
     if expected.are_generated or (expected.names and len(rows) == 1):
         return None

@@ -52,7 +52,7 @@ def unique_names(cells: Sequence[str | None]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedColumns:
     """The columns of the training table. Both fields are empty while training."""
 
     names: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Turn a whole column into numbers, dates or labels, or say which cell stands in the way."""
+"""Turn a whole column into numbers, dates or labels, or name the cell that cannot be read."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ class NumberStyle:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class ParsedNumbers:
     values: NDArray[np.float64]
     odd: NDArray[np.bool_]  # cells that are neither numbers nor missing
     style: NumberStyle
 
 
 @dataclass(frozen=True)
-class Dates:
+class ParsedDates:
     values: NDArray[np.datetime64]
     odd: NDArray[np.bool_]
     order: str | None
@@ -50,12 +50,12 @@ def refuse_odd(table: RawTable, name: str, odd: NDArray[np.bool_], wanted: str) 
         raise cell_error(table, name, int(odd.argmax()), problem)
 
 
-def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> Numbers:
+def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> ParsedNumbers:
     cells = table[name]
     if cells.dtype.is_numeric():
         values = cells.cast(pl.Float64).to_numpy(writable=True)
         style = NumberStyle(table.options.decimal or table.decimal or ".")
-        numbers = Numbers(values, np.isinf(values), style)
+        numbers = ParsedNumbers(values, np.isinf(values), style)
     else:
         numbers = numbers_from_text(table, name, trained)
     # A spreadsheet stores 12% as 0.12, but a bare 12 more likely lacks its sign.
@@ -66,7 +66,7 @@ def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> Num
     return numbers
 
 
-def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -> Numbers:
+def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -> ParsedNumbers:
     text = without(as_text(table[name]), NO_VALUE)
     digits, units = split_units(text)
     decimal = choose_decimal(table, name, digits, trained)
@@ -85,7 +85,7 @@ def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -
             bare = ~np.isnan(values) & (values != 0) & units.is_null().to_numpy()
             odd |= bare if bare.sum() <= units.count() else units.is_not_null().to_numpy()
     grouped = digits.str.contains("," if decimal == "." else ".", literal=True).any()
-    return Numbers(
+    return ParsedNumbers(
         values / 100 if unit == "%" else values, odd, NumberStyle(decimal, grouped, unit)
     )
 
@@ -93,7 +93,7 @@ def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -
 def choose_decimal(
     table: RawTable, name: str, digits: pl.Series, trained: NumberStyle | None
 ) -> str:
-    """Ask the user's option, the column, the other columns, training and the kind of file."""
+    """By the user's option, or else the column, the other columns, training or the file's kind."""
     if table.options.decimal:
         return table.options.decimal
     mark, doubtful_row = decimal_evidence(digits)
@@ -114,10 +114,12 @@ def choose_decimal(
     raise cell_error(table, name, doubtful_row, problem)
 
 
-def read_dates(table: RawTable, name: str, trained_order: str | None) -> Dates:
+def read_dates(table: RawTable, name: str, trained_order: str | None) -> ParsedDates:
     cells = table[name]
     if cells.dtype == pl.Datetime:
-        return Dates(cells.to_numpy().astype("datetime64[s]"), np.zeros(len(cells), bool), None)
+        return ParsedDates(
+            cells.to_numpy().astype("datetime64[s]"), np.zeros(len(cells), bool), None
+        )
     codes, distinct = encode(without(as_text(cells), NO_VALUE))
     orders = best_orders(distinct)
     if orders and table.options.day_first is not None:
@@ -136,8 +138,8 @@ def read_dates(table: RawTable, name: str, trained_order: str | None) -> Dates:
             raise cell_error(table, name, int(np.append(differs, False)[codes].argmax()), problem)
     dates = np.where(np.isnat(dates), from_serial_numbers(distinct), dates)
     values = np.append(dates, NOT_A_DATE)[codes]
-    # Cells such as 01/01/2024 agree in every order, and so teach none.
-    return Dates(values, np.isnat(values) & (codes >= 0), order if len(orders) == 1 else None)
+    # Cells such as 01/01/2024 agree in every order, and so tell nothing about it.
+    return ParsedDates(values, np.isnat(values) & (codes >= 0), order if len(orders) == 1 else None)
 
 
 def read_labels(

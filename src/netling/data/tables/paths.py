@@ -9,7 +9,7 @@ import polars as pl
 from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.cells import cell_text
 from netling.data.tables.frames import read_frame
-from netling.data.tables.names import Expected, listed, name_key
+from netling.data.tables.names import ExpectedColumns, listed, name_key
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.data.tables.text import read_text
 from netling.errors import InputError
@@ -18,7 +18,7 @@ from netling.messages import Message
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_path(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
+def read_path(path: Path, options: ReadOptions, expected: ExpectedColumns) -> RawTable:
     """Go by a file's first bytes, since many an exported '.xls' is really text."""
     try:
         with path.open("rb") as file:
@@ -40,7 +40,7 @@ def read_path(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
-def read_parquet(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
+def read_parquet(path: Path, options: ReadOptions, expected: ExpectedColumns) -> RawTable:
     try:
         frame = pl.read_parquet(path, glob=False)
     except pl.exceptions.PolarsError as error:
@@ -48,7 +48,7 @@ def read_parquet(path: Path, options: ReadOptions, expected: Expected) -> RawTab
     return read_frame(frame, options, expected)
 
 
-def read_workbook(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
+def read_workbook(path: Path, options: ReadOptions, expected: ExpectedColumns) -> RawTable:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:

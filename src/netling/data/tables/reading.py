@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from netling.data.tables.names import Expected, find_column
+from netling.data.tables.names import ExpectedColumns, find_column
 from netling.data.tables.table import RawTable, ReadOptions
 
 __all__ = ["RawTable", "ReadOptions", "find_column", "read_table"]
@@ -30,7 +30,7 @@ def read_table(
     from netling.data.tables.paths import read_path
 
     options = options or ReadOptions()
-    expected = Expected(tuple(expected_names), tuple(optional_names))
+    expected = ExpectedColumns(tuple(expected_names), tuple(optional_names))
     if isinstance(source, str | os.PathLike):
         return read_path(Path(source).expanduser(), options, expected)
     return read_frame(source, options, expected)

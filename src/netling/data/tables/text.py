@@ -17,7 +17,7 @@ from charset_normalizer import from_bytes
 
 from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.layout import is_value
-from netling.data.tables.names import Expected
+from netling.data.tables.names import ExpectedColumns
 from netling.data.tables.table import RawTable, ReadOptions
 from netling.errors import InputError
 from netling.messages import Message
@@ -31,7 +31,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semico
 ONE_COLUMN = "\x1f"  # a separator that no file contains
 
 
-def read_text(path: Path, options: ReadOptions, expected: Expected) -> RawTable:
+def read_text(path: Path, options: ReadOptions, expected: ExpectedColumns) -> RawTable:
     encoding = options.encoding or detect_encoding(path)
     plain = encoding == "utf_8" or options.encoding
     note = Message("Read the text as {encoding}; `encoding` names another.", encoding=encoding)
