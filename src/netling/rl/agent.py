@@ -305,12 +305,28 @@ class Agent(Watched):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env_name!r}, {self.num_timesteps:,} steps)"
 
+    def _check_fractions(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise InputError(f"{name} must be a number from 0 to 1, but is {value!r}.")
+
+    def _check_counts(self, *names: str, least: int = 1, optional: bool = False) -> None:
+        for name in names:
+            if not optional or getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least)
+
+    def _check_flags(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False, but is {value!r}.")
+
     # An algorithm defines what follows.
 
     def _check(self) -> None:
         """Raise for a setting or a space that cannot be used."""
-        check_counts(self, "eval_freq", least=0, optional=True)
-        check_counts(self, "n_eval_episodes", optional=True)
+        self._check_counts("eval_freq", least=0, optional=True)
+        self._check_counts("n_eval_episodes", optional=True)
 
     def _build(self) -> AgentModel:
         return AgentModel()
@@ -349,22 +365,3 @@ def _is_built_in(kind: type) -> bool:
 
 def _is_whole_float(value: Any) -> bool:
     return isinstance(value, float) and value.is_integer()  # such as 1e5
-
-
-def check_fractions(agent: object, *names: str) -> None:
-    for name in names:
-        value = getattr(agent, name)
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-            raise InputError(f"{name} must be a number from 0 to 1, but is {value!r}.")
-
-
-def check_counts(agent: object, *names: str, least: int = 1, optional: bool = False) -> None:
-    for name in names:
-        if not optional or getattr(agent, name) is not None:
-            whole_number(name, getattr(agent, name), least)
-
-
-def check_flags(agent: object, *names: str) -> None:
-    for name in names:
-        if not isinstance(value := getattr(agent, name), bool | np.bool_):
-            raise InputError(f"{name} must be True or False, but is {value!r}.")

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netling.backends.jit import CompiledCall, Jitted
-from netling.core.creation import as_tensor
+from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import FLOAT32, Array
+from netling.core.maths import where
 from netling.core.mode import no_grad, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
@@ -21,9 +22,6 @@ from netling.rl.agent import (
     MOST_STEPS,
     Agent,
     StepRange,
-    check_counts,
-    check_flags,
-    check_fractions,
 )
 from netling.rl.history import EpisodeStats
 from netling.rl.models import DeepModel, Network
@@ -114,8 +112,8 @@ class DeepAgent(Agent):
 
     def _check(self) -> None:
         super()._check()
-        check_counts(self, "n_envs", optional=True)
-        check_flags(self, "normalize", "anneal_lr")
+        self._check_counts("n_envs", optional=True)
+        self._check_flags("normalize", "anneal_lr")
         if self.net_arch is None:
             self.net_arch = self.default_widths()
         self.activation = self.activation or ("relu" if self.continuous else "tanh")
@@ -129,7 +127,7 @@ class DeepAgent(Agent):
         activations.get(str(self.activation))
         number("learning_rate", self.learning_rate)
         number("max_grad_norm", self.max_grad_norm)
-        check_fractions(self, "gamma")
+        self._check_fractions("gamma")
 
     def _make_model(self, adam_epsilon: float, **options: Any) -> DeepModel:
         assert self.net_arch is not None
@@ -207,3 +205,8 @@ class DeepAgent(Agent):
         if not deterministic:
             self._acting_random.state.assign(Generator(seed).state)
         return lambda row: act([np.array([row], FLOAT32)])[0][0]
+
+
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """From each row of `values`, the entry of the action that was taken."""
+    return where(actions[:, None] == arange(values.shape[1]), values, 0).sum(1)

@@ -10,7 +10,7 @@ import numpy as np
 from netling.core.dtypes import Array
 from netling.errors import InputError, whole_number
 from netling.rl.runner import EnvRunner
-from netling.rl.spaces import HUGE, Actions, Observations, Row
+from netling.rl.spaces import HUGE, Row
 
 MOST_VALUES = 5_000_000  # in a table
 _BINS = 8
@@ -31,20 +31,13 @@ class Discretizer:
         return state
 
 
-def find_edges(
-    runner: EnvRunner,
-    space: Observations,
-    actions: Actions,
-    bins: Any,
-    low: Any,
-    high: Any,
-    seed: int,
-) -> list[list[float]]:
+def find_edges(runner: EnvRunner, bins: Any, low: Any, high: Any, seed: int) -> list[list[float]]:
     """A bin for each whole number, and `bins` even ones from `low` to `high` for a float.
 
     The outer bins also take whatever lies beyond. Bounds that neither the user nor the space
     gives are those that a random policy reaches.
     """
+    space, actions = runner.observations, runner.actions
     lows, highs = _each("low", low, space.low), _each("high", high, space.high)
     bounded = (np.abs(lows) < HUGE) & (np.abs(highs) < HUGE)
     exact = np.array(space.whole) & bounded
@@ -63,7 +56,7 @@ def find_edges(
             f"a deep agent, rl.PPO or rl.DQN, which generalizes between states{fewer}."
         )
     if not bounded.all():
-        least, most = _bounds_reached(runner, actions, np.random.default_rng(seed))
+        least, most = _bounds_reached(runner, np.random.default_rng(seed))
         lows = np.where(np.abs(lows) < HUGE, lows, least)
         highs = np.where(np.abs(highs) < HUGE, highs, most)
     if (lows > highs).any():
@@ -85,14 +78,11 @@ def _each(name: str, given: Any, defaults: list[Any]) -> Array:
         ) from None
 
 
-def _bounds_reached(
-    runner: EnvRunner, actions: Actions, random: np.random.Generator
-) -> tuple[Array, Array]:
+def _bounds_reached(runner: EnvRunner, random: np.random.Generator) -> tuple[Array, Array]:
     rows = []
     for _ in range(_PROBE_STEPS):
-        if runner.row is None:
-            rows.append(runner.reset(int(random.integers(2**31))))
-        rows.append(runner.step(actions.sample(random))[0])
+        rows.append(runner.resume(random))
+        rows.append(runner.step(runner.actions.sample(random))[0])
     runner.row = None
     least, most = np.min(rows, 0), np.max(rows, 0)
     # The sign of a speed matters most, so zero is put in the middle.

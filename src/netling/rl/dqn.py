@@ -19,8 +19,8 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, choose, whole_number
 from netling.nn.losses import huber, mse
-from netling.rl.agent import EXPLORATION, MOST_STEPS, check_counts, check_flags, check_fractions
-from netling.rl.deep import DeepAgent
+from netling.rl.agent import EXPLORATION, MOST_STEPS
+from netling.rl.deep import DeepAgent, of_actions
 from netling.rl.models import DeepModel, Network, QNetworks
 from netling.rl.rollouts import Clock, Rollout
 
@@ -108,10 +108,10 @@ class DQN(DeepAgent):
             # The maximum of noisy values overestimates. Double DQN picks by one network and
             # takes the value from the other.
             picked = model.learner(reached).argmax(1) if self.double else None
-            future = values.max(1) if picked is None else _of_actions(values, picked)
+            future = values.max(1) if picked is None else of_actions(values, picked)
             targets = rewards / model.reward_scale + weights * future
         loss = choose("loss", self.loss, _LOSSES)
-        loss(_of_actions(model.learner(observations), actions), targets).backward()
+        loss(of_actions(model.learner(observations), actions), targets).backward()
         self.optimizer.step(model.learner)
 
     def rollout_length(self, n_envs: int) -> int:
@@ -136,19 +136,15 @@ class DQN(DeepAgent):
                 "Use PPO."
             )
         super()._check()
-        check_counts(self, "train_freq", optional=True)
+        self._check_counts("train_freq", optional=True)
         if self.gradient_steps != -1:
-            check_counts(self, "gradient_steps")
-        check_counts(self, "buffer_size", "batch_size", "n_steps", "target_update_interval")
+            self._check_counts("gradient_steps")
+        self._check_counts("buffer_size", "batch_size", "n_steps", "target_update_interval")
         whole_number("learning_starts", self.learning_starts, 0, MOST_STEPS)
-        check_fractions(self, "tau", *EXPLORATION)
-        check_flags(self, "double")
+        self._check_fractions("tau", *EXPLORATION)
+        self._check_flags("double")
         choose("loss", self.loss, _LOSSES)
         self.check_memory(self.buffer_size, "buffer_size")
-
-
-def _of_actions(values: Tensor, actions: Tensor) -> Tensor:
-    return where(actions[:, None] == arange(values.shape[1]), values, 0).sum(1)
 
 
 class ReplayBuffer(Watched):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
-from netling.rl.agent import check_counts
 from netling.rl.q_learning import QLearning
 from netling.rl.tabular import Transition
 
@@ -41,4 +40,4 @@ class DynaQ(QLearning):
 
     def _check(self) -> None:
         super()._check()
-        check_counts(self, "planning_steps", least=0)
+        self._check_counts("planning_steps", least=0)

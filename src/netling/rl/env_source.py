@@ -52,26 +52,22 @@ class EnvSource:
     @property
     def evaluation(self) -> EnvRunner:
         """The runner for whole episodes, as opposed to training."""
-        if (
-            self._tensor_env
-            and time_limit(self._runners[0].env) != self._tensor_env.max_episode_steps
-        ):
-            self._runners = [self._runner(self._tensor_env.to_gymnasium())]
+        env = self._tensor_env
+        if env and time_limit(self._runners[0].env) != env.max_episode_steps:
+            self._runners = [self._runner(env.to_gymnasium())]
         return self._runners[0]
 
     def training(self, n_envs: int | None, default: int) -> list[EnvRunner]:
         """`n_envs` runners, or else the `default` number if more can be made."""
-        while len(self._runners) < (1 + (n_envs or default) if self._make else n_envs or 1):
+        # Of a factory's environments, the first is kept for evaluation.
+        first, count = (1, n_envs or default) if self._make else (0, n_envs or 1)
+        while len(self._runners) < first + count:
             made = self._make() if self._make else self._copy()
-            if made.unwrapped is self._runners[0].env.unwrapped:
-                self._make = None  # the factory gives the same one each time
-            else:
-                self._runners.append(self._runner(made))
-        return (
-            self._runners[1 : 1 + (n_envs or default)]
-            if self._make
-            else self._runners[: n_envs or 1]
-        )
+            if self._make and made.unwrapped is self._runners[0].env.unwrapped:
+                self._make = None  # it gives the same instance each time
+                return self.training(n_envs, default)
+            self._runners.append(self._runner(made))
+        return self._runners[first : first + count]
 
     def native_env(self) -> TensorEnv | None:
         """The same environment in tensor operations, if there is one."""

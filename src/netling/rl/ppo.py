@@ -7,7 +7,6 @@ and the others less so, but clip the objective so that no action's probability c
 from dataclasses import KW_ONLY, dataclass
 
 from netling.core import random
-from netling.core.creation import arange
 from netling.core.indexing import gather, put
 from netling.core.loop import loop
 from netling.core.maths import clip, exp, log, minimum, square, where
@@ -16,8 +15,7 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import number
 from netling.nn.activations import log_softmax
-from netling.rl.agent import check_counts, check_fractions
-from netling.rl.deep import DeepAgent
+from netling.rl.deep import DeepAgent, of_actions
 from netling.rl.models import ActorCritic, DeepModel, Network
 from netling.rl.rollouts import Clock, Rollout
 
@@ -108,8 +106,7 @@ class PPO(DeepAgent):
             z_scores = (actions - outputs) * exp(-log_std)
             return (-0.5 * square(z_scores) - log_std).sum(1), log_std.sum()
         logs = log_softmax(outputs)
-        taken = actions[:, None] == arange(self.actions.size)
-        return where(taken, logs, 0).sum(1), -(exp(logs) * logs).sum(1).mean()
+        return of_actions(logs, actions), -(exp(logs) * logs).sum(1).mean()
 
     def _train_step(
         self,
@@ -144,8 +141,8 @@ class PPO(DeepAgent):
 
     def _check(self) -> None:
         super()._check()
-        check_counts(self, "n_steps", "n_epochs", optional=True)
-        check_counts(self, "batch_size")
+        self._check_counts("n_steps", "n_epochs", optional=True)
+        self._check_counts("batch_size")
         for name in "clip_range", "ent_coef", "vf_coef":
             number(name, getattr(self, name))
-        check_fractions(self, "gae_lambda")
+        self._check_fractions("gae_lambda")

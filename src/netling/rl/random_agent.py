@@ -18,8 +18,7 @@ class Random(Agent):
         (runner,) = self.source_of().training(1, 1)
         episodes, total = 0, 0.0
         for _ in range(steps):
-            if runner.row is None:
-                runner.reset(int(random.integers(2**31)))
+            runner.resume(random)
             if runner.step(self.actions.sample(random))[-1]:
                 episodes, total = episodes + 1, total + runner.total
         return EpisodeStats(steps, episodes, total)

@@ -108,8 +108,7 @@ class GymnasiumLoop(Watched):
         """`taken` and `span` are the fields of the first rollout's `Clock`."""
         runners, explore, continuous = self._runners, self._explore, self._agent.actions.continuous
         size, episodes, total = self._length * len(runners), 0, 0.0
-        # A runner whose episode was broken off, as by an evaluation, starts a new episode.
-        rows = [runner.row or runner.reset(int(random.integers(2**31))) for runner in runners]
+        rows = [runner.resume(random) for runner in runners]
         for rollout in range(rollouts):
             clock = np.array([taken + rollout * size, *span], INT32)
             steps = []

@@ -55,7 +55,7 @@ class EnvRunner:
     """`row` is the current observation, or None if the next step needs a `reset` first."""
 
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
-        self.env, self._observations, self._decode = env, observations, actions.decode
+        self.env, self.observations, self.actions = env, observations, actions
         self._limit = math.inf if time_limit(env) else LONGEST_EPISODE
         self.row: Row | None = None
         self.total, self.length = 0.0, 0  # of the current episode
@@ -68,13 +68,17 @@ class EnvRunner:
         self.row = self._read(result[0])
         return self.row
 
+    def resume(self, random: np.random.Generator) -> Row:
+        """The current observation. An episode starts if the last has ended or was broken off."""
+        return self.row or self.reset(int(random.integers(2**31)))
+
     def step(self, code: Any) -> tuple[Row, float, bool, bool]:
         """The next observation, the reward, and whether the episode terminated and has ended.
 
         One that has ended without terminating was truncated, as by a time limit.
         """
         self.row = None
-        result = self.env.step(self._decode(code))
+        result = self.env.step(self.actions.decode(code))
         self.length += 1
         try:
             observation, reward, terminated, truncated, _ = result
@@ -95,7 +99,7 @@ class EnvRunner:
 
     def _read(self, observation: Any) -> Row:
         try:
-            return self._observations.row(observation)
+            return self.observations.row(observation)
         except InputError as error:
             raise self._error(str(error)) from None
 

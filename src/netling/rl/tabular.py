@@ -12,7 +12,7 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.errors import InputError
-from netling.rl.agent import EXPLORATION, Agent, StepRange, check_fractions
+from netling.rl.agent import EXPLORATION, Agent, StepRange
 from netling.rl.discretizer import Discretizer, find_edges
 from netling.rl.history import EpisodeStats
 from netling.rl.models import TableModel
@@ -116,7 +116,7 @@ class TabularAgent(Agent):
         decay_steps = self.exploration_fraction * span[1] or 1e-9
         if runner.row is None:
             self.start_episode()
-        state = self.discretizer(runner.row or runner.reset(int(random.integers(2**31))))
+        state = self.discretizer(runner.resume(random))
         episodes, total = 0, 0.0
         for count in range(self.num_timesteps, self.num_timesteps + steps):
             self._epsilon = first + (last - first) * min(count / decay_steps, 1)
@@ -149,12 +149,12 @@ class TabularAgent(Agent):
             )
         super()._check()
         if self.learning_rate is not None:
-            check_fractions(self, "learning_rate")
-        check_fractions(self, "gamma", *EXPLORATION)
+            self._check_fractions("learning_rate")
+        self._check_fractions("gamma", *EXPLORATION)
 
     def _build(self) -> TableModel:
-        runner, limits = self.source_of().evaluation, (self.bins, self.low, self.high)
-        edges = find_edges(runner, self.observations, self.actions, *limits, self._seed)
+        runner = self.source_of().evaluation
+        edges = find_edges(runner, self.bins, self.low, self.high, self._seed)
         core = runner.env.unwrapped
         arrows, grid = _ARROWS.get(type(core).__name__), None
         if arrows and runner.env.observation_space == core.observation_space:
