@@ -5,16 +5,14 @@ ones are compared with the free memory first.
 """
 
 import math
-import os
-import re
+import warnings
 from pathlib import Path
 
 from netling.core.dtypes import Shape
 from netling.errors import TooLargeError
 
 MOST_ROW_VALUES = 2**26  # in one example, as it enters or leaves any layer
-_ALWAYS_FITS = 2**26  # bytes; less is not worth reading files for
-_MACHINE = Path("/proc/meminfo")
+_ALWAYS_FITS = 2**26  # bytes; less is not worth asking the system about
 _CONTAINER = Path("/sys/fs/cgroup")
 
 
@@ -41,21 +39,20 @@ def free_bytes() -> float:
 
 
 def _free_in_machine() -> float:
-    if not hasattr(os, "sysconf"):  # Windows refuses an allocation that it cannot honour
-        return math.inf
-    if kilobytes := _entries(_MACHINE, "MemAvailable:|SwapFree:"):
-        return 1024 * sum(kilobytes)
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil  # on first use, since most programs never allocate so much
+
+    with warnings.catch_warnings(action="ignore"):  # of statistics that some sandboxes lack
+        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+    if psutil.LINUX:
+        return float(memory.available + swap.free)
+    return float(memory.total + swap.total)  # macOS and Windows make room by growing their swap
 
 
 def _free_in_container() -> float:
-    limit = min(_entries(_CONTAINER / "memory.max", ""), default=math.inf)
-    return limit - sum(_entries(_CONTAINER / "memory.stat", "anon "))
-
-
-def _entries(path: Path, label: str) -> list[int]:
-    """The numbers that follow a label at the start of a line; none if there is no such file."""
+    """psutil does not know of a container's limit (cgroup v2)."""
     try:
-        return [*map(int, re.findall(rf"^(?:{label}) *(\d+)", path.read_text(), re.MULTILINE))]
-    except OSError:
-        return []
+        limit = int((_CONTAINER / "memory.max").read_text())
+        usage = dict(map(str.split, (_CONTAINER / "memory.stat").read_text().splitlines()))
+    except (OSError, ValueError):  # no container, or a limit of "max"
+        return math.inf
+    return limit - int(usage.get("anon", 0))
