@@ -20,7 +20,7 @@ def squeezed(shape: Shape) -> Shape:
 
 
 def exact_nodes(nodes: Sequence[Node]) -> set[Node]:
-    """The nodes in which one more rounding could change a later result by a whole step."""
+    """The nodes that feed a comparison or a rounding, where the last bit can change the result."""
     exact: set[Node] = set()
     for node in reversed(nodes):
         if node.operation in _DISCONTINUOUS or (

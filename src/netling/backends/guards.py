@@ -28,7 +28,7 @@ _LARGEST_ARRAY = 2**16  # elements; of larger ones, only so many are compared
 
 
 class Watched:
-    """A base for netling's objects whose every attribute, but for `_unwatched`, shapes a trace."""
+    """A base class whose instances report each change of an attribute, except the `_unwatched`."""
 
     _unwatched: frozenset[str] = frozenset()
 
@@ -61,9 +61,12 @@ class _Watch:
 
 
 class Guard:
+    """Remembers the Python values that can be reached from `roots`, such as a traced function."""
+
     def __init__(self, roots: Iterable[object]) -> None:
         self._stamp = changes.stamp
-        self._announced, self._silent = _Watch(), _Watch()  # by whether a change moves the stamp
+        # Changes to `Watched` objects move the stamp. Other values must be read in every call.
+        self._versioned, self._unversioned = _Watch(), _Watch()
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._names: set[str] = set()  # every global and attribute that the code mentions
         self._seen: dict[int, object] = {}
@@ -81,11 +84,11 @@ class Guard:
                 if names := [name for name in self._names - watched if name in namespace]:
                     watched.update(names)
                     self._watch(partial(map, namespace.get, names))
-        for watch in self._announced, self._silent:
+        for watch in self._versioned, self._unversioned:
             watch.values = watch.read()
 
-    def _watch(self, reader: Callable[[], Iterable[object]], announced: bool = False) -> None:
-        (self._announced if announced else self._silent).readers.append(reader)
+    def _watch(self, reader: Callable[[], Iterable[object]], versioned: bool = False) -> None:
+        (self._versioned if versioned else self._unversioned).readers.append(reader)
         self._pending += reader()
 
     def _visit(self, value: Any) -> Any:
@@ -121,9 +124,9 @@ class Guard:
         elif isinstance(value, Watched):
             attributes = vars(value)
             names = [name for name in attributes if name not in value._unwatched]
-            self._watch(partial(map, attributes.get, names), announced=True)
+            self._watch(partial(map, attributes.get, names), versioned=True)
             inherited = set(dir(type(value))) - value._unwatched  # such as a replaced `forward`
-            self._watch(lambda: [len(inherited.intersection(attributes))], announced=True)
+            self._watch(lambda: [len(inherited.intersection(attributes))], versioned=True)
             self._pending.append(type(value))
             return None if is_library(type(value).__module__) else _Absent(attributes)
         else:
@@ -144,13 +147,13 @@ class Guard:
     def holds(self) -> bool:
         """Whether everything is as it was when the guard was made."""
         if (stamp := changes.stamp) != self._stamp:
-            if not self._announced.holds():
+            if not self._versioned.holds():
                 return False
             self._stamp = stamp
         for array, sample in self._arrays:
             if _sample(array) != sample:
                 return False
-        return self._silent.holds()
+        return self._unversioned.holds()
 
 
 def global_random_state() -> object:

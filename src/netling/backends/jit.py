@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TRACES_KEPT = 32
 _MANY_TRACES = 64
-_TENSOR = object()  # stands for a tensor in the outline of arguments or results
+_LEAF = object()  # stands for a tensor in the tree structure of arguments or results
 _MASKED = object()  # and for one that is followed by its mask
 _is_trainable = attrgetter("requires_grad")
 
@@ -38,7 +38,7 @@ def jit(*, device: str = "cpu") -> Callable[[Function], Function]: ...
 def jit(function: Function | None = None, *, device: str = "cpu") -> Any:
     """Compile a function of tensors to native code. It gives the same results, faster.
 
-    Arrays, tensors, lists of numbers and floats are its inputs. Any other argument is a setting:
+    Arrays, tensors, lists of numbers and floats are its inputs. Any other argument is static:
     another value compiles the function anew, as does another shape or a change to anything else
     that it reads. Variables that it assigns, such as weights, are updated.
 
@@ -65,7 +65,7 @@ class Jitted:
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         leaves: list[Any] = []
-        outline = _outline((arguments, named) if named else arguments, leaves)
+        structure = _flatten((arguments, named) if named else arguments, leaves)
         # Inside another trace this function is simply a part of it. And gradients can flow back
         # through an argument's history only if the function runs eagerly.
         if (
@@ -73,9 +73,9 @@ class Jitted:
             or mode.trace is not None
             or any(isinstance(leaf, Tensor) for leaf in leaves)
         ):
-            arguments, named = _fill(outline, map(_as_tensor, leaves), bool(named))
+            arguments, named = _unflatten_arguments(structure, map(_as_tensor, leaves), bool(named))
             return self._function(*arguments, **named)
-        return self._compiled_for(outline, leaves, bool(named)).run(leaves)
+        return self._compiled_for(structure, leaves, bool(named)).run(leaves)
 
     def prepare(self, *arguments: Any) -> CompiledCall:
         """Compile for these arguments, and run nothing.
@@ -84,17 +84,17 @@ class Jitted:
         arrays, at a fraction of the cost of calling the function.
         """
         leaves: list[Any] = []
-        return self._compiled_for(_outline(arguments, leaves), leaves, False)
+        return self._compiled_for(_flatten(arguments, leaves), leaves, False)
 
-    def _compiled_for(self, outline: Any, leaves: list[Argument], named: bool) -> CompiledCall:
-        key = outline, mode.recording, mode.training, *[(a.shape, a.dtype) for a in leaves]
+    def _compiled_for(self, structure: Any, leaves: list[Argument], named: bool) -> CompiledCall:
+        key = structure, mode.recording, mode.training, *[(a.shape, a.dtype) for a in leaves]
         for call in self._calls.get(key, ()):
             if call.is_valid():
                 return call
-        return self._trace(key, outline, leaves, named)
+        return self._trace(key, structure, leaves, named)
 
     def _trace(
-        self, key: Hashable, outline: Any, arrays: list[Argument], named: bool
+        self, key: Hashable, structure: Any, arrays: list[Argument], named: bool
     ) -> CompiledCall:
         self._traces_before_warning -= 1
         if self._traces_before_warning == 0:
@@ -109,14 +109,14 @@ class Jitted:
             trace = Trace()
             with switched("trace", trace):
                 placeholders = [Tensor(trace.add_input(each.shape, each.dtype)) for each in arrays]
-                arguments, keywords = _fill(outline, iter(placeholders), named)
+                arguments, keywords = _unflatten_arguments(structure, iter(placeholders), named)
                 result = self._function(*arguments, **keywords)
             return trace, result, [self._function, arguments, keywords]
 
-        dice = global_random_state()
+        random_state = global_random_state()
         trace, result, roots = record()
         guard = Guard(roots)
-        may_draw = guard.reaches_generator or global_random_state() != dice
+        may_draw = guard.reaches_generator or global_random_state() != random_state
         if may_draw and record()[0].constants() != record()[0].constants():
             raise TracingError(
                 "The code draws numbers from NumPy's or Python's random generator. Compiled, it "
@@ -125,7 +125,7 @@ class Jitted:
         with switched("trace", trace):
             call = CompiledCall(self._backend, trace, arrays, result, guard)
         earlier = self._calls.pop(key, [])
-        self._calls[key] = [call, *earlier[:3]]  # a setting may well be switched back
+        self._calls[key] = [call, *earlier[:3]]  # a changed value may well change back
         if len(self._calls) > _TRACES_KEPT:
             self._calls.pop(next(iter(self._calls)), None)
         return call
@@ -138,7 +138,7 @@ class CompiledCall:
         self, backend: Backend, trace: Trace, arrays: list[Argument], result: Any, guard: Guard
     ) -> None:
         outputs: list[Tensor] = []
-        self.outline = _outline(result, outputs, results=True)
+        self.structure = _flatten(result, outputs, results=True)
         self.differentiable = [output.requires_grad for output in outputs]
         self.gradients_before = [(v, g is not None) for v, g in trace.gradients_found.items()]
         self.gradients_after = []
@@ -163,16 +163,16 @@ class CompiledCall:
             results = self.runner(arrays)
         for variable, has_gradient in self.gradients_after:
             variable.has_gradient = has_gradient
-        if self.outline is _TENSOR:
+        if self.structure is _LEAF:
             return _result(results[0], self.differentiable[0])
-        return _rebuild(self.outline, map(_result, results, self.differentiable))
+        return _unflatten(self.structure, map(_result, results, self.differentiable))
 
 
 def _result(array: Array, differentiable: bool) -> Tensor:
     result = Tensor(array)
     if differentiable:
         result.requires_grad = True
-        result.origin = _COMPILED
+        result.origin = _NO_HISTORY
     return result
 
 
@@ -183,13 +183,13 @@ def _refuse_gradient(*_: Tensor) -> Tensor:
     )
 
 
-_HIDDEN = Tensor(np.zeros((), FLOAT32))
-_HIDDEN.requires_grad = True
-_COMPILED = Origin([_refuse_gradient], [_HIDDEN], {})
+_DUMMY_INPUT = Tensor(np.zeros((), FLOAT32))
+_DUMMY_INPUT.requires_grad = True
+_NO_HISTORY = Origin([_refuse_gradient], [_DUMMY_INPUT], {})
 
 
-class _Setting:
-    """An argument that is no input. Numbers and text compare by value, the rest by identity."""
+class _Static:
+    """An argument that is no input. Numbers and text compare by value, others by identity."""
 
     def __init__(self, value: object) -> None:
         self.value = value
@@ -200,11 +200,14 @@ class _Setting:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Setting) and self.key == other.key
+        return isinstance(other, _Static) and self.key == other.key
 
 
-def _outline(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
-    """The structure of nested tuples, lists and dictionaries. Tensors are moved to `leaves`."""
+def _flatten(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
+    """Append a tree's tensors to `leaves`, and return its structure, which can be a cache key.
+
+    Unlike `core/pytree.py`, this opens lists too and keeps static values. It runs in every call.
+    """
     if type(value) is np.ndarray and not results:
         leaves.append(_as_leaf(value))
     elif isinstance(value, Tensor) and value.mask is not None:
@@ -217,12 +220,12 @@ def _outline(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     elif type(value) is DeviceArray:
         leaves.append(value)
     elif isinstance(value, tuple | list):
-        return type(value), None, tuple([_outline(item, leaves, results) for item in value])
+        return type(value), None, tuple([_flatten(item, leaves, results) for item in value])
     elif type(value) is dict:
-        return dict, tuple(value), tuple([_outline(v, leaves, results) for v in value.values()])
+        return dict, tuple(value), tuple([_flatten(v, leaves, results) for v in value.values()])
     else:
-        return _Setting(value)
-    return _TENSOR
+        return _Static(value)
+    return _LEAF
 
 
 def _is_input(value: Any) -> bool:
@@ -248,22 +251,23 @@ def _as_tensor(leaf: Array | Tensor) -> Tensor:
     return leaf if isinstance(leaf, Tensor) else Tensor(leaf)
 
 
-def _rebuild(outline: Any, tensors: Iterator[Tensor]) -> Any:
-    if outline is _TENSOR:
+def _unflatten(structure: Any, tensors: Iterator[Tensor]) -> Any:
+    """The inverse of `_flatten`: the tree with this structure and these leaves."""
+    if structure is _LEAF:
         return next(tensors)
-    if outline is _MASKED:
+    if structure is _MASKED:
         tensor = next(tensors)
         tensor.mask = next(tensors)
         return tensor
-    if isinstance(outline, _Setting):
-        return outline.value
-    kind, keys, outlines = outline
-    items = [_rebuild(each, tensors) for each in outlines]
+    if isinstance(structure, _Static):
+        return structure.value
+    kind, keys, children = structure
+    items = [_unflatten(each, tensors) for each in children]
     if keys is not None:
         return dict(zip(keys, items, strict=True))
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def _fill(outline: Any, tensors: Iterator[Tensor], named: bool) -> tuple[Any, Any]:
-    filled = _rebuild(outline, tensors)
+def _unflatten_arguments(structure: Any, tensors: Iterator[Tensor], named: bool) -> tuple[Any, Any]:
+    filled = _unflatten(structure, tensors)
     return filled if named else (filled, {})

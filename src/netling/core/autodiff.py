@@ -1,7 +1,8 @@
-"""Backpropagation: one walk from a result back to the variables that it came from.
+"""Backpropagation, or reverse-mode automatic differentiation: the chain rule, backwards.
 
-The rules are written in tensor operations, so the same walk computes gradients when code runs
-eagerly and records them when it is traced.
+Each tensor remembers its inputs and a gradient rule for each, in `origin`. The rules are written in
+tensor operations, so the same walk computes gradients when code runs eagerly and records them when
+it is traced.
 """
 
 from __future__ import annotations
@@ -18,18 +19,18 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Origin, Tensor
 from netling.errors import InputError
 
-Settings = ParamSpec("Settings")
+Parameters = ParamSpec("Parameters")
 
 
-class Reading(Tensor):
-    """A variable's value at one moment. The gradient that reaches it goes to `deliver`."""
+class VariableValue(Tensor):
+    """A variable's value at one moment. Its gradient is added to the variable's `.grad`."""
 
-    __slots__ = ("deliver",)
-    deliver: Callable[[Tensor], None]
+    __slots__ = ("accumulate_gradient",)
+    accumulate_gradient: Callable[[Tensor], None]
 
 
-class Junction(Tensor):
-    """Stands between results that were computed together and their inputs. It has no value."""
+class MultiOutput(Tensor):
+    """Stands for an operation with several results, such as `scan`. It has no value of its own."""
 
     __slots__ = ()
 
@@ -50,25 +51,25 @@ def backward(result: Tensor, seed: Operand | None = None) -> None:
     with no_grad():
         start = ones_like(result) if seed is None else as_tensor(seed, result.dtype)
         start = broadcast_to(start, result.shape).astype(result.dtype).detach()
-        arrived = propagate([(result, start)], lambda tensor: isinstance(tensor, Reading))
-        for reading, gradient in arrived.items():  # only now, so a rule that raises changes nothing
-            cast(Reading, reading).deliver(gradient)
+        received = propagate([(result, start)], lambda tensor: isinstance(tensor, VariableValue))
+        for value, gradient in received.items():  # only now, so a rule that raises changes nothing
+            cast(VariableValue, value).accumulate_gradient(gradient)
 
 
 def propagate(
-    seeds: Sequence[tuple[Tensor, Tensor]], is_end: Callable[[Tensor], bool]
+    seeds: Sequence[tuple[Tensor, Tensor]], is_leaf: Callable[[Tensor], bool]
 ) -> dict[Tensor, Tensor]:
-    """Pass gradients back from the tensors that have them. Returns those that reach an end."""
+    """Pass gradients back from `(tensor, gradient)` pairs. Returns the gradients of the leaves."""
     gradients: dict[Tensor, Tensor] = {}
 
-    def add(source: Tensor, share: Tensor) -> None:
-        gradients[source] = gradients[source] + share if source in gradients else share
+    def add(source: Tensor, term: Tensor) -> None:
+        gradients[source] = gradients[source] + term if source in gradients else term
 
     for tensor, seed in seeds:
         if tensor.requires_grad:
             add(tensor, seed)
-    for tensor in results_first(list(gradients), is_end):
-        if tensor not in gradients or is_end(tensor):
+    for tensor in backward_order(list(gradients), is_leaf):
+        if tensor not in gradients or is_leaf(tensor):
             continue
         if tensor.origin is None:
             raise InputError(
@@ -78,12 +79,12 @@ def propagate(
         gradient, (rules, inputs, attributes) = gradients.pop(tensor), tensor.origin
         for position, source in enumerate(inputs):
             if source.requires_grad and (rule := rules[position]):
-                add(source, _fit(rule(gradient, tensor, *inputs, **attributes), source))
+                add(source, _unbroadcast(rule(gradient, tensor, *inputs, **attributes), source))
     return gradients
 
 
-def results_first(results: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -> list[Tensor]:
-    """Every tensor that the results depend on, each after all that were computed from it."""
+def backward_order(results: Sequence[Tensor], is_leaf: Callable[[Tensor], bool]) -> list[Tensor]:
+    """All that the results depend on, in reverse topological order: results before inputs."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
     stack = [(result, False) for result in results]
@@ -94,43 +95,47 @@ def results_first(results: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -
         elif tensor not in seen:
             seen.add(tensor)
             stack.append((tensor, True))
-            if tensor.origin is not None and not is_end(tensor):
+            if tensor.origin is not None and not is_leaf(tensor):
                 stack += [(each, False) for each in tensor.origin.inputs if each.requires_grad]
     return order[::-1]
 
 
-def connect(
+def connect_outputs(
     results: Sequence[Tensor],
     inputs: Sequence[Tensor],
     rule: Callable[[list[Tensor | None]], list[Tensor | None]],
 ) -> None:
-    """Give results that were computed together one rule, from their gradients to the inputs'."""
-    wanted = [place for place, each in enumerate(inputs) if each.requires_grad]
+    """Give the results of one operation a joint rule, from their gradients to the inputs'.
+
+    The results all lead back to one `MultiOutput`, which leads back to the inputs. So the walk has
+    collected the gradient of every result by the time that `rule` is called.
+    """
+    wanted = [position for position, each in enumerate(inputs) if each.requires_grad]
     if not wanted or not mode.recording:
         return
-    arrived: dict[int, Tensor] = {}
-    shares: list[Tensor | None] = []
+    received: dict[int, Tensor] = {}
+    input_gradients: list[Tensor | None] = []
 
-    def collect(place: int, gradient: Tensor, *_: Tensor) -> Tensor:
-        arrived[place] = gradient
+    def collect(position: int, gradient: Tensor, *_: Tensor) -> Tensor:
+        received[position] = gradient
         return zeros(())
 
-    def hand_out(place: int, *_: Tensor) -> Tensor:
-        if place == wanted[0]:
-            shares[:] = rule([arrived.pop(number, None) for number in range(len(results))])
-        share = shares[place]
-        return zeros_like(inputs[place]) if share is None else share
+    def distribute(position: int, *_: Tensor) -> Tensor:
+        if position == wanted[0]:
+            input_gradients[:] = rule([received.pop(n, None) for n in range(len(results))])
+        gradient = input_gradients[position]
+        return zeros_like(inputs[position]) if gradient is None else gradient
 
-    junction = Junction(zeros(()).data)
-    junction.requires_grad = True
-    junction.origin = Origin([partial(hand_out, n) for n in range(len(inputs))], inputs, {})
-    for place, result in enumerate(results):
+    multi_output = MultiOutput(zeros(()).data)
+    multi_output.requires_grad = True
+    multi_output.origin = Origin([partial(distribute, n) for n in range(len(inputs))], inputs, {})
+    for position, result in enumerate(results):
         if result.dtype.kind == "f":
             result.requires_grad = True
-            result.origin = Origin([partial(collect, place)], [junction], {})
+            result.origin = Origin([partial(collect, position)], [multi_output], {})
 
 
-def _fit(gradient: Tensor, source: Tensor) -> Tensor:
+def _unbroadcast(gradient: Tensor, source: Tensor) -> Tensor:
     """Undo broadcasting: an element that was used many times gets the sum of its gradients."""
     if gradient.shape != source.shape:
         padded = (1,) * (gradient.ndim - source.ndim) + source.shape
@@ -142,10 +147,10 @@ def _fit(gradient: Tensor, source: Tensor) -> Tensor:
 def with_gradient(
     rule: GradientRule,
 ) -> Callable[
-    [Callable[Concatenate[Tensor, Settings], Tensor]],
-    Callable[Concatenate[Operand, Settings], Tensor],
+    [Callable[Concatenate[Tensor, Parameters], Tensor]],
+    Callable[Concatenate[Operand, Parameters], Tensor],
 ]:
-    """Give a function of one tensor a gradient that is simpler or steadier than the derived one.
+    """Give a function of one tensor a custom gradient, which may be faster or more stable.
 
     `rule(gradient, result, x, *settings)` returns the gradient of `x`.
     """

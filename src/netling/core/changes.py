@@ -1,4 +1,7 @@
-"""One stamp for all of netling's objects. While it stays, compiled code need not look them over."""
+"""A version number that rises whenever a layer, an optimizer or a variable changes.
+
+As long as it stays the same, compiled code can skip checking those objects one by one.
+"""
 
 from itertools import count
 

@@ -16,8 +16,8 @@ from netling.core.tensor import Operand, Tensor, apply
 Padding = tuple[tuple[int, int], ...]  # how many zeros go before and after each axis
 
 
-def reach(taps: int, dilation: int) -> int:
-    """How many positions a window spans."""
+def effective_size(taps: int, dilation: int) -> int:
+    """How many positions a window spans, with the gaps that dilation leaves between its taps."""
     return (taps - 1) * dilation + 1
 
 
@@ -25,13 +25,15 @@ def _describe(
     x: Any, kernel: Any, strides: Shape, dilations: Shape, padding: Padding
 ) -> tuple[Shape, DType]:
     axes = zip(x.shape[1:], kernel.shape, strides, dilations, padding, strict=False)
-    lengths = [(n + sum(pad) - reach(taps, d)) // stride + 1 for n, taps, stride, d, pad in axes]
+    lengths = [
+        (n + sum(pad) - effective_size(taps, d)) // stride + 1 for n, taps, stride, d, pad in axes
+    ]
     return (x.shape[0], *lengths, kernel.shape[-1]), x.dtype
 
 
 def _evaluate(x: Array, kernel: Array, strides: Shape, dilations: Shape, padding: Padding) -> Any:
     count = len(strides)
-    spans = tuple(map(reach, kernel.shape, dilations))
+    spans = tuple(map(effective_size, kernel.shape, dilations))
     padded = np.pad(x, [(0, 0), *padding, (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, spans, range(1, count + 1))  # type: ignore[call-overload]
     windows = windows[tuple(slice(None, None, step) for step in (1, *strides, 1, *dilations))]
@@ -50,11 +52,11 @@ def _input_gradient(
 def _kernel_gradient(
     g: Tensor, y: Tensor, x: Tensor, kernel: Tensor, padding: Padding, **steps: Shape
 ) -> Tensor:
-    """Slide the gradient over the input, with rows and channels in each other's roles."""
+    """Convolve the input with the gradient, with the batch and channel axes swapped."""
     inner, last = range(1, x.ndim - 1), x.ndim - 1
     x, g = transpose(x, (last, *inner, 0)), transpose(g, (*inner, 0, last))
     before = [pad[0] for pad in padding]
-    sums = _windows(x, g, steps["dilations"], steps["strides"], before, kernel.shape[:-2])
+    sums = _convolve_to_size(x, g, steps["dilations"], steps["strides"], before, kernel.shape[:-2])
     return transpose(sums, (*inner, 0, last))
 
 
@@ -69,7 +71,7 @@ def convolve(
     return apply(_CONVOLVE, *operands, strides=strides, dilations=dilations, padding=padding)
 
 
-def _windows(
+def _convolve_to_size(
     x: Tensor,
     kernel: Tensor,
     strides: Shape,
@@ -77,11 +79,13 @@ def _windows(
     before: Sequence[int],
     lengths: Shape,
 ) -> Tensor:
-    """A convolution with `lengths` windows, of which the first starts `before` the input does."""
+    """A convolution with `lengths` outputs, whose first window starts `before` the input does."""
     kept, padding = [], []
     for axis, count in enumerate(lengths):
         end = (
-            (count - 1) * strides[axis] + reach(kernel.shape[axis], dilations[axis]) - before[axis]
+            (count - 1) * strides[axis]
+            + effective_size(kernel.shape[axis], dilations[axis])
+            - before[axis]
         )
         kept.append(range(max(-before[axis], 0), min(end, x.shape[axis + 1])))
         padding.append((max(before[axis], 0), max(end - x.shape[axis + 1], 0)))
@@ -118,7 +122,7 @@ def convolve_transposed(
             taps.append(range(met[-1], -1, -stride // math.gcd(d, stride)))
             starts.append((met[-1] * d - offset - pad) // stride)
         part = take_ranges(kernel, (*taps, *map(range, kernel.shape[count:])))
-        phases.append(_windows(x, part, (1,) * count, gaps, starts, short))
+        phases.append(_convolve_to_size(x, part, (1,) * count, gaps, starts, short))
     for axis in reversed(range(count)):
         groups = (phases[at : at + strides[axis]] for at in range(0, len(phases), strides[axis]))
         phases = [_interleaved(group, axis + 1) for group in groups]

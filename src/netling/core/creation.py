@@ -46,7 +46,7 @@ def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool =
 
 
 def as_tensor(value: Operand, beside: DType = BOOL) -> Tensor:
-    """Wrap an operand without copying. Plain numbers adopt the type that they stand `beside`."""
+    """Wrap an operand without copying. Plain numbers take the type `beside`, if they fit it."""
     if isinstance(value, Tensor):
         return value
     if type(value) is int or (type(value) is float and value):  # a cache confuses 0.0 and -0.0
@@ -67,8 +67,8 @@ def _number(value: float, beside: DType) -> Tensor:
     return as_tensor(np.float64(value), beside)
 
 
-def of_one_type(operands: Sequence[Operand], least: DType = BOOL) -> list[Tensor]:
-    """The operands as tensors of their common type, which is at least `least`."""
+def of_one_type(operands: Sequence[Operand], min_dtype: DType = BOOL) -> list[Tensor]:
+    """Type promotion: the operands as tensors of their common type, at least `min_dtype`."""
     if len(operands) == 2:  # the commonest case by far: a float32 tensor, and another or a number
         a, b = operands
         if isinstance(a, Tensor) and a.data.dtype is FLOAT32:
@@ -76,7 +76,7 @@ def of_one_type(operands: Sequence[Operand], least: DType = BOOL) -> list[Tensor
                 return [a, other]
         elif type(a) is float and isinstance(b, Tensor) and b.data.dtype is FLOAT32:
             return [as_tensor(a, FLOAT32), b]
-    common = least
+    common = min_dtype
     for operand in operands:
         if isinstance(operand, Tensor) and RANK[operand.data.dtype] > RANK[common]:
             common = operand.data.dtype

@@ -50,8 +50,8 @@ class Node:
 class Graph:
     """Nodes in the order of their making. An expression that is repeated gets one node.
 
-    `updates` maps an input to the value that replaces it: a variable's next value, or what a
-    loop body hands to its next turn. `outputs` are returned to the caller.
+    `updates` maps an input to the value that replaces it: a variable's next value, or what a loop's
+    body carries into its next iteration. `outputs` are returned to the caller.
     """
 
     def __init__(self) -> None:

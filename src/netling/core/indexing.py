@@ -103,7 +103,7 @@ def one_hot(labels: Operand, classes: int) -> Tensor:
 
 def select(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, for every kind of key that NumPy takes."""
-    parts = _one_part_an_axis(key if isinstance(key, tuple) else (key,), x)
+    parts = _normalize_key(key if isinstance(key, tuple) else (key,), x)
     if not all(part is None or isinstance(part, slice | int | np.integer) for part in parts):
         return _select_by_arrays(x, parts, key)
     ranges: list[range] = []
@@ -119,11 +119,11 @@ def select(x: Tensor, key: Any) -> Tensor:
         elif -len(positions) <= part < len(positions):
             ranges.append(positions[part:][:1])
         else:
-            raise OutOfRangeError(_beyond(len(positions)).format(part))
+            raise OutOfRangeError(_out_of_range(len(positions)).format(part))
     return reshape(take_ranges(x, tuple(ranges)), shape)
 
 
-def _beyond(length: int) -> str:
+def _out_of_range(length: int) -> str:
     return f"Index {{}} is out of range for an axis of length {length}."
 
 
@@ -131,7 +131,7 @@ def _is_basic(part: Any) -> bool:
     return part is None or part is Ellipsis or isinstance(part, slice)
 
 
-def _one_part_an_axis(key: tuple[Any, ...], x: Tensor) -> list[Any]:
+def _normalize_key(key: tuple[Any, ...], x: Tensor) -> list[Any]:
     """Spell out `...`, and replace each mask by the positions where it is true."""
     parts: list[Any] = []
     masks = {}
@@ -167,7 +167,7 @@ def _select_by_arrays(x: Tensor, parts: list[Any], key: Any) -> Tensor:
     for axis in indexed:
         index, length = as_tensor(parts[axis]).astype(INT32), x.shape[axis]
         index = where((index < 0) & (index >= -length), index + length, index)
-        check_range(index, length, _beyond(length))
+        check_range(index, length, _out_of_range(length))
         rows = rows * length + index
     merged = math.prod(x.shape[axis] for axis in indexed), *(x.shape[axis] for axis in others)
     result = gather(reshape(transpose(x, indexed + others), merged), rows)

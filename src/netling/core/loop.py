@@ -1,9 +1,12 @@
 """The one loop that stays a loop in compiled code. Variables carry its state.
 
-In a graph, a loop's inputs are the count and then one value for each further input of its `body`,
-whose first input is the turn. Of the inputs listed in `sequences`, a turn gets one row, from the
-last if `reverse` is set. The body's outputs are stacked in the same order, `length` rows high.
-A `result` node names an updated input by its index, or an output by the indices that follow.
+In a graph, a `loop` node has a `body`, which is a graph too:
+
+- The node's first input is the count, and the body's first input is the iteration. Their other
+  inputs correspond one to one.
+- Of the inputs listed in `sequences`, each iteration gets one row, from the last if `reverse`.
+- The body's outputs are stacked into arrays of `length` rows.
+- A `result` node picks an updated input by its index, or an output by the indices after those.
 """
 
 from collections.abc import Callable
@@ -22,7 +25,7 @@ def loop(count: Tensor | int, body: Callable[[Tensor], object], rare: bool = Fal
     """Call `body(index)` `count` times. The count may be a value known only at run time.
 
     A Python `for` is unrolled by tracing; this body is traced once, however long the loop is.
-    Gradients do not flow from one turn to the next; for that, there is `scan`.
+    Gradients do not flow from one iteration to the next; for that, there is `scan`.
     `rare` says that the body runs so seldom that compiling it quickly is what counts.
     """
     if mode.trace is None:
@@ -69,7 +72,7 @@ def add_loop(
 
 
 def last_value(loop: Node, carried: Node) -> Tensor:
-    """What an input that the body updates holds after the last turn."""
+    """What an input that the body updates holds after the last iteration."""
     return Tensor(
         loop.graph.add("result", (loop,), carried.attributes, carried.shape, carried.dtype)
     )

@@ -35,9 +35,12 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def _primitive(
-    name: str, evaluate: Callable[..., Any], *gradients: GradientRule | None, gives: Any = None
+    name: str,
+    evaluate: Callable[..., Any],
+    *gradients: GradientRule | None,
+    result_dtype: Any = None,
 ) -> Primitive:
-    def describe(*inputs: Any, dtype: Any = gives) -> tuple[Shape, DType]:
+    def describe(*inputs: Any, dtype: Any = result_dtype) -> tuple[Shape, DType]:
         shape: Shape = ()
         for each in inputs:
             if each.shape and each.shape != shape:
@@ -47,24 +50,26 @@ def _primitive(
     return Primitive(name, describe, evaluate, gradients, "elementwise")
 
 
-def _function(
+def _elementwise(
     name: str,
     *gradients: GradientRule | None,
-    least: DType = FLOAT32,
-    gives: DType | None = None,
+    min_dtype: DType = FLOAT32,
+    result_dtype: DType | None = None,
     evaluate: Callable[..., Any] | None = None,
 ) -> Callable[..., Tensor]:
-    """Define the primitive that NumPy calls `name`. Inputs are widened to `least` or beyond."""
-    primitive = _primitive(name, evaluate or getattr(np, name), *gradients, gives=gives)
+    """Define the primitive that NumPy calls `name`. Inputs are widened to `min_dtype` or beyond."""
+    primitive = _primitive(
+        name, evaluate or getattr(np, name), *gradients, result_dtype=result_dtype
+    )
     count = len(gradients) or 2
 
     def function(*operands: Operand) -> Tensor:
         if len(operands) != count:
             raise TypeError(f"{name}() takes {count} tensor(s), but got {len(operands)}.")
-        inputs = of_one_type(operands, least)
+        inputs = of_one_type(operands, min_dtype)
         if inputs[0].data.dtype.kind == "b" and not name.startswith("bitwise"):
             inputs = of_one_type(inputs, INT32)  # booleans count as 0 and 1
-        if not gradients and gives is None and inputs[0].dtype.kind == "f":
+        if not gradients and result_dtype is None and inputs[0].dtype.kind == "f":
             raise InputError(f"{name} needs integers or booleans, but got {inputs[0].dtype}.")
         return apply(primitive, *inputs)
 
@@ -82,58 +87,60 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.copysign(tail, x))
 
 
-def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
+def _extreme_gradient(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     """The winner of a maximum or minimum gets the gradient; on a tie each side gets half."""
     return where(wins, g, where(ties, 0.5 * g, 0))
 
 
-negative = _function("negative", lambda g, y, x: -g, least=BOOL)
-absolute = _function("absolute", lambda g, y, x: g * sign(x), least=BOOL)
-floor = _function("floor", None)
-sqrt = _function("sqrt", lambda g, y, x: 0.5 * g / y)
-exp = _function("exp", lambda g, y, x: g * y)
-expm1 = _function("expm1", lambda g, y, x: g * (y + 1))
-log = _function("log", lambda g, y, x: g / x)
-log1p = _function("log1p", lambda g, y, x: g / (1 + x))
-sin = _function("sin", lambda g, y, x: g * cos(x))
-cos: Callable[..., Tensor] = _function("cos", lambda g, y, x: -g * sin(x))
-tanh = _function("tanh", lambda g, y, x: g * (1 - y * y))
-erf = _function("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), evaluate=_erf)
+negative = _elementwise("negative", lambda g, y, x: -g, min_dtype=BOOL)
+absolute = _elementwise("absolute", lambda g, y, x: g * sign(x), min_dtype=BOOL)
+floor = _elementwise("floor", None)
+sqrt = _elementwise("sqrt", lambda g, y, x: 0.5 * g / y)
+exp = _elementwise("exp", lambda g, y, x: g * y)
+expm1 = _elementwise("expm1", lambda g, y, x: g * (y + 1))
+log = _elementwise("log", lambda g, y, x: g / x)
+log1p = _elementwise("log1p", lambda g, y, x: g / (1 + x))
+sin = _elementwise("sin", lambda g, y, x: g * cos(x))
+cos: Callable[..., Tensor] = _elementwise("cos", lambda g, y, x: -g * sin(x))
+tanh = _elementwise("tanh", lambda g, y, x: g * (1 - y * y))
+erf = _elementwise("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), evaluate=_erf)
 
-add = _function("add", lambda g, y, a, b: g, lambda g, y, a, b: g, least=BOOL)
-subtract = _function("subtract", lambda g, y, a, b: g, lambda g, y, a, b: -g, least=BOOL)
-multiply = _function("multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a, least=BOOL)
-divide = _function("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b)
-floor_divide = _function("floor_divide", None, None, least=BOOL)
-remainder = _function(
-    "remainder", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b), least=BOOL
+add = _elementwise("add", lambda g, y, a, b: g, lambda g, y, a, b: g, min_dtype=BOOL)
+subtract = _elementwise("subtract", lambda g, y, a, b: g, lambda g, y, a, b: -g, min_dtype=BOOL)
+multiply = _elementwise(
+    "multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a, min_dtype=BOOL
 )
-maximum = _function(
+divide = _elementwise("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b)
+floor_divide = _elementwise("floor_divide", None, None, min_dtype=BOOL)
+remainder = _elementwise(
+    "remainder", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b), min_dtype=BOOL
+)
+maximum = _elementwise(
     "maximum",
-    lambda g, y, a, b: _share(g, a > b, a == b),
-    lambda g, y, a, b: _share(g, b > a, a == b),
-    least=BOOL,
+    lambda g, y, a, b: _extreme_gradient(g, a > b, a == b),
+    lambda g, y, a, b: _extreme_gradient(g, b > a, a == b),
+    min_dtype=BOOL,
 )
-minimum = _function(
+minimum = _elementwise(
     "minimum",
-    lambda g, y, a, b: _share(g, a < b, a == b),
-    lambda g, y, a, b: _share(g, b < a, a == b),
-    least=BOOL,
+    lambda g, y, a, b: _extreme_gradient(g, a < b, a == b),
+    lambda g, y, a, b: _extreme_gradient(g, b < a, a == b),
+    min_dtype=BOOL,
 )
-_power: Callable[..., Tensor] = _function(
+_power: Callable[..., Tensor] = _elementwise(
     "power",
     lambda g, y, a, b: where(b == 0, 0, g * b * _power(a, b - 1)),
     lambda g, y, a, b: where(a == 0, 0, g * y * log(a)),
 )
 
-less: Callable[..., Tensor] = _function("less", least=BOOL, gives=BOOL)
-less_equal: Callable[..., Tensor] = _function("less_equal", least=BOOL, gives=BOOL)
-equal: Callable[..., Tensor] = _function("equal", least=BOOL, gives=BOOL)
-bitwise_and = _function("bitwise_and", least=BOOL)
-bitwise_or = _function("bitwise_or", least=BOOL)
-bitwise_xor = _function("bitwise_xor", least=BOOL)
-left_shift = _function("left_shift", least=BOOL)
-right_shift = _function("right_shift", least=BOOL)
+less: Callable[..., Tensor] = _elementwise("less", min_dtype=BOOL, result_dtype=BOOL)
+less_equal: Callable[..., Tensor] = _elementwise("less_equal", min_dtype=BOOL, result_dtype=BOOL)
+equal: Callable[..., Tensor] = _elementwise("equal", min_dtype=BOOL, result_dtype=BOOL)
+bitwise_and = _elementwise("bitwise_and", min_dtype=BOOL)
+bitwise_or = _elementwise("bitwise_or", min_dtype=BOOL)
+bitwise_xor = _elementwise("bitwise_xor", min_dtype=BOOL)
+left_shift = _elementwise("left_shift", min_dtype=BOOL)
+right_shift = _elementwise("right_shift", min_dtype=BOOL)
 
 _WHERE = _primitive(
     "where",

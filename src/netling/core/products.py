@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Matrix multiplication."""
 
 import math
 
@@ -12,7 +12,7 @@ from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError
 
 
-def _flipped(x: Tensor) -> Tensor:
+def _matrix_transpose(x: Tensor) -> Tensor:
     return transpose(x, (*range(x.ndim - 2), -1, -2))
 
 
@@ -20,7 +20,7 @@ _MATMUL = Primitive(
     "matmul",
     lambda a, b: ((*a.shape[:-1], b.shape[-1]), a.dtype),
     np.matmul,
-    (lambda g, y, a, b: g @ _flipped(b), lambda g, y, a, b: _flipped(a) @ g),
+    (lambda g, y, a, b: g @ _matrix_transpose(b), lambda g, y, a, b: _matrix_transpose(a) @ g),
 )
 
 
@@ -40,7 +40,7 @@ def matmul(left: Operand, right: Operand) -> Tensor:
         return (expand_dims(a, -1) * expand_dims(b, -3)).sum(-2)
     if a.ndim == b.ndim == 2:
         return apply(_MATMUL, a, b)
-    if b.ndim == 2:  # one tall product is faster than a stack of short ones
+    if b.ndim == 2:  # one tall matmul is faster than a batch of short ones
         rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
         return reshape(rows @ b, (*a.shape[:-1], b.shape[-1]))
     stack = common_shape(a.shape[:-2], b.shape[:-2])

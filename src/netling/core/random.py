@@ -68,8 +68,8 @@ class Generator:
         order = Variable(arange(length) + 0 * key.astype(INT32), trainable=False, dtype=INT32)
         count = as_tensor(max(length, 1), UINT32)
 
-        def swap_or_not(turn: Tensor) -> None:
-            coin = _hash(key + turn.astype(UINT32) * _STRIDE)
+        def swap_or_not(iteration: Tensor) -> None:
+            coin = _hash(key + iteration.astype(UINT32) * _STRIDE)
             partner = (coin % count).astype(INT32) - order
             partner = where(partner < 0, partner + length, partner)
             # Multiply-shift hashing: the top bit of the product with a random odd word.
@@ -87,12 +87,12 @@ def _first_state(seed: int) -> Array:
 
 
 def numpy_generator() -> np.random.Generator:
-    """The NumPy generator behind `nl.seed`, for one-off draws such as first weights."""
+    """The NumPy generator behind `nl.seed`, for one-off draws such as initial weights."""
     return mode.numpy_generator or _numpy_default
 
 
 def seed(value: int) -> None:
-    """Make all that follows repeatable: first weights, shuffling, dropout and `nl.random`."""
+    """Make all that follows repeatable: initial weights, shuffling, dropout and `nl.random`."""
     numpy_generator().bit_generator.state = np.random.PCG64(whole_number("seed", value, 0)).state
     with switched("trace", None):
         _current().state.assign(Generator().state)
@@ -113,12 +113,12 @@ def _current() -> Generator:
 
 
 def uniform(shape: int | Sequence[int] = (), low: float = 0, high: float = 1) -> Tensor:
-    """Numbers spread evenly from `low` to `high`."""
+    """Numbers from a uniform distribution between `low` and `high`."""
     return _current().uniform(shape, low, high)
 
 
 def normal(shape: int | Sequence[int] = (), mean: float = 0, std: float = 1) -> Tensor:
-    """Numbers from a bell curve."""
+    """Numbers from a normal (Gaussian) distribution."""
     return _current().normal(shape, mean, std)
 
 

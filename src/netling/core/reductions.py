@@ -79,13 +79,13 @@ def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def var(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The mean squared distance from the mean."""
+    """The variance: the mean squared distance from the mean."""
     # The distances sum to zero, so no gradient flows through the mean.
     return mean(square(as_tensor(x) - mean(x, axis, keepdims=True).detach()), axis, keepdims)
 
 
 def std(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The square root of `var`."""
+    """The standard deviation: the square root of `var`."""
     return sqrt(var(x, axis, keepdims))
 
 

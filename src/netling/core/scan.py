@@ -1,7 +1,7 @@
 """A loop over the rows of arrays that gradients flow through: backpropagation through time.
 
-The step is traced once. Its gradient is a second loop, in the other direction, for which the
-first stacks up the values that the gradient rules ask for.
+The step function is traced once. Its gradient is a second loop, in the other direction. The forward
+loop saves, for every iteration, the values that the gradient rules turn out to need.
 """
 
 from __future__ import annotations
@@ -23,16 +23,19 @@ from netling.core.variable import Variable
 from netling.errors import InputError, TracingError
 
 Tensors = tuple[Tensor, ...]
-Step = Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]]
+StepFunction = Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 def scan(
-    step: Step, state: Sequence[Operand], sequences: Sequence[Operand], reverse: bool = False
+    step: StepFunction,
+    state: Sequence[Operand],
+    sequences: Sequence[Operand],
+    reverse: bool = False,
 ) -> tuple[Tensors, Tensors]:
-    """Run `state, outputs = step(state, rows)` with each row of the sequences in turn.
+    """Run `state, outputs = step(state, rows)` once for each row of the sequences.
 
     All four are tuples of tensors. Returns the last state, and each output with a row for each
-    turn. With `reverse`, the turns go from the last row to the first.
+    iteration. With `reverse`, it goes from the last row to the first.
     """
     first, whole = (tuple(as_tensor(x).read() for x in each) for each in (state, sequences))
     lengths = {each.shape[:1] for each in whole}
@@ -41,14 +44,14 @@ def scan(
         raise InputError(f"scan needs sequences of one length above 0, but got shapes {shapes}.")
     if mode.trace is not None:
         return _Scan(mode.trace, step, first, whole, bool(reverse)).results()
-    turns, order = [], -1 if reverse else 1
-    for turn in range(len(whole[0]))[::order]:
-        first, outputs = _checked(step, first, tuple(each[turn] for each in whole))
-        turns.append(outputs)
-    return first, tuple(map(stack, zip(*turns[::order], strict=True)))
+    iterations, order = [], -1 if reverse else 1
+    for iteration in range(len(whole[0]))[::order]:
+        first, outputs = _checked(step, first, tuple(each[iteration] for each in whole))
+        iterations.append(outputs)
+    return first, tuple(map(stack, zip(*iterations[::order], strict=True)))
 
 
-def _checked(step: Step, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+def _checked(step: StepFunction, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
     result = step(state, rows)
     parts = result if isinstance(result, tuple | list) else ()
     if len(parts) != 2 or not all(isinstance(part, tuple | list) for part in parts):
@@ -60,8 +63,8 @@ def _checked(step: Step, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensor
     return following, outputs
 
 
-class _Turn(Trace):
-    """The body of a scan. What is the same in all turns is recorded in the trace around it."""
+class _ScanBody(Trace):
+    """The trace of a scan's step. Loop-invariant work is recorded in the trace around it."""
 
     parent: Trace
 
@@ -92,6 +95,7 @@ class _Turn(Trace):
         super().assign(variable, value)
 
     def carried(self, first: Tensor) -> Node:
+        """A new input for state that starts as `first` and is carried between iterations."""
         node = self.parent.node_of(first.data)
         return self.add_input(node.shape, node.dtype, node)
 
@@ -109,24 +113,25 @@ class _Turn(Trace):
         self.loop = add_loop(self, self.length, False, places, self.reverse, self.length)
         return [last_value(self.loop, node) for node in carried]
 
-    def is_fixed(self, node: Node) -> bool:
-        """Whether a node is an input that is the same in all turns."""
+    def is_invariant(self, node: Node) -> bool:
+        """Whether a node is an input that is the same in all iterations."""
         varies = node in self.rows or node in self.graph.updates or node is self.graph.inputs[0]
         return node.operation == "input" and not varies
 
     def outside(self, node: Node) -> Node:
+        """The node of the surrounding graph that feeds one of this body's inputs."""
         assert self.loop is not None
         return self.loop.inputs[node.attributes["index"]]  # type: ignore[no-any-return]
 
     def stacked(self, node: Node) -> Tensor:
-        """A node's value in every turn. It can be asked for at any time after `close`."""
+        """A node's values, with a row for each iteration. Call it at any time after `close`."""
         assert self.loop is not None
         shape, outputs = (self.length, *node.shape), self.graph.outputs
         if node in self.rows:
             return self.rows[node]
         if node.operation in _VIEWS:
             return _VIEWS[node.operation](self.stacked(node.inputs[0]), shape, **node.attributes)
-        if self.is_fixed(node):
+        if self.is_invariant(node):
             return broadcast_to(Tensor(self.outside(node)), shape)
         if node not in outputs:
             outputs.append(node)
@@ -134,14 +139,14 @@ class _Turn(Trace):
         return Tensor(self.parent.graph.add("result", (self.loop,), index, shape, node.dtype))
 
     def summed(self, node: Node) -> Callable[[], Tensor]:
-        """Ask before `close` for a node's sum over all turns, which is there afterwards.
+        """A node's sum over all iterations. Call this before `close`, and its result after.
 
-        The products that make a weight's gradient leave the loop, and become one long product.
-        So do the rows of a table's gradient, which would otherwise be added whole in each turn.
+        The matmuls that add up to a weight's gradient leave the loop, and become one large matmul.
+        So do the rows of an embedding's gradient, or each iteration would add the whole table.
         """
         inputs, operation, settings = node.inputs, node.operation, node.attributes
         if operation == "matmul" and len(node.shape) == 2:
-            return lambda: _long_product(*map(self.stacked, inputs))
+            return lambda: _merged_matmul(*map(self.stacked, inputs))
         if operation == "scatter_add":
             return lambda: apply(PRIMITIVES[operation], *map(self.stacked, inputs), **settings)
         if operation == "sum":
@@ -167,82 +172,82 @@ _VIEWS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _long_product(left: Tensor, right: Tensor) -> Tensor:
+def _merged_matmul(left: Tensor, right: Tensor) -> Tensor:
     depth = len(right) * right.shape[1]
     left = transpose(left, (0, 2, 1)).reshape(depth, left.shape[1])
     return left.T @ right.reshape(depth, right.shape[2])
 
 
-class _TurnBack(_Turn):
-    """The body of a scan's gradient, to which the values of the matching turn are at hand."""
+class _BackwardScanBody(_ScanBody):
+    """The trace of a step's gradient. It can use the values of the matching forward iteration."""
 
-    def __init__(self, parent: Trace, forward: _Turn) -> None:
+    def __init__(self, parent: Trace, forward: _ScanBody) -> None:
         super().__init__(parent, forward.length, not forward.reverse)
         self.forward = forward
 
     def owns(self, data: Array | Node) -> bool:
         return super().owns(data) or self.forward.owns(data)
 
-    def _bring_in(self, data: Array | Node) -> Node:
+    def _import_value(self, data: Array | Node) -> Node:
         if not isinstance(data, Node) or not self.forward.owns(data):
-            return super()._bring_in(data)
+            return super()._import_value(data)
         if data.operation in _VIEWS or data.operation == "constant":
             inputs = tuple(map(self.node_of, data.inputs))
             return self.graph.add(data.operation, inputs, data.attributes, data.shape, data.dtype)
-        if self.forward.is_fixed(data):
+        if self.forward.is_invariant(data):
             return self.node_of(self.forward.outside(data))
         return self.row_of(self.forward.stacked(data))
 
 
 class _Scan:
-    """A traced scan, and the way from its results' gradients to those of all that it read."""
+    """A traced scan with its gradient rule."""
 
     def __init__(
-        self, outer: Trace, step: Step, first: Tensors, whole: Tensors, reverse: bool
+        self, outer: Trace, step: StepFunction, first: Tensors, whole: Tensors, reverse: bool
     ) -> None:
-        self.turn = turn = _Turn(outer, len(whole[0]), reverse)
-        self.state = tuple(_placeholder(turn.carried(each), True) for each in first)
-        self.rows = tuple(_placeholder(turn.row_of(each), each.requires_grad) for each in whole)
-        with switched("trace", turn):
+        self.body = body = _ScanBody(outer, len(whole[0]), reverse)
+        self.state = tuple(_placeholder(body.carried(each), True) for each in first)
+        self.rows = tuple(_placeholder(body.row_of(each), each.requires_grad) for each in whole)
+        with switched("trace", body):
             self.following, self.outputs = _checked(step, self.state, self.rows)
-            nodes = [turn.node_of(each.data) for each in self.outputs]
-            last = turn.close([turn.node_of(each.data) for each in self.state], self.following)
-        self.values = [each.detach() for each in (*last, *map(turn.stacked, nodes))]
+            nodes = [body.node_of(each.data) for each in self.outputs]
+            last = body.close([body.node_of(each.data) for each in self.state], self.following)
+        self.values = [each.detach() for each in (*last, *map(body.stacked, nodes))]
         ends = [each for each in (*self.following, *self.outputs) if each.requires_grad]
         self.shared = [
-            x for x in autodiff.results_first(ends, self._is_shared) if self._is_shared(x)
+            x for x in autodiff.backward_order(ends, self._is_shared) if self._is_shared(x)
         ]
         self.inputs = [*first, *whole, *self.shared]
 
     def _is_shared(self, tensor: Tensor) -> bool:
-        """Whether a tensor is the same in all turns. A scan within the step has junctions."""
-        return not self.turn.owns(tensor.data) and not isinstance(tensor, autodiff.Junction)
+        """Whether a tensor is the same in all iterations, as a weight is."""
+        return not self.body.owns(tensor.data) and not isinstance(tensor, autodiff.MultiOutput)
 
     def results(self) -> tuple[Tensors, Tensors]:
-        autodiff.connect(self.values, self.inputs, self._gradients)
+        autodiff.connect_outputs(self.values, self.inputs, self._gradients)
         return tuple(self.values[: len(self.state)]), tuple(self.values[len(self.state) :])
 
-    def _gradients(self, arrived: list[Tensor | None]) -> list[Tensor | None]:
+    def _gradients(self, received: list[Tensor | None]) -> list[Tensor | None]:
         assert mode.trace is not None
-        back, count = _TurnBack(mode.trace, self.turn), len(self.state)
+        backward, count = _BackwardScanBody(mode.trace, self.body), len(self.state)
         floats = [n for n in range(count) if self.state[n].requires_grad]
-        carried = [back.carried(_or_zeros(arrived[n], self.state[n])) for n in floats]
+        carried = [backward.carried(_or_zeros(received[n], self.state[n])) for n in floats]
         seeds = [(self.following[n], node) for n, node in zip(floats, carried, strict=True)]
         seeds += [
-            (x, back.row_of(g))
-            for x, g in zip(self.outputs, arrived[count:], strict=True)
+            (x, backward.row_of(g))
+            for x, g in zip(self.outputs, received[count:], strict=True)
             if g is not None
         ]
-        with switched("trace", back):
+        with switched("trace", backward):
             leaves = {*self.state, *self.rows, *self.shared}
             found = autodiff.propagate([(x, Tensor(g)) for x, g in seeds], leaves.__contains__)
-            nodes = {x: back.node_of(gradient.data) for x, gradient in found.items()}
-            sums = {x: back.summed(nodes[x]) for x in self.shared if x in nodes}
+            nodes = {x: backward.node_of(gradient.data) for x, gradient in found.items()}
+            sums = {x: backward.summed(nodes[x]) for x in self.shared if x in nodes}
             earlier = [_or_zeros(found.get(self.state[n]), self.state[n]) for n in floats]
-            firsts = dict(zip(floats, back.close(carried, earlier), strict=True))
+            firsts = dict(zip(floats, backward.close(carried, earlier), strict=True))
         return [
             *map(firsts.get, range(count)),
-            *(back.stacked(nodes[x]) if x in nodes else None for x in self.rows),
+            *(backward.stacked(nodes[x]) if x in nodes else None for x in self.rows),
             *(sums[x]() if x in sums else None for x in self.shared),
         ]
 

@@ -23,7 +23,7 @@ from netling.errors import TracingError
 InputSource: TypeAlias = Variable | Array | Node | None
 
 
-def _narrow(dtype: DType) -> DType:
+def _compiled_dtype(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT64 else dtype  # compiled code computes in float32
 
 
@@ -50,7 +50,7 @@ class Trace:
     ) -> Node:
         nodes = tuple(map(self.node_of, inputs))
         if primitive.name == "cast":
-            attributes = {"dtype": _narrow(attributes["dtype"])}
+            attributes = {"dtype": _compiled_dtype(attributes["dtype"])}
             if attributes["dtype"] == nodes[0].dtype:
                 return nodes[0]
         shape, dtype = primitive.describe(*nodes, **attributes)
@@ -62,12 +62,12 @@ class Trace:
             return data
         known = self._outside.get(id(data))
         if known is None:
-            known = self._outside[id(data)] = data, self._bring_in(data)
+            known = self._outside[id(data)] = data, self._import_value(data)
         return known[1]
 
-    def _bring_in(self, data: Array | Node) -> Node:
+    def _import_value(self, data: Array | Node) -> Node:
         if not isinstance(data, Node) and data.size and (data.size == 1 or not any(data.strides)):
-            number = self.graph.add_constant(np.asarray(data.flat[0], _narrow(data.dtype)))
+            number = self.graph.add_constant(np.asarray(data.flat[0], _compiled_dtype(data.dtype)))
             if not data.shape:
                 return number
             attributes = {"shape": data.shape}
@@ -78,13 +78,13 @@ class Trace:
         elif isinstance(data, Node):
             raise TracingError(LEAKED_PLACEHOLDER)
         else:
-            source = np.array(data, _narrow(data.dtype), order="C")
+            source = np.array(data, _compiled_dtype(data.dtype), order="C")
         return self.add_input(source.shape, source.dtype, source)
 
     def declare(self, variable: Variable) -> None:
-        """Note a variable that was made from a traced value, and so ends with this trace."""
+        """Add a variable that was made from a traced value, and so is local to this trace."""
         self._locals.add(variable)
-        self.values[variable] = variable.reading_of(variable.data)
+        self.values[variable] = variable.value_of(variable.data)
 
     def read(self, variable: Variable) -> Tensor:
         value = self.values.get(variable)
@@ -97,14 +97,14 @@ class Trace:
             if self.parent is None and isinstance(variable.data, Node):
                 raise TracingError(LEAKED_PLACEHOLDER)
             node = self.inputs[variable] = self.add_input(variable.shape, variable.dtype, variable)
-            value = self.values[variable] = variable.reading_of(node)
+            value = self.values[variable] = variable.value_of(node)
         elif value.requires_grad != variable.requires_grad:
-            value = self.values[variable] = variable.reading_of(value.data)
+            value = self.values[variable] = variable.value_of(value.data)
         return value
 
     def assign(self, variable: Variable, value: Tensor) -> None:
         self.read(variable)
-        self.values[variable] = variable.reading_of(self.node_of(value.data))
+        self.values[variable] = variable.value_of(self.node_of(value.data))
 
     def gradient(self, variable: Variable) -> Tensor | None:
         if variable not in self.gradients:
@@ -116,7 +116,7 @@ class Trace:
         return self.gradients[variable]
 
     def gradients_left(self) -> dict[Variable, Tensor | None]:
-        """What `.grad` holds now, for each lasting variable whose gradient was touched."""
+        """What `.grad` holds now, for each non-local variable whose gradient was read or set."""
         return {each: left for each, left in self.gradients.items() if each not in self._locals}
 
     def constants(self) -> Hashable:

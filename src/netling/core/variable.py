@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netling.core.autodiff import Reading
+from netling.core.autodiff import VariableValue
 from netling.core.changes import changes
 from netling.core.creation import as_tensor, tensor, zeros_like
 from netling.core.dtypes import FLOAT32, Array, aligned_empty
@@ -23,7 +23,7 @@ class Variable(Tensor):
 
     __slots__ = (
         "_gradient",
-        "_reading",
+        "_value",
         "buffer",
         "donatable",
         "has_gradient",
@@ -34,9 +34,9 @@ class Variable(Tensor):
     def __init__(self, value: Operand, trainable: bool = True, dtype: DTypeLike = FLOAT32) -> None:
         start = tensor(value, dtype)
         super().__init__(start.data)
-        self.learns = False  # whether it was ever trainable: thawing a layer spares its statistics
+        self.learns = False  # whether it was ever trainable; unfreezing skips moving averages
         self.trainable = trainable
-        self._reading: Reading | None = None
+        self._value: VariableValue | None = None
         self._gradient: Variable | None = None
         self.has_gradient = False
         # Compiled code works on the value in place. `buffer` is the value once it is laid out for
@@ -63,17 +63,17 @@ class Variable(Tensor):
         if mode.trace is not None:
             value: Tensor = mode.trace.read(self)
             return value
-        if self._reading is None or self._reading.requires_grad != self.requires_grad:
+        if self._value is None or self._value.requires_grad != self.requires_grad:
             data = self.data
-            self._reading = self.reading_of(data if isinstance(data, Node) else self.snapshot())
-        return self._reading
+            self._value = self.value_of(data if isinstance(data, Node) else self.snapshot())
+        return self._value
 
-    def reading_of(self, data: Array | Node) -> Reading:
+    def value_of(self, data: Array | Node) -> VariableValue:
         """A tensor with the given value whose gradient goes to this variable."""
-        reading = Reading(data)
-        reading.requires_grad = self.requires_grad
-        reading.deliver = self._accumulate
-        return reading
+        value = VariableValue(data)
+        value.requires_grad = self.requires_grad
+        value.accumulate_gradient = self._accumulate
+        return value
 
     def assign(self, value: Operand) -> None:
         """Replace the value with one of the same shape, or with one number everywhere."""
@@ -98,28 +98,28 @@ class Variable(Tensor):
 
     def snapshot(self) -> Array:
         """The value as a NumPy array that will never change. It is copied only if it has to be."""
-        self._share()
+        self._make_read_only()
         return self.data if isinstance(self.data, np.ndarray) else np.array(self.data)
 
     def hold(self) -> Any:
         """Like `snapshot`, but only good for `restore`: a value on a device stays there."""
-        self._share()
+        self._make_read_only()
         self.donatable = False
         return self.data
 
-    def _share(self) -> None:
+    def _make_read_only(self) -> None:
         if self.writable is not None:
             self.writable = None
             changes.note()
 
     def restore(self, snapshot: Array) -> None:
-        """Take as the value an array that will never change."""
+        """Set the value, without a copy, to an array that will never change."""
         self.data, self.donatable = snapshot, False
-        self._reading = self.buffer = self.writable = None
+        self._value = self.buffer = self.writable = None
         changes.note()
 
     def keep_on_device(self, array: Any, donatable: bool) -> None:
-        """Take as the value a device's array. Reading the variable then fetches a copy."""
+        """Set the value to an array on a device. Reading the variable then fetches a copy."""
         self.restore(array)
         self.donatable = donatable
 
@@ -129,7 +129,7 @@ class Variable(Tensor):
         if array is None:
             array = aligned_empty(self.shape, self.dtype)
             array[...] = self.data
-            self._reading = None
+            self._value = None
             self.data = self.buffer = self.writable = array
             changes.note()
         return array

@@ -35,14 +35,14 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return where(x > 0, x, alpha * expm1(x))
 
 
-def _bell_area(x: Tensor) -> Tensor:
+def _normal_cdf(x: Tensor) -> Tensor:
     return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
 
 
-@with_gradient(lambda g, y, x: g * (_bell_area(x) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5))
+@with_gradient(lambda g, y, x: g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5))
 def gelu(x: Tensor) -> Tensor:
-    """`x` times the chance that a standard normal number is below it."""
-    return x * _bell_area(x)
+    """`x` times the standard normal distribution function at `x`: a smooth ReLU."""
+    return x * _normal_cdf(x)
 
 
 @with_gradient(lambda g, y, x: g * y * (1 - y))
@@ -51,7 +51,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 
 
 def sigmoid(x: Operand) -> Tensor:
-    """A probability from each number. A cross-entropy loss still works from the numbers."""
+    """A probability from each logit. A cross-entropy loss still computes from the logits."""
     result = _sigmoid(x)
     result.squashed = "sigmoid", as_tensor(x).read()
     return result
@@ -80,12 +80,12 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
 
 @with_gradient(lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)))
 def _softmax(x: Tensor, axis: int) -> Tensor:
-    grown = exp(_shifted(x, axis))
-    return grown / grown.sum(axis, keepdims=True)
+    exponentials = exp(_shifted(x, axis))
+    return exponentials / exponentials.sum(axis, keepdims=True)
 
 
 def softmax(x: Operand, axis: int = -1) -> Tensor:
-    """Probabilities that sum to 1 along `axis`. A cross-entropy loss still works from `x`."""
+    """Probabilities that sum to 1 along `axis`. A cross-entropy loss still computes from `x`."""
     result = _softmax(x, axis)
     if axis in (-1, result.ndim - 1):
         result.squashed = "softmax", as_tensor(x).read()

@@ -52,18 +52,18 @@ class _Cell(Layer):
         width = self.gates * self.units
         self.kernel = self.add_weight((input_shape[-1], width), self.kernel_initializer)
         self.recurrent_kernel = self.add_weight((self.units, width), self.recurrent_initializer)
-        bias = self._first_bias()
+        bias = self._initial_bias()
         self.bias = self.add_weight(bias.shape, lambda shape: bias) if self.use_bias else None
 
-    def _first_bias(self) -> Array:
+    def _initial_bias(self) -> Array:
         return np.zeros(self.units)
 
-    def _sums(self, x: Tensor, output: Tensor) -> Tensor:
+    def _preactivations(self, x: Tensor, output: Tensor) -> Tensor:
         self.check_features(x, len(self.kernel))
         sums = x @ self.kernel + output @ self.recurrent_kernel
         return sums if self.bias is None else sums + self.bias
 
-    def _by_gate(self, x: Tensor) -> list[Tensor]:
+    def _split_gates(self, x: Tensor) -> list[Tensor]:
         return [x[:, gate * self.units : (gate + 1) * self.units] for gate in range(self.gates)]
 
 
@@ -71,12 +71,12 @@ class SimpleRNNCell(_Cell):
     """A dense layer that also sees its own last output."""
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        output = self.activation(self._sums(x, state[0]))
+        output = self.activation(self._preactivations(x, state[0]))
         return output, (output,)
 
 
 class LSTMCell(_Cell):
-    """Keeps a memory, and learns what to write to it, what to forget and what to show."""
+    """Long short-term memory: gates learn what to add to a cell state, forget and output."""
 
     gates = 4
 
@@ -84,25 +84,26 @@ class LSTMCell(_Cell):
     def state_size(self) -> Shape:
         return self.units, self.units
 
-    def _first_bias(self) -> Array:
-        return np.repeat([0.0, 1.0, 0.0, 0.0], self.units)  # at first, it mostly remembers
+    def _initial_bias(self) -> Array:
+        return np.repeat([0.0, 1.0, 0.0, 0.0], self.units)  # the forget gate starts open
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        output, memory = state
-        write, keep, news, show = self._by_gate(self._sums(x, output))
-        memory = sigmoid(keep) * memory + sigmoid(write) * self.activation(news)
-        output = sigmoid(show) * self.activation(memory)
-        return output, (output, memory)
+        hidden, cell = state
+        gates = self._split_gates(self._preactivations(x, hidden))
+        input_gate, forget_gate, candidate, output_gate = gates
+        cell = sigmoid(forget_gate) * cell + sigmoid(input_gate) * self.activation(candidate)
+        hidden = sigmoid(output_gate) * self.activation(cell)
+        return hidden, (hidden, cell)
 
 
 def _in_gate_order(*parts: Array) -> Array:
     """PyTorch has a GRU's reset gate first."""
-    reset, keep, news = np.array_split(np.stack(parts, -1), 3)
-    return np.concatenate([keep, reset, news]).reshape(len(parts[0]), -1).T
+    reset, update, candidate = np.array_split(np.stack(parts, -1), 3)
+    return np.concatenate([update, reset, candidate]).reshape(len(parts[0]), -1).T
 
 
 class GRUCell(_Cell):
-    """Learns how much of its last output to keep, and how much of it to use for the next."""
+    """Gated recurrent unit: gates learn how much of the last output to keep, and to build on."""
 
     gates = 3
     pytorch_layout = PyTorchLayout(
@@ -114,15 +115,16 @@ class GRUCell(_Cell):
         ("kernel", 0),
     )
 
-    def _first_bias(self) -> Array:
+    def _initial_bias(self) -> Array:
         return np.zeros((2, self.gates * self.units))  # one row for each kernel
 
     def forward(self, x: Tensor, state: State) -> tuple[Tensor, State]:
         self.check_features(x, len(self.kernel))
-        new, old = x @ self.kernel, state[0] @ self.recurrent_kernel
+        from_input, from_state = x @ self.kernel, state[0] @ self.recurrent_kernel
         if self.bias is not None:
-            new, old = new + self.bias[0], old + self.bias[1]
-        keep, reset, news = zip(self._by_gate(new), self._by_gate(old), strict=True)
-        proposal = self.activation(news[0] + sigmoid(reset[0] + reset[1]) * news[1])
-        output = proposal + sigmoid(keep[0] + keep[1]) * (state[0] - proposal)
+            from_input, from_state = from_input + self.bias[0], from_state + self.bias[1]
+        pairs = zip(self._split_gates(from_input), self._split_gates(from_state), strict=True)
+        update, reset, candidate = pairs
+        proposal = self.activation(candidate[0] + sigmoid(reset[0] + reset[1]) * candidate[1])
+        output = proposal + sigmoid(update[0] + update[1]) * (state[0] - proposal)
         return output, (output,)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.core.convolution import convolve, convolve_transposed, reach
+from netling.core.convolution import convolve, convolve_transposed, effective_size
 from netling.core.dtypes import Shape
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
@@ -94,7 +94,7 @@ class Conv1D(_Convolution):
         if self.padding != "causal":
             return super()._padding(shape)
         self.check_axes(shape)
-        return ((reach(*self.kernel_size, *self.dilation_rate) - 1, 0),)
+        return ((effective_size(*self.kernel_size, *self.dilation_rate) - 1, 0),)
 
 
 class _Transposed(_Convolution):
@@ -130,7 +130,10 @@ class _Transposed(_Convolution):
 
     def _extent(self, axis: int, count: int) -> tuple[int, int]:
         """How many positions are cut from the start of an axis, and how many are kept."""
-        span, stride = reach(self.kernel_size[axis], self.dilation_rate[axis]), self.strides[axis]
+        span, stride = (
+            effective_size(self.kernel_size[axis], self.dilation_rate[axis]),
+            self.strides[axis],
+        )
         whole = (count - 1) * stride + span
         extra = self.output_padding[axis] if self.output_padding else 0
         if not isinstance(self.padding, str):  # as in PyTorch; the rest is as in Keras

@@ -1,4 +1,4 @@
-"""First weights, scaled so that signals neither fade nor grow from layer to layer."""
+"""Initial weights, scaled so that signals neither vanish nor explode from layer to layer."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ Initializer = Callable[[Shape], Operand]
 
 
 def _fans(shape: Shape) -> tuple[int, int]:
-    """How many inputs feed an output, and how many outputs an input feeds."""
+    """Fan-in and fan-out: how many inputs feed an output, and how many outputs an input feeds."""
     *window, inputs, outputs = (1, 1, *shape) if len(shape) < 2 else shape
     return inputs * math.prod(window), outputs * math.prod(window)
 
@@ -50,17 +50,17 @@ def random_uniform(shape: Shape) -> Array:
 
 
 @cache
-def _libraries() -> Any:
+def _thread_pools() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
 def orthogonal(shape: Shape) -> Array:
-    """Keeps a vector's length, however often it is applied."""
+    """A random orthogonal matrix. It keeps a vector's length, however often it is applied."""
     rows, columns = math.prod(shape[:-1]), shape[-1]
     # After any work, NumPy's threads spin for a tenth of a second on the cores that we need.
-    with _libraries().limit(limits=1):
+    with _thread_pools().limit(limits=1):
         basis, triangle = np.linalg.qr(_normal((max(rows, columns), min(rows, columns)), 1))
     basis = basis * np.sign(triangle.diagonal())
     return np.reshape(basis if rows >= columns else basis.T, shape)

@@ -55,7 +55,7 @@ def row_means(values: Tensor) -> Tensor:
     return values.mean(range(1, values.ndim)) if values.ndim > 1 else values
 
 
-def first_offender(bad: Array, values: Array) -> str:
+def _first_invalid(bad: Array, values: Array) -> str:
     place = np.unravel_index(bad.argmax(), bad.shape)
     return f"{values[place]:g} in row {place[0]}"
 
@@ -88,18 +88,18 @@ class Loss(Watched):
         return (row_means(terms) * weights.flatten()).mean()
 
 
-class _Distance(Loss):
+class _OneTargetPerOutput(Loss):
     def check(self, targets: Array, predictions: Shape) -> None:
         if not fits(targets.shape, predictions):
             raise _mismatch(targets.shape, predictions, _ONE_EACH)
 
 
-class MeanSquaredError(_Distance):
+class MeanSquaredError(_OneTargetPerOutput):
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         return square(predictions - aligned(predictions, targets))
 
 
-class MeanAbsoluteError(_Distance):
+class MeanAbsoluteError(_OneTargetPerOutput):
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         return abs(predictions - aligned(predictions, targets))
 
@@ -109,8 +109,8 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return where(abs(error) < delta, 0.5 * square(error), delta * (abs(error) - 0.5 * delta))
 
 
-class Huber(_Distance):
-    """Squared for errors up to `delta` and linear beyond, so that outliers pull less."""
+class Huber(_OneTargetPerOutput):
+    """Squared for errors up to `delta` and linear beyond, so that outliers count less."""
 
     def __init__(self, delta: float = 1.0) -> None:
         self.delta = number("delta", delta)
@@ -163,13 +163,13 @@ class CrossEntropy(Loss):
             if (bad := (abs(totals - 1) > 1e-2) | (targets < 0).any(-1)).any():
                 raise InputError(
                     "cross_entropy expects rows of probabilities that sum to 1, but the targets "
-                    f"sum to {first_offender(bad, totals)}, or are negative there. If a row can "
+                    f"sum to {_first_invalid(bad, totals)}, or are negative there. If a row can "
                     "have several classes, use 'binary_cross_entropy'."
                 )
         elif (bad := targets != np.floor(targets)).any():
             raise InputError(
-                f"Class labels must be whole numbers, but there is {first_offender(bad, targets)}. "
-                "To predict a quantity, use the loss 'mse'."
+                f"Class labels must be whole numbers, but there is {_first_invalid(bad, targets)}. "
+                "For regression, use the loss 'mse'."
             )
         elif (bad := (targets < 0) | (targets >= classes)).any():
             low, high = int(targets.min()), int(targets.max())
@@ -179,11 +179,11 @@ class CrossEntropy(Loss):
                 advice = f"They run from {low} to {high}, so pass y {shift}."
             raise OutOfRangeError(
                 f"The model has {classes} outputs, for labels 0 to {classes - 1}, but there is "
-                f"label {first_offender(bad, targets)}. {advice}"
+                f"label {_first_invalid(bad, targets)}. {advice}"
             )
 
 
-class BinaryCrossEntropy(_Distance):
+class BinaryCrossEntropy(_OneTargetPerOutput):
     """For yes or no in each output, with targets from 0 to 1. Predictions: see `CrossEntropy`."""
 
     is_classification = True
@@ -195,8 +195,8 @@ class BinaryCrossEntropy(_Distance):
         kind, scores = predictions.squashed or (None, predictions)
         if kind == "sigmoid" or (kind is None and self.from_logits):
             return scores
-        chance = clip(softmax(scores) if kind else predictions, 1e-7, 1 - 1e-7)
-        return log(chance / (1 - chance))
+        probabilities = clip(softmax(scores) if kind else predictions, 1e-7, 1 - 1e-7)
+        return log(probabilities / (1 - probabilities))
 
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         logits, targets = self.logits(predictions), aligned(predictions, targets)
@@ -207,7 +207,7 @@ class BinaryCrossEntropy(_Distance):
         if (bad := (targets < 0) | (targets > 1)).any():
             raise OutOfRangeError(
                 "binary_cross_entropy expects targets from 0 to 1, but there is label "
-                f"{first_offender(bad, targets)}. Write no as 0 and yes as 1; for more classes, "
+                f"{_first_invalid(bad, targets)}. Write no as 0 and yes as 1; for more classes, "
                 "use 'cross_entropy'."
             )
 
@@ -246,10 +246,14 @@ class UserFunction(Loss):
 
     @cached_property
     def _wants_flat_targets(self) -> bool:
-        """As `predictions[:, 0] - targets` does, or each row would meet every other's target."""
-        return self._crosses_rows((3, 1)) and not self._crosses_rows((3,))
+        """Whether the function needs targets of shape (rows,), as `predictions[:, 0] - y` does.
 
-    def _crosses_rows(self, targets: Shape) -> bool:
+        With (rows, 1), broadcasting would compare each row's prediction with every row's target.
+        """
+        return self._broadcasts_across_rows((3, 1)) and not self._broadcasts_across_rows((3,))
+
+    def _broadcasts_across_rows(self, targets: Shape) -> bool:
+        """Trace the function on three rows, and look for a (3,) that meets a (3, 1)."""
         trace = Trace()
         with switched("trace", trace), suppress(Exception):  # the real call will tell what is wrong
             self._called(*(Tensor(trace.add_input(each, FLOAT32)) for each in ((3, 1), targets)))

@@ -25,9 +25,9 @@ def pass_on(source: object, result: Tensor) -> None:
         result.mask = mask
 
 
-def filled(x: Tensor, mask: Tensor | None, filler: float = 0) -> Tensor:
-    """`x` with the filler at each step of padding."""
-    return x if mask is None else where(_spread(mask, x), x, filler)
+def filled(x: Tensor, mask: Tensor | None, fill_value: float = 0) -> Tensor:
+    """`x` with `fill_value` at each step of padding."""
+    return x if mask is None else where(_expanded(mask, x), x, fill_value)
 
 
 def reweighted(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -35,8 +35,8 @@ def reweighted(x: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None or x.shape[:2] != mask.shape:
         return x
     share = mask.shape[1] / maximum(mask.astype(FLOAT32).sum(1), 1)
-    return filled(x, mask) * _spread(share, x)
+    return filled(x, mask) * _expanded(share, x)
 
 
-def _spread(values: Tensor, x: Tensor) -> Tensor:
+def _expanded(values: Tensor, x: Tensor) -> Tensor:
     return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))

@@ -1,4 +1,4 @@
-"""Scores for people to read. Each is exact over a whole set, whatever the batch size."""
+"""Metrics: scores that are reported, not trained on. None depends on the batch size."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _by_row(values: Tensor, predictions: Tensor) -> Tensor:
     return row_means(reweighted(values, predictions.mask))
 
 
-def _is_right(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
+def _accuracy_by_row(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
     squashed = predictions.squashed[0] if predictions.squashed else None
     is_binary = isinstance(loss, losses.BinaryCrossEntropy)
     if (
@@ -42,15 +42,15 @@ def _is_right(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         and predictions.shape[-1] > 1
         and (squashed == "softmax" or not is_binary)
     ):
-        chosen = (predictions.squashed[1] if predictions.squashed else predictions).argmax(-1)
+        predicted = (predictions.squashed[1] if predictions.squashed else predictions).argmax(-1)
         labels = targets.argmax(-1) if targets.shape == predictions.shape else targets
-        right = chosen == aligned(chosen, labels)
+        is_correct = predicted == aligned(predicted, labels)
     else:
         # Raw scores say yes above 0. Probabilities, and outputs fitted to 0 and 1, do above a half.
         is_raw = getattr(loss, "from_logits", isinstance(loss, losses.UserFunction))
         threshold = 0 if is_raw and not squashed else 0.5
-        right = (predictions > threshold) == (aligned(predictions, targets) > 0.5)
-    return _by_row(right.astype(FLOAT32), predictions)
+        is_correct = (predictions > threshold) == (aligned(predictions, targets) > 0.5)
+    return _by_row(is_correct.astype(FLOAT32), predictions)
 
 
 def _of_errors(term: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -65,19 +65,19 @@ def _squares_by_column(predictions: Tensor, targets: Tensor, loss: Loss) -> Tens
     return square(predictions - aligned(predictions, targets)).reshape(len(targets), -1)
 
 
-def _explained(errors: Array, variance: Callable[[], Array]) -> Array:
+def _r_squared(errors: Array, variance: Callable[[], Array]) -> Array:
     """R² averaged over columns. A constant column scores 1 if it is met exactly, else 0."""
-    spread = variance()
-    unexplained = np.where(spread > 0, errors / np.where(spread > 0, spread, 1), errors != 0)
+    total = variance()
+    unexplained = np.where(total > 0, errors / np.where(total > 0, total, 1), errors != 0)
     return np.asarray(1 - unexplained.mean(axis=1))
 
 
-_accuracy = Metric(_is_right)
+_accuracy = Metric(_accuracy_by_row)
 _mae = Metric(_of_errors(lambda error, targets: abs(error)))
 _mse = Metric(_of_errors(lambda error, targets: square(error)))
 _rmse = Metric(_mse.rows, lambda averages, variance: np.sqrt(averages))
 _mape = Metric(_of_errors(lambda error, targets: 100 * abs(error) / maximum(abs(targets), 1e-7)))
-_r2 = Metric(_squares_by_column, _explained, needs_variance=True)
+_r2 = Metric(_squares_by_column, _r_squared, needs_variance=True)
 
 METRICS = {
     "accuracy": _accuracy,

@@ -1,4 +1,4 @@
-"""Layers that shrink images or sequences by summing up each window in one value."""
+"""Pooling: layers that shrink images or sequences by reducing each window to one value."""
 
 import itertools
 import math
@@ -20,19 +20,20 @@ from netling.nn.windows import Sizes, Spatial, Windowed
 _FEW_TAPS = 9  # up to so many, one pass over all of a window beats one along each axis
 
 
-def _padded(x: Tensor, padding: Padding, filler: float) -> Tensor:
+def _padded(x: Tensor, padding: Padding, fill_value: float) -> Tensor:
     for axis, counts in enumerate(padding, 1):
         if any(counts):
             shapes = ((*x.shape[:axis], count, *x.shape[axis + 1 :]) for count in counts)
-            before, after = (full(shape, filler, x.dtype) for shape in shapes)
+            before, after = (full(shape, fill_value, x.dtype) for shape in shapes)
             x = concatenate([before, x, after], axis)
     return x
 
 
 def _taps(length: int, size: int, stride: int) -> list[tuple[range, range]]:
-    """For each place in a window: every `stride`th position, and the part of those that it meets.
+    """The input positions that each tap (one position within the window) meets, as two slices.
 
-    In two steps, the gradients of windows that overlap are added up in the smaller arrays.
+    The first takes every `stride`th position, and the second a range of those. Taps can share the
+    first, so the gradients of overlapping windows are added up in the smaller array.
     """
     count, taps = (length - size) // stride + 1, []
     for tap in range(size):
@@ -43,10 +44,10 @@ def _taps(length: int, size: int, stride: int) -> list[tuple[range, range]]:
 
 
 class _Pooling(Windowed):
-    """A subclass says how two arrays become one, and how all values along an axis do."""
+    """A subclass defines its reduction twice: of two arrays, and along an axis of one."""
 
-    _of_two: Callable[[Tensor, Tensor], Tensor]
-    _of_axis: Callable[[Tensor, int], Tensor]
+    _combine: Callable[[Tensor, Tensor], Tensor]
+    _reduce_axis: Callable[[Tensor, int], Tensor]
 
     def __init__(
         self,
@@ -63,9 +64,9 @@ class _Pooling(Windowed):
                 f"{pool_size}, but is {padding}: some windows would hold nothing else."
             )
 
-    def _pooled(self, x: Tensor, filler: float) -> Tensor:
+    def _pooled(self, x: Tensor, fill_value: float) -> Tensor:
         padding = self.padding_for(x.shape, self.pool_size, (1,) * self.rank)
-        x = _padded(of_one_type([x], FLOAT32)[0], padding, filler)
+        x = _padded(of_one_type([x], FLOAT32)[0], padding, fill_value)
         if math.prod(self.pool_size) <= _FEW_TAPS:
             return self._tap_by_tap(x, range(self.rank))
         for axis in reversed(range(self.rank)):
@@ -79,14 +80,14 @@ class _Pooling(Windowed):
             choices[axis + 1] = _taps(x.shape[axis + 1], self.pool_size[axis], self.strides[axis])
         phase_of = cache(partial(take_ranges, x))
         taps = (zip(*each, strict=True) for each in itertools.product(*choices))
-        return reduce(self._of_two, [take_ranges(phase_of(phase), part) for phase, part in taps])
+        return reduce(self._combine, [take_ranges(phase_of(phase), part) for phase, part in taps])
 
     def _window_by_window(self, x: Tensor, axis: int) -> Tensor:
         """Windows that lie side by side become an axis, so the code does not grow with them."""
         before, (length, *after) = x.shape[: axis + 1], x.shape[axis + 1 :]
         size = self.pool_size[axis]
         x = take_ranges(x, tuple(map(range, (*before, length - length % size, *after))))
-        return self._of_axis(x.reshape(*before, length // size, size, *after), axis + 2)
+        return self._reduce_axis(x.reshape(*before, length // size, size, *after), axis + 2)
 
 
 class MaxPool2D(_Pooling):
@@ -99,11 +100,11 @@ class MaxPool2D(_Pooling):
         return self._pooled(x, -math.inf)
 
     @staticmethod
-    def _of_two(first: Tensor, second: Tensor) -> Tensor:
+    def _combine(first: Tensor, second: Tensor) -> Tensor:
         return where((second > first) | (second != second), second, first)
 
     @staticmethod
-    def _of_axis(x: Tensor, axis: int) -> Tensor:
+    def _reduce_axis(x: Tensor, axis: int) -> Tensor:
         places = arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
         return where(places == expand_dims(x.argmax(axis), axis), x, 0).sum(axis)
 
@@ -111,7 +112,7 @@ class MaxPool2D(_Pooling):
 class AveragePooling2D(_Pooling):
     """The mean of each window. Padding does not count."""
 
-    _of_two, _of_axis = staticmethod(operator.add), staticmethod(Tensor.sum)
+    _combine, _reduce_axis = staticmethod(operator.add), staticmethod(Tensor.sum)
 
     def forward(self, x: Tensor) -> Tensor:
         totals = self._pooled(x, 0)

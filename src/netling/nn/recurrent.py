@@ -50,18 +50,20 @@ class RNN(Layer):
         mask: Operand | None = None,
     ) -> Any:
         """`mask` is true at the real steps. At the others the state stays, and the output is 0."""
-        real = self._mask_of(x, mask)
-        state = self._first_state(len(x), initial_state)
+        mask = self._checked_mask(x, mask)
+        state = self._initial_state(len(x), initial_state)
         if self.dropout:
             x = x * Dropout(self.dropout)(ones((len(x), 1, x.shape[2])))
-        sequences = [x.transpose(1, 0, 2), *([] if real is None else [real.T[..., None]])]
+        sequences = [x.transpose(1, 0, 2)]  # scan runs along the first axis
+        if mask is not None:
+            sequences.append(mask.T[..., None])
         state, stacked = scan(self._step, state, sequences, self.go_backwards)
         output = state[0]
         if stacked:
             output = stacked[0].transpose(1, 0, 2)
             if self.go_backwards:
-                output, real = output[:, ::-1], None if real is None else real[:, ::-1]
-            output.mask = real
+                output, mask = output[:, ::-1], None if mask is None else mask[:, ::-1]
+            output.mask = mask
             output = output if self.return_sequences else _last_real_step(output)
         return (output, *state) if self.return_state else output
 
@@ -73,14 +75,15 @@ class RNN(Layer):
                 f"as in `return output, [output]`, but gave {result!r:.60}."
             )
         output, given = result
-        following = tuple(map(as_tensor, _listed(given)))
+        following = tuple(map(as_tensor, _as_list(given)))
         outputs: State = () if output is following[0] and not self.return_sequences else (output,)
-        for real in rows[1:]:
-            following = tuple(where(real, *pair) for pair in zip(following, state, strict=True))
-            outputs = tuple(where(real, each, 0) for each in outputs)
+        if len(rows) == 2:
+            mask = rows[1]
+            following = tuple(where(mask, *pair) for pair in zip(following, state, strict=True))
+            outputs = tuple(where(mask, each, 0) for each in outputs)
         return following, outputs
 
-    def _mask_of(self, x: Tensor, given: Operand | None) -> Tensor | None:
+    def _checked_mask(self, x: Tensor, given: Operand | None) -> Tensor | None:
         if x.ndim != 3 or not all(x.shape[1:]):
             advice = "For one value in each step, pass x[..., None]; for tokens, add an Embedding."
             raise InputError(
@@ -92,17 +95,17 @@ class RNN(Layer):
             raise InputError(f"The mask needs shape {x.shape[:2]}, but has {mask.shape}.")
         return mask
 
-    def _first_state(self, rows: int, given: Any) -> State:
+    def _initial_state(self, rows: int, given: Any) -> State:
         shapes: list[Shape] = [(rows, size) for size in as_shape(self.cell.state_size)]
         if given is None:
             return tuple(map(zeros, shapes))
-        state = tuple(as_tensor(part).astype(FLOAT32) for part in _listed(given))
+        state = tuple(as_tensor(part).astype(FLOAT32) for part in _as_list(given))
         if (found := [part.shape for part in state]) != shapes:
             raise InputError(f"initial_state needs the shapes {shapes}, but has {found}.")
         return state
 
 
-def _listed(state: Any) -> Sequence[Operand]:
+def _as_list(state: Any) -> Sequence[Operand]:
     return state if isinstance(state, list | tuple) else [state]
 
 
@@ -114,14 +117,14 @@ def _last_real_step(outputs: Tensor) -> Tensor:
     return masking.filled(outputs, steps == last).sum(1)
 
 
-class _Ready(RNN):
+class _BuiltInRNN(RNN):
     """A recurrent layer that makes its own cell."""
 
     cell_kind: ClassVar[Callable[..., Layer]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         # `__init__` takes no **options, or a model file would list the cell among its settings.
-        if cls.__init__ is _Ready.__init__:
+        if cls.__init__ is _BuiltInRNN.__init__:
             cls._refuse(options.keys() - inspect.signature(cls.__init__).parameters)
         return super().__new__(cls)
 
@@ -139,26 +142,32 @@ class _Ready(RNN):
         name: str | None = None,
         trainable: bool = True,
     ) -> None:
-        firsts = kernel_initializer, recurrent_initializer
-        cell = type(self).cell_kind(units, activation, use_bias, *firsts, trainable=trainable)
+        cell = type(self).cell_kind(
+            units,
+            activation,
+            use_bias,
+            kernel_initializer,
+            recurrent_initializer,
+            trainable=trainable,
+        )
         options: dict[str, Any] = {"name": name, "trainable": trainable}
         super().__init__(cell, return_sequences, return_state, go_backwards, dropout, **options)
         self.units, self.activation, self.use_bias = units, activations.get(activation), use_bias
 
 
-class SimpleRNN(_Ready):
+class SimpleRNN(_BuiltInRNN):
     """`RNN(SimpleRNNCell(units))`."""
 
     cell_kind = SimpleRNNCell
 
 
-class LSTM(_Ready):
+class LSTM(_BuiltInRNN):
     """`RNN(LSTMCell(units))`."""
 
     cell_kind = LSTMCell
 
 
-class GRU(_Ready):
+class GRU(_BuiltInRNN):
     """`RNN(GRUCell(units))`."""
 
     cell_kind = GRUCell
@@ -173,7 +182,7 @@ _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class Bidirectional(Layer):
-    """Runs a recurrent layer forwards and a twin of it backwards, and merges their outputs."""
+    """Runs a recurrent layer forwards and a copy of it backwards, and merges their outputs."""
 
     def __init__(self, layer: RNN, merge_mode: str = "concat", **options: Any) -> None:
         super().__init__(**options)
@@ -189,17 +198,17 @@ class Bidirectional(Layer):
     def forward(
         self, x: Tensor, initial_state: Sequence[Operand] | None = None, mask: Operand | None = None
     ) -> Any:
-        """States, given or returned, are those of the forward layer and then those of its twin."""
-        given = () if initial_state is None else _listed(initial_state)
+        """States, given or returned, are the forward layer's and then the backward layer's."""
+        given = () if initial_state is None else _as_list(initial_state)
         states = (given[: len(given) // 2], given[len(given) // 2 :]) if given else (None, None)
-        ahead, back = (
+        forwards, backwards = (
             each if self.layer.return_state else (each,)
             for each in (
                 layer(x, initial_state=state, mask=mask)
                 for layer, state in zip((self.layer, self.backward_layer), states, strict=True)
             )
         )
-        aligned = back[0][:, ::-1] if self.layer.return_sequences else back[0]
-        output = _MERGES[self.merge_mode](ahead[0], aligned)
-        output.mask = ahead[0].mask
-        return (output, *ahead[1:], *back[1:]) if self.layer.return_state else output
+        aligned = backwards[0][:, ::-1] if self.layer.return_sequences else backwards[0]
+        output = _MERGES[self.merge_mode](forwards[0], aligned)
+        output.mask = forwards[0].mask
+        return (output, *forwards[1:], *backwards[1:]) if self.layer.return_state else output

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from netling.core.convolution import Padding, reach
+from netling.core.convolution import Padding, effective_size
 from netling.core.dtypes import Shape
 from netling.errors import InputError, choose, whole_number
 from netling.nn.layer import Layer
@@ -53,7 +53,7 @@ class Windowed(Spatial):
         """As in Keras, an odd total puts the extra position at the end."""
         self.check_axes(shape)
         padding = []
-        for axis, span in enumerate(map(reach, window, dilations)):
+        for axis, span in enumerate(map(effective_size, window, dilations)):
             length, stride = shape[axis + 1], self.strides[axis]
             if self.padding == "same":
                 total = max((length - 1) // stride * stride + span - length, 0)

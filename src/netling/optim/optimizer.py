@@ -23,7 +23,7 @@ Schedule = Callable[[Tensor], Operand]
 rehearsing: ContextVar[list[Optimizer] | None] = ContextVar("rehearsing", default=None)
 
 
-class State(SimpleNamespace):
+class WeightState(SimpleNamespace):
     """What `Optimizer.update` knows about a weight. Every attribute is a tensor."""
 
     if TYPE_CHECKING:
@@ -62,10 +62,10 @@ class Optimizer(Watched):
         self.global_clipnorm = global_clipnorm and number("global_clipnorm", global_clipnorm)
 
     def start(self, weight: Tensor) -> dict[str, Tensor]:
-        """The first values of whatever is remembered for each weight."""
+        """The initial state for a weight, such as zeros for its momentum."""
         return {}
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         """Return the new weight.
 
         `state` has `rate`, `step` (this weight's updates, an integer from 1) and what `start`
@@ -113,14 +113,14 @@ class Optimizer(Watched):
         rate = self._current_rate()
         for weight, gradient in zip(gradients, self._clipped(gradients.values()), strict=True):
             slots = self.slots_of(weight)
-            state = State(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
+            state = WeightState(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
             state.step += 1
             weight.assign(self.update(*self.decay(weight.read(), gradient, state), state))
             for name, slot in slots.items():
                 slot.assign(getattr(state, name))
         self.iterations += 1
 
-    def decay(self, weight: Tensor, gradient: Tensor, state: State) -> tuple[Tensor, Tensor]:
+    def decay(self, weight: Tensor, gradient: Tensor, state: WeightState) -> tuple[Tensor, Tensor]:
         """The weight and its gradient after weight decay."""
         return weight, gradient + self.weight_decay * weight if self.weight_decay else gradient
 
@@ -129,32 +129,32 @@ class Optimizer(Watched):
         if self.clipvalue:
             gradients = [clip(each, -self.clipvalue, self.clipvalue) for each in gradients]
         if self.clipnorm:
-            gradients = [each * _shrinkage([each], self.clipnorm) for each in gradients]
+            gradients = [each * _clip_factor([each], self.clipnorm) for each in gradients]
         if self.global_clipnorm:
-            factor = _shrinkage(gradients, self.global_clipnorm)
+            factor = _clip_factor(gradients, self.global_clipnorm)
             gradients = [each * factor for each in gradients]
         return gradients
 
     def slots_of(self, weight: Variable) -> dict[str, Variable]:
-        """The variables that hold what is remembered for a weight."""
+        """The variables that hold a weight's state."""
         if weight not in self.slots:
             self.slots[weight] = {
                 name: Variable(value, trainable=False, dtype=value.dtype)
-                for name, value in self._first_values(weight).items()
+                for name, value in self._initial_state(weight).items()
             }
         return self.slots[weight]
 
     def forget(self, weight: Variable) -> None:
-        """Start afresh for a weight, in the same variables, which compiled code may be using."""
-        for name, value in self._first_values(weight).items():
+        """Reset a weight's state, in the same variables, which compiled code may be using."""
+        for name, value in self._initial_state(weight).items():
             self.slots_of(weight)[name].assign(value)
 
-    def _first_values(self, weight: Variable) -> dict[str, Tensor]:
+    def _initial_state(self, weight: Variable) -> dict[str, Tensor]:
         with switched("trace", None):
             return {"step": as_tensor(0), **self.start(weight.detach())}
 
 
-def _shrinkage(gradients: list[Tensor], limit: float) -> Tensor:
+def _clip_factor(gradients: list[Tensor], limit: float) -> Tensor:
     norm = sqrt(sum(square(each).sum() for each in gradients))
     return minimum(limit / (norm + 1e-6), 1)
 

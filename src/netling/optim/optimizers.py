@@ -1,4 +1,4 @@
-"""The optimizers. Each computes what its namesake in `torch.optim` does, with its defaults."""
+"""The optimizers. Each has the formula and the defaults of the same class in `torch.optim`."""
 
 import math
 from typing import Any
@@ -7,11 +7,11 @@ from netling.core.creation import zeros_like
 from netling.core.maths import expm1, sqrt, where
 from netling.core.tensor import Tensor
 from netling.errors import InputError, choose, number, whole_number
-from netling.optim.optimizer import Optimizer, Schedule, State
+from netling.optim.optimizer import Optimizer, Schedule, WeightState
 
 
 class SGD(Optimizer):
-    """Steps down the gradient, with optional (Nesterov) momentum."""
+    """Stochastic gradient descent, with optional (Nesterov) momentum."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class SGD(Optimizer):
     def start(self, weight: Tensor) -> dict[str, Tensor]:
         return {"velocity": zeros_like(weight)}
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         if self.momentum:
             state.velocity = self.momentum * state.velocity + gradient
             gradient = (
@@ -49,7 +49,7 @@ class Adagrad(Optimizer):
     def start(self, weight: Tensor) -> dict[str, Tensor]:
         return {"squares": zeros_like(weight)}
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         state.squares = state.squares + gradient * gradient
         return weight - state.rate * gradient / (sqrt(state.squares) + self.epsilon)
 
@@ -72,7 +72,7 @@ class RMSprop(Optimizer):
     def start(self, weight: Tensor) -> dict[str, Tensor]:
         return {"square": zeros_like(weight), "velocity": zeros_like(weight)}
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         state.square = self.rho * state.square + (1 - self.rho) * gradient * gradient
         direction = gradient / (sqrt(state.square) + self.epsilon)
         if self.momentum:
@@ -80,8 +80,8 @@ class RMSprop(Optimizer):
         return weight - state.rate * direction
 
 
-def _filled(beta: float, step: Tensor) -> Tensor | float:
-    """`1 - beta ** step`: how much of a moving average that began at zero is real by now."""
+def _bias_correction(beta: float, step: Tensor) -> Tensor | float:
+    """`1 - beta ** step`: the factor by which a moving average that began at 0 is too small."""
     return -expm1(step * math.log(beta)) if beta else 1.0
 
 
@@ -106,50 +106,52 @@ class Adam(Optimizer):
     def start(self, weight: Tensor) -> dict[str, Tensor]:
         return {"mean": zeros_like(weight), "square": zeros_like(weight)}
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         state.mean = self.beta_1 * state.mean + (1 - self.beta_1) * gradient
         state.square = self.beta_2 * state.square + (1 - self.beta_2) * gradient * gradient
-        return weight - self.change(state, state.rate / _filled(self.beta_1, state.step))
+        return weight - self.change(state, state.rate / _bias_correction(self.beta_1, state.step))
 
-    def change(self, state: State, rate: Tensor) -> Tensor:
-        spread = sqrt(state.square) / sqrt(_filled(self.beta_2, state.step))
-        return rate * state.mean / (spread + self.epsilon)
+    def change(self, state: WeightState, rate: Tensor) -> Tensor:
+        scale = sqrt(state.square) / sqrt(_bias_correction(self.beta_2, state.step))
+        return rate * state.mean / (scale + self.epsilon)
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly, apart from the gradient."""
+    """Adam with decoupled weight decay, which shrinks the weights directly."""
 
     def __init__(
         self, learning_rate: float | Schedule = 1e-3, weight_decay: float = 1e-2, **options: Any
     ) -> None:
         super().__init__(learning_rate, weight_decay=weight_decay, **options)
 
-    def decay(self, weight: Tensor, gradient: Tensor, state: State) -> tuple[Tensor, Tensor]:
+    def decay(self, weight: Tensor, gradient: Tensor, state: WeightState) -> tuple[Tensor, Tensor]:
         return weight * (1 - state.rate * self.weight_decay), gradient
 
 
 class RAdam(Adam):
-    """Adam that trusts its estimate of the gradient's size only once enough steps back it."""
+    """Rectified Adam: it adapts the step size only once its variance estimate is reliable."""
 
-    def change(self, state: State, rate: Tensor) -> Tensor:
-        step, filled = state.step.astype(rate.dtype), _filled(self.beta_2, state.step)
-        most = 2 / (1 - self.beta_2) - 1
-        samples = most - 2 * step * (1 - filled) / filled
+    def change(self, state: WeightState, rate: Tensor) -> Tensor:
+        step, correction = state.step.astype(rate.dtype), _bias_correction(self.beta_2, state.step)
+        max_samples = 2 / (1 - self.beta_2) - 1
+        samples = max_samples - 2 * step * (1 - correction) / correction
         if self.beta_2:  # early on that difference cancels in float32, and its series does not
-            fade = -math.log(self.beta_2)
-            series = step + fade / 6 * (1 - step**2) + fade**3 / 360 * step**4
-            samples = where(step * fade < 0.1, series, samples)
-        if most <= 5:
+            decay_rate = -math.log(self.beta_2)
+            series = step + decay_rate / 6 * (1 - step**2) + decay_rate**3 / 360 * step**4
+            samples = where(step * decay_rate < 0.1, series, samples)
+        if max_samples <= 5:
             return rate * state.mean
-        trust = sqrt((samples - 4) * (samples - 2) / samples * (most / (most - 4) / (most - 2)))
-        adaptive = rate * trust * sqrt(filled) / (sqrt(state.square) + self.epsilon)
+        limit = max_samples / (max_samples - 4) / (max_samples - 2)
+        rectification = sqrt((samples - 4) * (samples - 2) / samples * limit)
+        adaptive = rate * rectification * sqrt(correction) / (sqrt(state.square) + self.epsilon)
         return where(samples > 5, adaptive, rate) * state.mean
 
 
 class Lookahead(Optimizer):
-    """Lets another optimizer run ahead for `sync_period` steps, then keeps a share of the way.
+    """Runs another optimizer for `sync_period` steps, then keeps a share of the change.
 
-    The learning rate and clipping are taken over from that optimizer.
+    That share is `slow_step_size`. The learning rate and clipping are taken from the other
+    optimizer.
     """
 
     def __init__(
@@ -175,12 +177,12 @@ class Lookahead(Optimizer):
     def _lead(self) -> str:
         return f"{getattr(self.optimizer, '_lead', '')}lead"  # Lookaheads can be nested
 
-    def update(self, weight: Tensor, gradient: Tensor, state: State) -> Tensor:
+    def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         fast = self.optimizer.update(*self.optimizer.decay(weight, gradient, state), state)
         lead = getattr(state, self._lead) + (fast - weight)
-        is_due = state.step % self.sync_period == 0
-        setattr(state, self._lead, where(is_due, 0, lead))
-        return where(is_due, fast - (1 - self.slow_step_size) * lead, fast)
+        synchronizes = state.step % self.sync_period == 0
+        setattr(state, self._lead, where(synchronizes, 0, lead))
+        return where(synchronizes, fast - (1 - self.slow_step_size) * lead, fast)
 
 
 class Ranger(Lookahead):

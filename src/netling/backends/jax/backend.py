@@ -72,7 +72,7 @@ def _program(computation: _Computation, sharding: Any) -> Any:
     """A function of the inputs that are updated, whose memory it reuses, and of the others."""
     graph = computation.graph
 
-    def run(updated: list[jax.Array], others: list[jax.Array]) -> lowering.Outcome:
+    def run(updated: list[jax.Array], others: list[jax.Array]) -> lowering.GraphResults:
         given, rest = dict(zip(graph.updates, updated, strict=True)), iter(others)
         return lowering.run(graph, [given[n] if n in given else next(rest) for n in graph.inputs])
 
@@ -103,18 +103,18 @@ class _JaxRunner:
         others += [self._read(each) if isinstance(each, Variable) else each for each in self.others]
         donated = self._donations()
         with _uninterrupted():
-            outcome = self.program(donated, others)
-            for variable, value in zip(self.updated, outcome.updates, strict=True):
+            results = self.program(donated, others)
+            for variable, value in zip(self.updated, results.updates, strict=True):
                 variable.keep_on_device(value, donatable=True)
         # JAX works in the background, and may read the caller's arrays where they lie. All results
         # come from one program, so one that is ready means that it has ended.
-        if outcome.updates:
-            outcome.updates[0].block_until_ready()
+        if results.updates:
+            results.updates[0].block_until_ready()
         if self.checks:
-            number, largest = np.asarray(outcome.failure)
+            number, largest = np.asarray(results.failure)
             if number:
                 CHECK.evaluate(largest, **self.checks[number - 1].attributes)
-        return [np.asarray(output) for output in outcome.outputs]
+        return [np.asarray(output) for output in results.outputs]
 
     def _read(self, variable: Variable) -> Any:
         if not self.backend.holds(variable.data):

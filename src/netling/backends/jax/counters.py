@@ -1,7 +1,7 @@
 """Computing on all of a loop's counters at once.
 
 An optimizer counts the steps of each weight, and works out the same corrections from each count.
-One by one, those few numbers take more kernels than a small network's products do.
+One by one, those few numbers take more kernels than a small network's matmuls do.
 """
 
 from collections.abc import Callable, Hashable
@@ -18,7 +18,7 @@ _ONE = {"bits": np.ones((), INT32).tobytes()}
 
 
 def counters_in(body: Graph) -> list[Node]:
-    """The inputs that each turn of a loop raises by one."""
+    """The inputs that each iteration of a loop raises by one."""
     return [
         before
         for before, after in body.updates.items()
@@ -28,7 +28,7 @@ def counters_in(body: Graph) -> list[Node]:
     ]
 
 
-class Lanes:
+class CounterVector:
     """Each counter has a lane in a vector. A formula of a counter is computed for all lanes."""
 
     def __init__(self, counters: list[Node], counts: Any) -> None:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from netling.backends.analysis import exact_nodes
-from netling.backends.jax.counters import Lanes, counters_in
+from netling.backends.jax.counters import CounterVector, counters_in
 from netling.core.convolution import Padding
 from netling.core.dtypes import INT32, UINT32, Shape
 from netling.core.graph import Graph, Node
@@ -17,7 +17,7 @@ from netling.core.shapes import Ranges, as_slices
 
 
 def _precision() -> Any:
-    """Left to itself, JAX rounds the factors of a product to 10 bits on recent GPUs."""
+    """Left to itself, JAX rounds the operands of a matmul to 10 bits on recent GPUs."""
     return jax.default_matmul_precision.value or "highest"
 
 
@@ -59,7 +59,7 @@ _EXCEPTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _evaluation(name: str) -> Callable[..., Any]:
-    """A NumPy function has a namesake in JAX, and code that uses arrays' methods runs as it is."""
+    """For a NumPy function, JAX's of that name. Code that uses arrays' methods runs as it is."""
     evaluate = _EXCEPTIONS.get(name) or PRIMITIVES[name].evaluate
     is_numpys = getattr(np, evaluate.__name__, None) is evaluate
     return getattr(jnp, evaluate.__name__) if is_numpys else evaluate
@@ -73,7 +73,7 @@ def checks_in(graph: Graph) -> list[Node]:
     return found
 
 
-class Outcome(NamedTuple):
+class GraphResults(NamedTuple):
     """A device cannot raise, so the first check that fails is noted and the work goes on.
 
     `failure` is that check's place in `checks_in`, counted from 1, and the value that it found.
@@ -85,22 +85,22 @@ class Outcome(NamedTuple):
     failure: Any
 
 
-def run(graph: Graph, inputs: Sequence[jax.Array]) -> Outcome:
+def run(graph: Graph, inputs: Sequence[jax.Array]) -> GraphResults:
     """Compute the graph. If a check fails, every update is the value from before."""
     checks = checks_in(graph)
-    outcome = _walk(
-        graph, inputs, Lanes([], None), checks, jnp.zeros(2, UINT32) if checks else None
+    results = _run_nodes(
+        graph, inputs, CounterVector([], None), checks, jnp.zeros(2, UINT32) if checks else None
     )
     if not checks:
-        return outcome
+        return results
     before = [inputs[node.attributes["index"]] for node in graph.updates]
-    pairs = zip(before, outcome.updates, strict=True)
-    return outcome._replace(updates=[jnp.where(outcome.failure[0], *pair) for pair in pairs])
+    pairs = zip(before, results.updates, strict=True)
+    return results._replace(updates=[jnp.where(results.failure[0], *pair) for pair in pairs])
 
 
-def _walk(
-    graph: Graph, inputs: Sequence[Any], lanes: Lanes, checks: list[Node], failure: Any
-) -> Outcome:
+def _run_nodes(
+    graph: Graph, inputs: Sequence[Any], lanes: CounterVector, checks: list[Node], failure: Any
+) -> GraphResults:
     values: dict[Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
     nodes = graph.live_nodes()
     exact = exact_nodes(nodes)
@@ -120,7 +120,7 @@ def _walk(
                 is_first = (largest >= np.uint32(attributes["limit"])) & (failure[0] == 0)
                 found = jnp.array([checks.index(node) + 1, largest], UINT32)
                 failure = jnp.where(is_first, found, failure)
-            case "divide" if node in exact:  # unseen, a divisor is not turned into a reciprocal
+            case "divide" if node in exact:  # the barrier stops XLA from using a reciprocal
                 divisor = jax.lax.optimization_barrier(jnp.broadcast_to(operands[1], node.shape))
                 values[node] = operands[0] / divisor
             case name if lanes.covers(node):
@@ -128,7 +128,9 @@ def _walk(
             case name:
                 values[node] = _evaluation(name)(*operands, **attributes)
     outputs, updates = graph.outputs, graph.updates.values()
-    return Outcome([values[each] for each in outputs], [values[each] for each in updates], failure)
+    return GraphResults(
+        [values[each] for each in outputs], [values[each] for each in updates], failure
+    )
 
 
 def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> Any:
@@ -139,12 +141,14 @@ def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> 
     counted = [node.attributes["index"] for node in counters]
     first_counts = jnp.array([operands[index] for index in counted], INT32)
 
-    def turn(state: Any, rows: dict[int, jax.Array]) -> Any:
+    def iteration(state: Any, rows: dict[int, jax.Array]) -> Any:
         carried, failure = state
         counts = first_counts + rows[0]
         current = rows | carried | dict(zip(counted, counts, strict=True))
         inputs = [current.get(index, operand) for index, operand in enumerate(operands)]
-        outputs, updates, failure = _walk(body, inputs, Lanes(counters, counts), checks, failure)
+        outputs, updates, failure = _run_nodes(
+            body, inputs, CounterVector(counters, counts), checks, failure
+        )
         updated = dict(zip(indices, updates, strict=True))
         return ({index: updated[index] for index in carried}, failure), outputs
 
@@ -153,10 +157,13 @@ def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> 
     if length:
         rows = {index: operands[index] for index in loop.attributes["sequences"]}
         rows[0] = np.arange(length, dtype=INT32)[:: -1 if reverse else 1]
-        (last, failure), stacks = jax.lax.scan(turn, (start, failure), rows, reverse=reverse)
+        (last, failure), stacks = jax.lax.scan(iteration, (start, failure), rows, reverse=reverse)
         last |= enumerate(stacks, len(operands))
     else:
         last, failure = jax.lax.fori_loop(
-            np.zeros((), INT32), count, lambda n, state: turn(state, {0: n})[0], (start, failure)
+            np.zeros((), INT32),
+            count,
+            lambda n, state: iteration(state, {0: n})[0],
+            (start, failure),
         )
     return last | {index: operands[index] + count for index in counted}, failure

@@ -19,8 +19,8 @@ def widened(x: Value) -> Value:
 
 
 def _expm1(x: Value) -> Value:
-    grown = x.apply("Exp")  # near 0, subtracting 1 from it would leave few digits
-    return where(abs(x) < 0.5, (0.5 * x).apply("Tanh") * (grown + 1), grown - 1)
+    exponential = x.apply("Exp")  # near 0, subtracting 1 from it would leave few digits
+    return where(abs(x) < 0.5, (0.5 * x).apply("Tanh") * (exponential + 1), exponential - 1)
 
 
 def _log1p(x: Value) -> Value:

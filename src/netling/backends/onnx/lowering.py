@@ -13,7 +13,7 @@ from onnx import helper
 from netling.backends.onnx.builder import INT64, ROWS, Builder, Lengths, Value, describe, where
 from netling.backends.onnx.elementwise import ELEMENTWISE, widened
 from netling.backends.onnx.lengths import ROW_COUNT, Formula, Length
-from netling.backends.onnx.outline import Outline, Step
+from netling.backends.onnx.outline import Outline, SymbolicNode
 from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32
 from netling.core.reductions import LONG_SUM
 
@@ -24,20 +24,20 @@ def declared(shape: Sequence[Length]) -> Lengths:
 
 
 class Lowering:
-    """Adds outlines to a builder. Their formulas count the rows of `batch`."""
+    """Adds symbolic graphs to a builder. Their formulas count the rows of `batch`."""
 
     def __init__(self, builder: Builder, batch: Value | None) -> None:
         self.builder = builder
         self._rows = None if batch is None else builder.add("Shape", [batch], INT64, end=1)
 
-    def run(self, outline: Outline, inputs: Sequence[Value]) -> dict[Step, Any]:
-        values: dict[Step, Any] = {}
-        for step in outline.steps:
-            if step.operation == "input":
-                values[step] = inputs[step.attributes["index"]]
+    def run(self, outline: Outline, inputs: Sequence[Value]) -> dict[SymbolicNode, Any]:
+        values: dict[SymbolicNode, Any] = {}
+        for node in outline.nodes:
+            if node.operation == "input":
+                values[node] = inputs[node.attributes["index"]]
             else:
-                value = LOWERINGS[step.operation](self, step, *(values[x] for x in step.inputs))
-                values[step] = value if step.operation == "loop" else value.astype(step.dtype)
+                value = LOWERINGS[node.operation](self, node, *(values[x] for x in node.inputs))
+                values[node] = value if node.operation == "loop" else value.astype(node.dtype)
         return values
 
     def lengths(self, lengths: Sequence[Length]) -> Value:
@@ -66,20 +66,20 @@ class Lowering:
         return self.number(0).apply("Range", stop, self.number(1))
 
 
-def _elementwise(lowering: Lowering, step: Step, *inputs: Value) -> Value:
-    if inputs[0].dtype == BOOL and step.operation.startswith("bitwise"):
-        return inputs[0].apply(step.operation.removeprefix("bitwise_").title(), inputs[1])
-    return ELEMENTWISE[step.operation](*map(widened, inputs))
+def _elementwise(lowering: Lowering, node: SymbolicNode, *inputs: Value) -> Value:
+    if inputs[0].dtype == BOOL and node.operation.startswith("bitwise"):
+        return inputs[0].apply(node.operation.removeprefix("bitwise_").title(), inputs[1])
+    return ELEMENTWISE[node.operation](*map(widened, inputs))
 
 
-def _cast(lowering: Lowering, step: Step, x: Value) -> Value:
+def _cast(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
     # Processors differ in what a negative float gives as an unsigned number; integers wrap.
-    return x.astype(INT64) if x.dtype == FLOAT32 and step.dtype.kind == "u" else x
+    return x.astype(INT64) if x.dtype == FLOAT32 and node.dtype.kind == "u" else x
 
 
-def _sum(lowering: Lowering, step: Step, x: Value) -> Value:
-    axes = step.attributes["axes"]
-    lengths = [step.inputs[0].shape[axis] for axis in axes]
+def _sum(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
+    axes = node.attributes["axes"]
+    lengths = [node.inputs[0].shape[axis] for axis in axes]
     if x.dtype != FLOAT32:
         x = x.astype(INT64)
     elif math.prod(n if isinstance(n, int) else LONG_SUM for n in lengths) >= LONG_SUM:
@@ -87,8 +87,8 @@ def _sum(lowering: Lowering, step: Step, x: Value) -> Value:
     return x.apply("ReduceSum", lowering.lengths(axes))
 
 
-def _extreme(operator: str, lowering: Lowering, step: Step, x: Value) -> Value:
-    axes = lowering.lengths(step.attributes["axes"])
+def _extreme(operator: str, lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
+    axes = lowering.lengths(node.attributes["axes"])
     result = x.astype(FLOAT64 if x.dtype == UINT32 else x.dtype).apply(operator, axes)
     if x.dtype != FLOAT32:
         return result
@@ -96,8 +96,8 @@ def _extreme(operator: str, lowering: Lowering, step: Step, x: Value) -> Value:
     return where(has_nan, math.nan, result)
 
 
-def _slice(lowering: Lowering, step: Step, x: Value) -> Value:
-    starts, stops, strides = zip(*step.attributes["ranges"], strict=True)
+def _slice(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
+    starts, stops, strides = zip(*node.attributes["ranges"], strict=True)
     ends = lowering.lengths(stops)
     if min(strides) < 0:  # a stop of -1 would mean the last position, so count all from the end
         ends = ends - x.builder.add("Shape", [x], INT64) * (np.array(strides) < 0)
@@ -105,13 +105,13 @@ def _slice(lowering: Lowering, step: Step, x: Value) -> Value:
     return x.apply("Slice", lowering.lengths(starts), ends, axes, lowering.lengths(strides))
 
 
-def _unslice(lowering: Lowering, step: Step, x: Value) -> Value:
+def _unslice(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
     """Slicing an array of positions tells where each element belongs."""
-    size = lowering.lengths(step.shape).apply("ReduceProd", keepdims=0)
-    positions = _slice(lowering, step, lowering.reshape(lowering.positions(size), step.shape))
-    zeros = lowering.zeros(x, step.shape)
+    size = lowering.lengths(node.shape).apply("ReduceProd", keepdims=0)
+    positions = _slice(lowering, node, lowering.reshape(lowering.positions(size), node.shape))
+    zeros = lowering.zeros(x, node.shape)
     zeros, positions, x = (each.apply("Flatten", axis=0) for each in (zeros, positions, x))
-    return lowering.reshape(zeros.apply("ScatterElements", positions, x, axis=1), step.shape)
+    return lowering.reshape(zeros.apply("ScatterElements", positions, x, axis=1), node.shape)
 
 
 def _clamped(lowering: Lowering, indices: Value, length: Length) -> Value:
@@ -119,23 +119,23 @@ def _clamped(lowering: Lowering, indices: Value, length: Length) -> Value:
     return indices.apply("Clip", lowering.builder.constant(0, INT32), last)
 
 
-def _gather(lowering: Lowering, step: Step, x: Value, indices: Value) -> Value:
-    return x.apply("Gather", _clamped(lowering, indices, step.inputs[0].shape[0]))
+def _gather(lowering: Lowering, node: SymbolicNode, x: Value, indices: Value) -> Value:
+    return x.apply("Gather", _clamped(lowering, indices, node.inputs[0].shape[0]))
 
 
-def _scatter_add(lowering: Lowering, step: Step, values: Value, indices: Value) -> Value:
-    rows = widened(values).apply("Flatten", axis=len(step.inputs[1].shape))
-    places = _clamped(lowering, indices, step.shape[0])
-    places = places.apply("Flatten", axis=len(step.inputs[1].shape))
+def _scatter_add(lowering: Lowering, node: SymbolicNode, values: Value, indices: Value) -> Value:
+    rows = widened(values).apply("Flatten", axis=len(node.inputs[1].shape))
+    places = _clamped(lowering, indices, node.shape[0])
+    places = places.apply("Flatten", axis=len(node.inputs[1].shape))
     places = places.apply("Expand", lowering.builder.add("Shape", [rows], INT64))
-    zeros = lowering.zeros(rows, step.shape).apply("Flatten", axis=1)
+    zeros = lowering.zeros(rows, node.shape).apply("Flatten", axis=1)
     sums = zeros.apply("ScatterElements", places, rows, reduction="add")
-    return lowering.reshape(sums, step.shape)
+    return lowering.reshape(sums, node.shape)
 
 
-def _convolve(lowering: Lowering, step: Step, x: Value, kernel: Value) -> Value:
+def _convolve(lowering: Lowering, node: SymbolicNode, x: Value, kernel: Value) -> Value:
     """ONNX has channels first."""
-    last, settings = len(step.shape) - 1, step.attributes
+    last, settings = len(node.shape) - 1, node.attributes
     result = x.apply("Transpose", perm=[0, last, *range(1, last)]).apply(
         "Conv",
         kernel.apply("Transpose", perm=[last, last - 1, *range(last - 1)]),
@@ -146,26 +146,29 @@ def _convolve(lowering: Lowering, step: Step, x: Value, kernel: Value) -> Value:
     return result.apply("Transpose", perm=[0, *range(2, last + 1), 1])
 
 
-def _put(lowering: Lowering, step: Step, x: Value, index: Value, row: Value) -> Value:
-    place = lowering.reshape(_clamped(lowering, index, step.shape[0]).astype(INT64), (1,))
+def _put(lowering: Lowering, node: SymbolicNode, x: Value, index: Value, row: Value) -> Value:
+    place = lowering.reshape(_clamped(lowering, index, node.shape[0]).astype(INT64), (1,))
     return x.apply("ScatterND", place, row)
 
 
-def _progression(lowering: Lowering, step: Step) -> Value:
-    first, stride, axis = (step.attributes[name] for name in ("first", "step", "axis"))
+def _progression(lowering: Lowering, node: SymbolicNode) -> Value:
+    first, stride, axis = (node.attributes[name] for name in ("first", "stride", "axis"))
     start, rise = (widened(lowering.builder.constant(each)) for each in (first, stride))
-    positions = lowering.positions(lowering.number(step.shape[axis])).astype(start.dtype)
-    upright = lowering.reshape(positions, (step.shape[axis], *[1] * (first.ndim - axis - 1)))
+    positions = lowering.positions(lowering.number(node.shape[axis])).astype(start.dtype)
+    upright = lowering.reshape(positions, (node.shape[axis], *[1] * (first.ndim - axis - 1)))
     return start.apply("Add", upright * rise)
 
 
-def _loop(lowering: Lowering, step: Step, count: Value, *given: Value) -> dict[int, Value]:
+def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -> dict[int, Value]:
     """The results by their index. The body reads what it does not update from outside."""
-    builder, body = lowering.builder, step.attributes["body"]
+    builder, body = lowering.builder, node.attributes["body"]
     if not body.updates and not body.outputs:
         return {}
-    inputs, shapes = [count, *given], [declared(each.shape) for each in step.inputs]
-    turn, goes_on = builder.new_value(INT64, "turn"), builder.new_value(BOOL, "goes_on")
+    inputs, shapes = [count, *given], [declared(each.shape) for each in node.inputs]
+    iteration, condition = (
+        builder.new_value(INT64, "iteration"),
+        builder.new_value(BOOL, "condition"),
+    )
     carried = {index: builder.new_value(inputs[index].dtype, "carried") for index in body.updates}
 
     def signature(state: dict[int, Value], *scalars: Value) -> list[Any]:
@@ -174,16 +177,19 @@ def _loop(lowering: Lowering, step: Step, count: Value, *given: Value) -> dict[i
 
     outside, builder.nodes = builder.nodes, []
     inside = [carried.get(index, value) for index, value in enumerate(given, 1)]
-    reverse = step.attributes["reverse"]
-    place = count.astype(INT64) - 1 - turn if reverse else turn
-    for index in step.attributes["sequences"]:
+    reverse = node.attributes["reverse"]
+    place = count.astype(INT64) - 1 - iteration if reverse else iteration
+    for index in node.attributes["sequences"]:
         inside[index - 1] = inputs[index].apply("Gather", place)
-    values = lowering.run(body, [turn.astype(INT32), *inside])
+    values = lowering.run(body, [iteration.astype(INT32), *inside])
     following = {index: values[each].apply("Identity") for index, each in body.updates.items()}
     for index, each in enumerate(body.outputs, len(inputs)):
         following[index] = values[each].apply("Identity")
         shapes.append(declared(each.shape))
-    ends = signature(carried, turn, goes_on), signature(following, goes_on.apply("Identity"))
+    ends = (
+        signature(carried, iteration, condition),
+        signature(following, condition.apply("Identity")),
+    )
     graph, builder.nodes = helper.make_graph(builder.nodes, "body", *ends), outside
 
     results = {index: builder.new_value(value.dtype, "Loop") for index, value in following.items()}
@@ -196,31 +202,31 @@ def _loop(lowering: Lowering, step: Step, count: Value, *given: Value) -> dict[i
     return results
 
 
-# Each takes the lowering, the step and its inputs. The result is then cast to the step's type.
+# Each takes the lowering, the node and its inputs. The result is then cast to the node's type.
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    "where": lambda lowering, step, condition, a, b: where(condition, widened(a), widened(b)),
+    "where": lambda lowering, node, condition, a, b: where(condition, widened(a), widened(b)),
     "cast": _cast,
-    "matmul": lambda lowering, step, a, b: a.apply("MatMul", b),
+    "matmul": lambda lowering, node, a, b: a.apply("MatMul", b),
     "convolve": _convolve,
     "sum": _sum,
     "max": partial(_extreme, "ReduceMax"),
     "min": partial(_extreme, "ReduceMin"),
-    "reshape": lambda lowering, step, x: lowering.reshape(x, step.shape),
-    "transpose": lambda lowering, step, x: x.apply("Transpose", perm=step.attributes["axes"]),
-    "broadcast": lambda lowering, step, x: x.apply("Expand", lowering.lengths(step.shape)),
+    "reshape": lambda lowering, node, x: lowering.reshape(x, node.shape),
+    "transpose": lambda lowering, node, x: x.apply("Transpose", perm=node.attributes["axes"]),
+    "broadcast": lambda lowering, node, x: x.apply("Expand", lowering.lengths(node.shape)),
     "slice": _slice,
     "unslice": _unslice,
-    "concatenate": lambda lowering, step, x, *more: x.apply(
-        "Concat", *more, axis=step.attributes["axis"]
+    "concatenate": lambda lowering, node, x, *more: x.apply(
+        "Concat", *more, axis=node.attributes["axis"]
     ),
     "gather": _gather,
     "put": _put,
     "scatter_add": _scatter_add,
-    "check": lambda lowering, step, largest: largest,  # ONNX has no way to raise an error
+    "check": lambda lowering, node, largest: largest,  # ONNX has no way to raise an error
     "loop": _loop,
-    "result": lambda lowering, step, results: results[step.attributes["index"]],
-    "array": lambda lowering, step: lowering.builder.constant(step.attributes["value"]),
-    "formula": lambda lowering, step: lowering.number(step.attributes["formula"]),
+    "result": lambda lowering, node, results: results[node.attributes["index"]],
+    "array": lambda lowering, node: lowering.builder.constant(node.attributes["value"]),
+    "formula": lambda lowering, node: lowering.number(node.attributes["formula"]),
     "progression": _progression,
 }

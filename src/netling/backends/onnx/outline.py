@@ -22,15 +22,15 @@ from netling.errors import InputError
 
 
 @dataclass(eq=False)
-class Step:
+class SymbolicNode:
     """A node whose lengths may be formulas.
 
     Besides the primitives, `input`, `loop` and `result`, there are `array` (a weight or constant),
-    `formula` (one number) and `progression` (`first + position * step` along one axis).
+    `formula` (one number) and `progression` (`first + position * stride` along one axis).
     """
 
     operation: str
-    inputs: list[Step]
+    inputs: list[SymbolicNode]
     attributes: dict[str, Any]
     shape: tuple[Length, ...]
     dtype: DType
@@ -38,11 +38,11 @@ class Step:
 
 @dataclass
 class Outline:
-    """The steps in order. A loop's body has `updates` for inputs by their index."""
+    """A graph with symbolic shapes. A loop's body has `updates` for inputs, by their index."""
 
-    steps: list[Step]
-    outputs: list[Step]
-    updates: dict[int, Step]
+    nodes: list[SymbolicNode]
+    outputs: list[SymbolicNode]
+    updates: dict[int, SymbolicNode]
 
 
 def refusal(reason: str) -> InputError:
@@ -68,18 +68,20 @@ class _Comparison:
         """`traces` tell where the inputs come from. A loop's body gets them from the loop."""
         live = [graph.live_nodes() for graph in graphs]
         self._same([[node.operation for node in nodes] for nodes in live])
-        steps: dict[Node, Step] = {}
+        symbolic: dict[Node, SymbolicNode] = {}
         for nodes in zip(*live, strict=True):
-            inputs = self._same([[steps[each] for each in node.inputs] for node in nodes])
-            steps |= dict.fromkeys(nodes, self._step(nodes, inputs, traces))
-        outputs = self._same([[steps[node] for node in graph.outputs] for graph in graphs])
+            inputs = self._same([[symbolic[each] for each in node.inputs] for node in nodes])
+            symbolic |= dict.fromkeys(nodes, self._node(nodes, inputs, traces))
+        outputs = self._same([[symbolic[node] for node in graph.outputs] for graph in graphs])
         updates = [
-            {old.attributes["index"]: steps[new] for old, new in graph.updates.items()}
+            {old.attributes["index"]: symbolic[new] for old, new in graph.updates.items()}
             for graph in graphs
         ]
-        return Outline([steps[node] for node in live[0]], outputs, self._same(updates))
+        return Outline([symbolic[node] for node in live[0]], outputs, self._same(updates))
 
-    def _step(self, nodes: Sequence[Node], inputs: list[Step], traces: Sequence[Trace]) -> Step:
+    def _node(
+        self, nodes: Sequence[Node], inputs: list[SymbolicNode], traces: Sequence[Trace]
+    ) -> SymbolicNode:
         operation, dtype = nodes[0].operation, self._same([node.dtype for node in nodes])
         shape = self._attribute([node.shape for node in nodes])
         sources: list[Any] = [None]
@@ -95,7 +97,7 @@ class _Comparison:
         else:
             names = nodes[0].attributes
             attributes = {n: self._attribute([x.attributes[n] for x in nodes]) for n in names}
-        return Step(operation, inputs, attributes, shape, dtype)
+        return SymbolicNode(operation, inputs, attributes, shape, dtype)
 
     def _stored(self, arrays: list[Array], shape: tuple[Length, ...]) -> tuple[str, dict[str, Any]]:
         """A weight or a constant, such as the divisor of a mean or `arange(len(x))`."""
@@ -107,7 +109,7 @@ class _Comparison:
         if len(free) == 1:
             first, second = (arrays[0].take([place], free[0], mode="clip") for place in (0, 1))
             first, second = (x.astype(np.int32) if x.dtype == bool else x for x in (first, second))
-            rule: dict[str, Any] = {"first": first, "step": second - first, "axis": free[0]}
+            rule: dict[str, Any] = {"first": first, "stride": second - first, "axis": free[0]}
             if all(np.array_equal(each, _progression(each.shape, **rule)) for each in arrays):
                 return "progression", rule
         raise refusal(
@@ -146,20 +148,20 @@ class _Comparison:
         return values[0]
 
 
-def _progression(shape: tuple[int, ...], first: Array, step: Array, axis: int) -> Array:
+def _progression(shape: tuple[int, ...], first: Array, stride: Array, axis: int) -> Array:
     positions = np.arange(shape[axis]).astype(first.dtype)
-    return np.asarray(first + positions.reshape(-1, *[1] * (len(shape) - axis - 1)) * step)
+    return np.asarray(first + positions.reshape(-1, *[1] * (len(shape) - axis - 1)) * stride)
 
 
-def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[Step, Any]:
-    """Every step's value, with NumPy. ValueError tells that the shapes do not work out."""
-    values: dict[Step, Any] = {}
-    for step in outline.steps:
-        arrays, shape = [values[each] for each in step.inputs], resolved(step.shape, rows)
-        attributes = {name: resolved(each, rows) for name, each in step.attributes.items()}
-        match step.operation:
+def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[SymbolicNode, Any]:
+    """Every node's value, with NumPy. ValueError tells that the shapes do not work out."""
+    values: dict[SymbolicNode, Any] = {}
+    for node in outline.nodes:
+        arrays, shape = [values[each] for each in node.inputs], resolved(node.shape, rows)
+        attributes = {name: resolved(each, rows) for name, each in node.attributes.items()}
+        match node.operation:
             case "loop":
-                values[step] = _run_loop(arrays, rows, **attributes)
+                values[node] = _run_loop(arrays, rows, **attributes)
                 continue
             case "input":
                 value = inputs[attributes["index"]]
@@ -173,9 +175,9 @@ def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[Step,
                 value = arrays[0]
             case name:
                 value = PRIMITIVES[name].evaluate(*arrays, **attributes)
-        values[step] = np.asarray(value).astype(step.dtype, copy=False)
-        if values[step].shape != shape:
-            raise ValueError(f"{step.operation} gives shape {values[step].shape}, not {shape}")
+        values[node] = np.asarray(value).astype(node.dtype, copy=False)
+        if values[node].shape != shape:
+            raise ValueError(f"{node.operation} gives shape {values[node].shape}, not {shape}")
     return values
 
 
@@ -183,12 +185,12 @@ def _run_loop(
     state: list[Array], rows: int, body: Outline, sequences: Sequence[int], reverse: bool, **_: Any
 ) -> list[Array]:
     whole, outputs, order = list(state), [], -1 if reverse else 1
-    for turn, place in enumerate(range(int(state[0]))[::order]):
-        state[0] = np.asarray(turn)  # the body's first input is the turn, in place of the count
+    for iteration, place in enumerate(range(int(state[0]))[::order]):
+        state[0] = np.asarray(iteration)  # the body takes it in place of the count
         for index in sequences:
             state[index] = whole[index][place]
         values = evaluate(body, state, rows)
-        outputs.append([values[step] for step in body.outputs])
-        for index, step in body.updates.items():
-            state[index] = values[step]
+        outputs.append([values[node] for node in body.outputs])
+        for index, node in body.updates.items():
+            state[index] = values[node]
     return [*state, *map(np.stack, zip(*outputs[::order], strict=True))]

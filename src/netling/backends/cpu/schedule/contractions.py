@@ -14,7 +14,7 @@ from netling.backends.cpu.schedule.views import View
 from netling.core.graph import Node
 
 
-class Operand(NamedTuple):
+class IndexedView(NamedTuple):
     """For each axis of `view`, its index is an offset plus multiples of the contraction's indices.
 
     An index outside the view stands for a zero, which is how a convolution is padded.
@@ -49,8 +49,8 @@ class Contraction(NamedTuple):
 
     lengths: Sequence[int]
     depth: Sequence[int]
-    left: Operand
-    right: Operand
+    left: IndexedView
+    right: IndexedView
 
     @classmethod
     def of(cls, node: Node, left: View, right: View) -> Contraction:
@@ -61,8 +61,8 @@ class Contraction(NamedTuple):
             return cls(
                 (*node.shape, left.shape[-1]),
                 [count],
-                Operand(left, [*batch, {last - 1: 1}, {count: 1}], zeros),
-                Operand(right, [*batch, {count: 1}, {last: 1}], zeros),
+                IndexedView(left, [*batch, {last - 1: 1}, {count: 1}], zeros),
+                IndexedView(right, [*batch, {count: 1}, {last: 1}], zeros),
             )
         depth = range(count, 2 * count - 1)  # the window's axes, then the channels
         steps = zip(node.attributes["strides"], node.attributes["dilations"], strict=True)
@@ -71,8 +71,8 @@ class Contraction(NamedTuple):
         return cls(
             node.shape + right.shape[:-1],
             depth,
-            Operand(left, [{0: 1}, *windows, {depth[-1]: 1}], starts),
-            Operand(right, [{axis: 1} for axis in (*depth, last)], zeros),
+            IndexedView(left, [{0: 1}, *windows, {depth[-1]: 1}], starts),
+            IndexedView(right, [{axis: 1} for axis in (*depth, last)], zeros),
         )
 
     @property
@@ -95,7 +95,7 @@ class Contraction(NamedTuple):
         lengths = [*self.lengths, -(-self.lengths[axis] // length)]
         lengths[axis] = length
 
-        def split(operand: Operand) -> Operand:
+        def split(operand: IndexedView) -> IndexedView:
             factors = [f | {new: f[axis] * length} if axis in f else f for f in operand.factors]
             return operand._replace(factors=factors)
 

@@ -9,7 +9,7 @@ import numpy as np
 from netling.backends.cpu.kernels import WORD_BITS, Instruction, Kernel, MatMul, NonZeros
 from netling.backends.cpu.schedule import costs, layouts
 from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
-from netling.backends.cpu.schedule.contractions import Contraction, Operand
+from netling.backends.cpu.schedule.contractions import Contraction, IndexedView
 from netling.backends.cpu.schedule.lowering import GroupLowering
 from netling.backends.cpu.schedule.reductions import lower_sum
 from netling.backends.cpu.schedule.views import View
@@ -44,7 +44,7 @@ class _Tiling(NamedTuple):
     def cycles(self) -> float:
         return self.work.size(self.batch) * self.tile.cycles
 
-    def needs(self) -> list[tuple[Operand, int, int | None]]:
+    def needs(self) -> list[tuple[IndexedView, int, int | None]]:
         """For each operand: itself, its tiled axis, and the axis that it is vectorized along."""
         vector = self.column if self.dot is None else self.dot
         return [(self.work.left, self.row, self.dot), (self.work.right, self.column, vector)]
@@ -104,7 +104,7 @@ def _tilings(work: Contraction, density: float, calls: KernelCalls) -> Iterator[
 
 
 def _copying_cost(
-    calls: KernelCalls, work: Contraction, operand: Operand, tiled: int, vector: int | None
+    calls: KernelCalls, work: Contraction, operand: IndexedView, tiled: int, vector: int | None
 ) -> float:
     own = None if vector is None else operand.own_axis(vector)
     cycles = 0 if own is None else layouts.cost_along(calls, operand.view, own)
@@ -114,14 +114,14 @@ def _copying_cost(
 
 
 def _prepared(
-    calls: KernelCalls, work: Contraction, operand: Operand, tiled: int, vector: int | None
-) -> Operand:
+    calls: KernelCalls, work: Contraction, operand: IndexedView, tiled: int, vector: int | None
+) -> IndexedView:
     """The operand, copied if needed. Along a tiled axis, padding has to be real zeros."""
     own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
     if any(overhang := operand.overhang(padded, work.lengths)):
         offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
         view = layouts.padded(calls, operand.view, padded, *overhang, along=own)
-        return Operand(view, operand.factors, offsets)
+        return IndexedView(view, operand.factors, offsets)
     if own is None:
         return operand
     return operand._replace(view=layouts.along(calls, operand.view, own, always=True))
