@@ -49,13 +49,13 @@ def test_counters_may_differ_and_meet_in_one_formula(device):
         a, b = (nl.Variable(start, dtype="int32") for start in (1, 10))
         total = nl.Variable([0.0, 1.0])
 
-        def turn(number):
+        def iteration(number):
             for counter in a, b:
                 counter.assign(counter + 1)
                 total.assign(total * nl.sqrt(counter) / counter + (number - counter))
             total.assign(total + a / b + (1 - a) * (b - 1))
 
-        wrap(lambda: loop(3, turn))()
+        wrap(lambda: loop(3, iteration))()
         return [a.item(), b.item(), *total.numpy()]
 
     np.testing.assert_allclose(story(nl.jit(device=device)), story(lambda f: f), rtol=1e-6)
@@ -134,13 +134,13 @@ def test_a_bad_label_raises_as_on_the_cpu_and_changes_nothing(label, device):
 def test_the_first_check_to_fail_in_a_loop_is_the_one_reported(device):
     w = nl.Variable(0.0)
 
-    def turn(number):
+    def iteration(number):
         check_range(number, 5, "Loose: {}")
         check_range(number, 2, "Tight: {}")
         w.assign(w + 1)
 
     with pytest.raises(nl.OutOfRangeError, match="Tight: 2"):
-        nl.jit(lambda: loop(9, turn), device=device)()
+        nl.jit(lambda: loop(9, iteration), device=device)()
     assert w.item() == 0
 
 

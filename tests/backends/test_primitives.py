@@ -89,11 +89,11 @@ def checked(indices):
 def loops(x, count):
     total, steps = nl.Variable(x), nl.Variable(0 * count, dtype="int32")
 
-    def inner(turn):
+    def inner(iteration):
         steps.assign(steps + 1)
-        total.assign(total[::-1] * 0.5 + turn / nl.sqrt(steps))
+        total.assign(total[::-1] * 0.5 + iteration / nl.sqrt(steps))
 
-    loop(count, lambda turn: loop(turn, inner))
+    loop(count, lambda iteration: loop(iteration, inner))
     loop(-count, inner)
     return [total.read(), steps.read()]
 

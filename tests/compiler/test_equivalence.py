@@ -71,11 +71,11 @@ def test_matrix_products(rows, depth, columns, flipped, density):
     b = random.standard_normal((depth, columns))
     given = [x.T.copy() if flip else x for x, flip in zip((a, b), flipped, strict=True)]
 
-    def product(*pair):
+    def matmul(*pair):
         left, right = (x.T if flip else x for x, flip in zip(pair, flipped, strict=True))
         return left @ right
 
-    np.testing.assert_allclose(nl.jit(product)(*given), a @ b, atol=1e-5 * max(depth, 1) ** 0.6)
+    np.testing.assert_allclose(nl.jit(matmul)(*given), a @ b, atol=1e-5 * max(depth, 1) ** 0.6)
 
 
 @pytest.mark.parametrize("columns", [128, 130])

@@ -38,18 +38,18 @@ def ours(optimizer, wrap):
         optimizer.step(weights)
         return nl.concatenate([each.flatten() for each in weights])
 
-    return np.array([step(float(np.sin(turn))) for turn in range(STEPS)])
+    return np.array([step(float(np.sin(iteration))) for iteration in range(STEPS)])
 
 
 def theirs(torch, name, settings, before=lambda weights: None, after=lambda *_: None):
     weights = [torch.tensor(start, requires_grad=True) for start in STARTS]
     optimizer, path = getattr(torch.optim, name)(weights, **settings), []
-    for turn in range(STEPS):
+    for iteration in range(STEPS):
         optimizer.zero_grad()
-        loss_of(*weights, np.sin(turn)).backward()
+        loss_of(*weights, np.sin(iteration)).backward()
         before(weights)
         optimizer.step()
-        after(turn, weights, optimizer)
+        after(iteration, weights, optimizer)
         path.append(torch.cat([each.detach().flatten() for each in weights]).numpy())
     return np.array(path)
 
@@ -79,8 +79,8 @@ def test_trajectories(name, settings, translated, wrap, torch):
 def test_lookahead_follows_its_definition(make, name, wrap, torch):
     slow = [torch.tensor(start) for start in STARTS]
 
-    def synchronize(turn, weights, optimizer):
-        for kept, fast in zip(slow, weights, strict=True) if turn % 6 == 5 else ():
+    def synchronize(iteration, weights, optimizer):
+        for kept, fast in zip(slow, weights, strict=True) if iteration % 6 == 5 else ():
             kept += 0.5 * (fast.data - kept)
             fast.data.copy_(kept)
 
@@ -114,7 +114,7 @@ def test_clipping(kind, wrap, torch):
 def test_schedules(schedule, name, settings, wrap, torch):
     schedulers = []
 
-    def advance(turn, weights, optimizer):
+    def advance(iteration, weights, optimizer):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("warnings.warn", lambda *_, **__: None)  # it is attached after step 0
             if not schedulers:
@@ -133,8 +133,8 @@ def test_warm_up():
 
 def test_a_thawed_weight_gets_adams_first_step():
     early, late, optimizer = nl.Variable(0.0), nl.Variable(0.0, trainable=False), nl.Adam(0.1)
-    for turn in range(30):
-        late.trainable = turn == 29
+    for iteration in range(30):
+        late.trainable = iteration == 29
         (early + late).backward()
         optimizer.step(early, late)
     assert (late.item(), optimizer.learning_rate) == (pytest.approx(-0.1), 0.1)

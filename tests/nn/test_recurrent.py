@@ -195,8 +195,8 @@ def test_a_missing_axis_is_explained():
 )
 def test_padding_reaches_no_real_step_through_a_window_or_the_batch(make):
     model = nl.Sequential([nl.Input((4,)), nl.Embedding(9, 3, "he_normal", True), make()])
-    twin, tokens = copy.deepcopy(model), np.array([[3, 1, 4, 1], [5, 8, 2, 6]])
-    short, padded = (nl.Sequential(each.layers) for each in (model, twin))
+    clone, tokens = copy.deepcopy(model), np.array([[3, 1, 4, 1], [5, 8, 2, 6]])
+    short, padded = (nl.Sequential(each.layers) for each in (model, clone))
     found = nl.jit(padded)(np.pad(tokens, [(0, 0), (1, 2)]))
     assert_close([found.numpy()[:, 1:-2]], [short(tokens).numpy()])
     assert_close(padded.get_weights(), short.get_weights())

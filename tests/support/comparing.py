@@ -52,15 +52,15 @@ def assert_runs_alike(model, x, folder):
     """Training on NumPy, native code and JAX; predicting from a saved file and from ONNX."""
     y, trained = mixing_for(model.predict(x).shape), []
     for options in {"run_eagerly": True}, {"device": "jax"}, {}:
-        twin = copy.deepcopy(model)
-        twin.compile(nl.SGD(0.1), "mse", **options)
-        twin.fit(x, y, epochs=2, batch_size=len(x) // 2, verbose=0)
-        trained.append(twin.get_weights())
+        clone = copy.deepcopy(model)
+        clone.compile(nl.SGD(0.1), "mse", **options)
+        clone.fit(x, y, epochs=2, batch_size=len(x) // 2, verbose=0)
+        trained.append(clone.get_weights())
         assert_close(trained[-1], trained[0], 1e-3)
     assert not np.allclose(trained[0][0], model.get_weights()[0])
-    twin.save(folder / "model.netling")
-    np.testing.assert_array_equal(nl.load(folder / "model.netling").predict(x), twin.predict(x))
-    twin.export_onnx(folder / "model.onnx")
+    clone.save(folder / "model.netling")
+    np.testing.assert_array_equal(nl.load(folder / "model.netling").predict(x), clone.predict(x))
+    clone.export_onnx(folder / "model.onnx")
     session = pytest.importorskip("onnxruntime").InferenceSession(folder / "model.onnx")
     for rows in x, x[:1]:
-        assert_close(session.run(None, {"input": rows}), [twin.predict(rows)])
+        assert_close(session.run(None, {"input": rows}), [clone.predict(rows)])

@@ -42,20 +42,20 @@ class Program:
             gradients.append(gradient * weight.size**0.5)
             weight.assign(0.9 * weight - gradient)
             weight.grad = None
-        turned = weights[random.integers(3)]
+        looped = weights[random.integers(3)]
         loop(
             int(random.integers(3)),
-            lambda turn: turned.assign(_stir(turned, turn)),
+            lambda iteration: looped.assign(_stir(looped, iteration)),
             rare=self.seed % 2 == 1,
         )
         return [value.detach() for value in [loss, *values[-3:], *gradients]]
 
 
-def _stir(x, turn):
+def _stir(x, iteration):
     """Reads other positions than it writes, which an update in place must survive."""
     if x.ndim == 2:
-        return nl.tanh(x @ (x.T @ x) / x.size + turn)
-    return x[::-1] * 0.5 + turn if x.ndim else x + turn
+        return nl.tanh(x @ (x.T @ x) / x.size + iteration)
+    return x[::-1] * 0.5 + iteration if x.ndim else x + iteration
 
 
 def _fitted(a, b):
@@ -100,7 +100,7 @@ def softmax(random, a, b, lengths):
     return _choose(random, [nl.softmax, nl.log_softmax])(a, _choose(random, axes)) if axes else a
 
 
-def product(random, a, b, lengths):
+def matmul(random, a, b, lengths):
     if not a.ndim:
         return a
     if b.ndim < 2 or a.shape[-1] not in b.shape[-2:] or b.shape[:-2] not in ((), a.shape[:-2]):
@@ -173,7 +173,7 @@ def recurrence(random, a, b, lengths):
 
     def step(state, rows):
         inner = np.random.default_rng(seed)
-        made = _choose(inner, [product, binary, join, cut, softmax])(inner, state[0], b, lengths)
+        made = _choose(inner, [matmul, binary, join, cut, softmax])(inner, state[0], b, lengths)
         terms = (each if each.size else first for each in (fixed, made))
         scale, shift = (each if each.shape == first.shape else each.mean() for each in terms)
         following = nl.tanh(rows[0] + 0.3 * (scale * state[0] + shift))
@@ -188,7 +188,7 @@ def replace(random, a, b, lengths):
 
 
 OPERATIONS = [unary, unary, binary, binary, binary, reduction, reduction, extreme, softmax]
-OPERATIONS += [product, product, product, transpose, transpose, reshape, cut, take, join, noise]
+OPERATIONS += [matmul, matmul, matmul, transpose, transpose, reshape, cut, take, join, noise]
 OPERATIONS += [convolution, convolution, recurrence, recurrence, replace]
 
 

@@ -68,11 +68,11 @@ class View(NamedTuple):
 
     def memory_order(self) -> list[int]:
         """The axes from the outermost to the innermost."""
-        steps = [
-            abs(step) if n > 1 and step else math.inf
-            for n, step in zip(self.shape, self.strides, strict=True)
+        strides = [
+            abs(stride) if n > 1 and stride else math.inf
+            for n, stride in zip(self.shape, self.strides, strict=True)
         ]
-        return sorted(range(len(steps)), key=lambda axis: -steps[axis])
+        return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 
     def rank_of(self, stride: int) -> float:
         """The axis with the highest rank is the one to cut the array along."""
@@ -94,12 +94,14 @@ class View(NamedTuple):
         return View(self.buffer, shape, tuple(self.strides[axis] for axis in axes), self.offset)
 
     def broadcast(self, shape: Shape) -> View:
-        kept = [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return View(self.buffer, shape, (0,) * (len(shape) - len(kept)) + tuple(kept), self.offset)
 
     def unrepeated(self) -> View:
         """The view with each broadcast axis cut down to length 1."""
-        shape = tuple(n if step else 1 for n, step in zip(self.shape, self.strides, strict=True))
+        shape = tuple(
+            n if stride else 1 for n, stride in zip(self.shape, self.strides, strict=True)
+        )
         return View(self.buffer, shape, self.strides, self.offset)
 
     def sliced(self, ranges: Sequence[range]) -> View:
