@@ -10,9 +10,10 @@ import pytest
 import netling as nl
 from netling import sklearn, sweeps
 from netling.rl.tabular import TabularAgent
-from netling.tasks.forecasting import Forecaster
+from netling.tasks.forecast_predictor import Forecaster
 from netling.tasks.image_predictor import ImagePredictor
-from netling.tasks.predictor import Predictor, Result
+from netling.tasks.predictor import Predictor
+from netling.tasks.result import Result
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,13 +37,12 @@ INSTANCES = {
     "result": (Result, ""),
     "predictor": (
         Predictor,
-        "judge note_if_trained_on outputs read_outputs remember_training_data tabulate "
-        "takes_several",
+        "from_model outputs outputs_for outputs_for_encoded tabulate takes_several_files",
     ),
-    "forecaster": (Forecaster, "around evaluate export_onnx outputs scored tabulate"),
+    "forecaster": (Forecaster, "backtest evaluate kind preprocessor_type tabulate"),
     "image_predictor": (
         ImagePredictor,
-        "around evaluate judge outputs predict suits tabulate takes_several",
+        "evaluate kind predict preprocessor_type tabulate takes_several_files",
     ),
     "sweep": (sweeps.Sweep, ""),
     "agent": (nl.rl.Agent, "default_steps diverged policy source_of"),

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from os import PathLike, fspath
 from typing import Any
 
 _MENTION = re.compile(r"`(\w+)(?:=([^`]+))?`")
@@ -19,6 +20,21 @@ class Interface:
     def option(self, name: str, value: object = NO_VALUE) -> str:
         calls = {"repair": "result.repair()", "json": "result.to_json()"}
         return calls.get(name) or (f"{name}=" if value is NO_VALUE else f"{name}={value!r}")
+
+    def train_call(self, source: str | None, options: dict[str, Any]) -> str:
+        """What repeats a training on a path or a built-in name, or on `data` in memory."""
+        arguments = ["data" if source is None else repr(source), *self._arguments(options)]
+        return f"nl.train({', '.join(arguments)})"
+
+    def _arguments(self, options: dict[str, Any]) -> list[str]:
+        given = {name: value for name, value in options.items() if value is not None}
+        given = {"target": given.get("target")} | given | {"seed": given.get("seed", 0)}
+        defaults = ("target", None), ("device", "cpu"), ("fine_tune", False)
+        return [
+            self.option(name, fspath(value) if isinstance(value, PathLike) else value)
+            for name, value in given.items()
+            if name != "verbose" and (name, value) not in defaults
+        ]
 
 
 class CommandLine(Interface):
@@ -33,6 +49,10 @@ class CommandLine(Interface):
         if name == "hidden":
             return f"{flag} {','.join(map(str, value)) or 'none'}"
         return " ".join(self.option(name, each) for each in value)
+
+    def train_call(self, source: str | None, options: dict[str, Any]) -> str:
+        path = f"./{source}" if str(source).startswith("-") else str(source)
+        return " ".join(["netling train", quoted(path), *self._arguments(options)])
 
 
 PYTHON, COMMAND = Interface(), CommandLine()

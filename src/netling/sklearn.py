@@ -1,6 +1,6 @@
 """The command's models as scikit-learn estimators. They need the extra `sklearn`."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from netling.core.dtypes import INT32, Array
 from netling.data.tables.reading import read_table
 from netling.errors import needs_extra
-from netling.tables.features import FeatureMap
-from netling.tasks import roles
-from netling.tasks.settings import Settings
-from netling.tasks.table_predictor import Layout, fit_table
-from netling.tasks.tables import find_copies
-from netling.tasks.target import Target, check_classes
+from netling.options import Hyperparameters
+from netling.tasks import pipeline
+from netling.tasks.config import Config
+from netling.tasks.heads.base import Head
+from netling.tasks.heads.classification import Classification
+from netling.tasks.heads.regression import Regression
+from netling.tasks.tables import TableProblem
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -30,31 +31,11 @@ except ModuleNotFoundError:
     raise ModuleNotFoundError(needs_extra("An estimator needs scikit-learn", "sklearn")) from None
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
-    def __init__(
-        self,
-        hidden: Sequence[int] | None = None,
-        *,
-        activation: str | None = None,
-        dropout: float | None = None,
-        optimizer: str | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        epochs: int | None = None,
-        random_state: Any = 0,
-        device: str = "cpu",
-        verbose: int = 0,
-    ) -> None:
-        self.hidden = hidden
-        self.activation = activation
-        self.dropout = dropout
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.random_state = random_state
-        self.device = device
-        self.verbose = verbose
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Estimator(Hyperparameters, BaseEstimator):  # type: ignore[misc]
+    random_state: Any = 0
+    device: str = "cpu"
+    verbose: int = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,7 +48,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return validate_data(self, x, reset=reset, skip_check_array=True)
         return validate_data(self, x, reset=reset, ensure_all_finite="allow-nan", dtype=float)
 
-    def _fit(self, x: Any, truth: Array, target: Target) -> Self:
+    def _fit(self, x: Any, truth: Array, head: Head) -> Self:
         check_consistent_length(x, truth)
         options = self.get_params()
         seed = options.pop("random_state")
@@ -75,16 +56,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31)
         table = read_table(x)
         numbers = None if hasattr(x, "columns") else table.names
-        settings = Settings(seed=int(seed), numbers=numbers, **options)
-        inputs = FeatureMap.of(table, roles.input_columns(table, settings, ()))
-        features, layout = inputs.apply(table), Layout(table.names, inputs, [])
-        groups, _ = find_copies(features, truth)
-        self.model_ = fit_table(features, truth, groups, target, layout, settings)
+        config = Config.from_options(seed=int(seed), numbers=numbers, **options)
+        problem = TableProblem(table, config, head, truth, targets=[])
+        self.model_ = pipeline.fit(problem, pipeline.Split(problem.rows, None)).model
         return self
 
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.outputs(self._checked(x, reset=False))
+        return np.asarray(self.model_.outputs(self._checked(x, reset=False)))
 
     def _require(self, y: Any) -> None:
         if y is None:
@@ -97,7 +76,7 @@ class NetlingClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Predicts a class from an array or a data frame, which may have text, dates and gaps.
 
     With the defaults it is the ensemble that `netling train` fits. Setting `hidden` or another
-    part of the network gives one plain network instead.
+    part of the network gives one multilayer perceptron instead.
     """
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
@@ -108,8 +87,7 @@ class NetlingClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         classes = [
             each if isinstance(each, int | float) else str(each) for each in self.classes_.tolist()
         ]
-        check_classes("y", classes)
-        return self._fit(x, truth.astype(INT32), Target(["y"], classes))
+        return self._fit(x, truth.astype(INT32), Classification.of("y", classes))
 
     def predict_proba(self, X: Any) -> Array:  # noqa: N803
         return self._outputs(X)
@@ -120,7 +98,7 @@ class NetlingClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class NetlingRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """Predicts one or more quantities. See `NetlingClassifier` for the inputs and settings."""
+    """Predicts one or more numbers. See `NetlingClassifier` for the inputs and settings."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -135,7 +113,7 @@ class NetlingRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         )
         self.target_shape_ = y.shape[1:]
         truth = y.reshape(len(y), -1)
-        return self._fit(x, truth, Target([f"y{n}" for n in range(truth.shape[1])], None))
+        return self._fit(x, truth, Regression.unnamed(truth.shape[1]))
 
     def predict(self, X: Any) -> Array:  # noqa: N803
         return self._outputs(X).reshape(-1, *self.target_shape_)

@@ -112,7 +112,7 @@ def test_copies_cannot_flatter_the_score(tmp_path, random):
     result = nl.train(tmp_path, model="mlp", epochs=1)
     stems = pd.Series([Path(name).stem for name in result.held_out.names])
     assert set(stems.value_counts()) == {2}
-    assert result.held_out.pictures.shape == (40, 24, 24, 1)
+    assert result.held_out.images.shape == (40, 24, 24, 1)
 
 
 def test_a_class_that_is_all_copies_is_still_learnt(tmp_path):

@@ -39,7 +39,7 @@ def houses(random):
 
 def test_penguins(netling):
     out = netling("train", "penguins").out
-    assert "Predicting species: one of 3 classes (Adelie, Chinstrap, Gentoo)." in out
+    assert "Predicting species: classification into 3 classes (Adelie, Chinstrap, Gentoo)." in out
     assert "(baseline 43.5%: always Adelie)" in out
     table = predictions(netling, "runs/penguins", "penguins")
     assert list(table)[:2] == ["prediction", "probability_Adelie"]

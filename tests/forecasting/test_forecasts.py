@@ -115,9 +115,9 @@ def test_a_constant_series_stays_constant():
         ({"window": 3, "time": "y"}, "both the target and the time"),
         ({"window": 3, "time": "word"}, "dates or numbers"),
         ({"window": 3, "target": "word"}, "needs numbers as its target"),
-        ({"window": 3, "target": None}, "Pass --target"),
+        ({"window": 3, "target": None}, "Pass target="),
         ({"window": 3, "model": "cnn"}, "is for images"),
-        ({"window": 3, "task": "classification"}, "of quantities"),
+        ({"window": 3, "task": "classification"}, "is a regression"),
     ],
 )
 def test_bad_options(options, message):
@@ -143,7 +143,7 @@ def test_a_count_is_never_forecast_below_zero(random):
 def test_the_report_shows_the_series_and_no_network_that_was_dropped(random):
     y = random.standard_normal(200).cumsum()
     result = nl.train(daily(y), "y", window=5, horizon=3, **QUICK)
-    course, page = result.held_out.course, result.report().html()
+    course, page = result.held_out.backtest, result.report().html()
     np.testing.assert_array_equal(course.truth, y[162:])
     assert np.abs(course.outputs - y[159:-3]).mean() < np.abs(course.outputs - y[162:]).mean()
     assert "y, forecast 3 ahead" in page

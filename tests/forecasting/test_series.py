@@ -7,18 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.data.series.series import Layout, read_series
+from netling.data.series.series import SeriesColumns, read_series
 from netling.data.series.times import time_columns
 from netling.data.tables.columns import infer_column
 from netling.data.tables.reading import read_table
-from netling.tasks.forecasting import windows
-from netling.tasks.settings import Settings
+from netling.preprocessing import windows
 
 
 def read(columns, time=None):
     table = read_table(columns)
-    times = time_columns(table, Settings(time=time), ["y"])
-    layout = Layout(table.names, [infer_column(table, "y", role="number")], [], times, [])
+    times = time_columns(table, ["y"], time)
+    layout = SeriesColumns(table.names, [infer_column(table, "y", role="number")], [], times, [])
     return read_series(table, layout, None)
 
 
@@ -158,7 +157,7 @@ def test_a_column_named_like_a_time_orders_the_rows_or_is_refused():
     series, _ = read({"timestamp": 1_700_000_000 - 60 * np.arange(30), "y": y})
     assert following(series, 1).tolist() == [1_700_000_060]
     assert following(read({"month": np.arange(30) % 12 + 1, "y": y})[0], 1).tolist() == [31]
-    with pytest.raises(nl.InputError, match="oldest first, add --ignore 'Period'"):
+    with pytest.raises(nl.InputError, match="oldest first, add ignore='Period'"):
         read({"Period": [f"round {30 - n}" for n in range(30)], "y": y})
     with pytest.raises(nl.InputError, match="'Jan-20' can be a day or a year"):
         read({"t": pd.date_range("2024-01-20", periods=30).strftime("%b-%d"), "y": y})
@@ -177,7 +176,7 @@ def test_repeated_times():
     assert series.values[:5, 0].tolist() == [0, 1, 2, 5, 4]
     assert "41 rows repeat a t" in notes[0]
     shops = pd.concat([frame.assign(shop="a"), frame.assign(shop="b", y=frame.y + 50)])
-    with pytest.raises(nl.InputError, match=r"2024-01-01 in row 1 and row 41.*--group 'shop'"):
+    with pytest.raises(nl.InputError, match=r"2024-01-01 in row 1 and row 41.*group='shop'"):
         read(shops)
 
 

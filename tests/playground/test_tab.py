@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import netling as nl
 from netling.messages import Message, option
 from netling.playground import choices
-from netling.playground.settings import Settings
+from netling.playground.settings import PageSettings
 from netling.playground.tab import Tab
 from netling.playground.terms import TERMS
 from netling.playground.wording import LABELS
@@ -46,7 +46,7 @@ def diagnosis(page):
 
 @given(
     st.builds(
-        Settings,
+        PageSettings,
         hidden=st.lists(st.integers(1, 16), max_size=6).map(tuple),
         features=st.sampled_from([("x1", "x2"), ("product",), ("x2", "sin_x1")]),
         learning_rate=st.floats(1e-6, 100),
@@ -55,7 +55,7 @@ def diagnosis(page):
     )
 )
 def test_a_link_holds_its_settings(chosen):
-    assert Settings.from_query(chosen.to_query()) == (chosen, [])
+    assert PageSettings.from_query(chosen.to_query()) == (chosen, [])
 
 
 def test_a_link_keeps_its_good_settings_and_names_the_bad(open_page):
@@ -75,8 +75,8 @@ def test_a_link_keeps_its_good_settings_and_names_the_bad(open_page):
 def test_all_that_the_page_offers_is_accepted():
     for name, entries in choices.MENUS.items():
         for value, _ in entries:
-            assert getattr(Settings().changed({name: str(value)}), name) == value
-    assert not any(Settings.from_query(each.query)[1] for each in choices.PRESETS)
+            assert getattr(PageSettings().changed({name: str(value)}), name) == value
+    assert not any(PageSettings.from_query(each.query)[1] for each in choices.PRESETS)
 
 
 @pytest.mark.parametrize(
@@ -93,13 +93,13 @@ def test_a_refused_change_leaves_the_run_alone(open_page, changes, message):
     page = open_page()
     before = page.train(2)
     assert message in page.change(noise=0.1, **changes)["error"]
-    assert page.tab.settings == Settings()
+    assert page.tab.settings == PageSettings()
     assert page.ask("frame")["frame"]["weights"] == before["weights"]
 
 
 @settings(max_examples=50)
 @given(
-    st.sampled_from([each.name for each in fields(Settings)]),
+    st.sampled_from([each.name for each in fields(PageSettings)]),
     st.sampled_from(["open query", "frame focus", "change changes", "read_digit", "", "x y"]),
     ANY_JSON,
 )
@@ -114,7 +114,7 @@ def test_any_request_gets_an_answer(name, request, value):
         value,
     ]:
         assert json.loads(tab.answer(json.dumps(message))).keys() & {"error", "frame"}
-    assert Settings().changed(json.loads(json.dumps(asdict(tab.settings)))) == tab.settings
+    assert PageSettings().changed(json.loads(json.dumps(asdict(tab.settings)))) == tab.settings
 
 
 def test_the_pictures_show_what_the_weights_compute(open_page):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import netling as nl
 from netling.playground.script import quote
-from netling.playground.sources import Part
+from netling.playground.sources import LayerCall
 
 
 def assert_reproduced(page):
@@ -59,7 +59,10 @@ def test_names_stay_text_in_the_python(open_page, korean_table, tmp_path, monkey
 
 @given(st.text(), st.lists(st.text("'\"\\\n a")))
 def test_any_text_is_quoted_as_itself(one, several):
-    assert eval(quote(Part(dict, one=one, several=several))) == {"one": one, "several": several}
+    assert eval(quote(LayerCall(dict, one=one, several=several))) == {
+        "one": one,
+        "several": several,
+    }
 
 
 def test_the_model_takes_plain_points_in_a_new_process(open_page, tmp_path):
@@ -77,8 +80,8 @@ def test_the_model_of_a_table_takes_tables_and_answers_in_their_terms(open_page,
     path, source = download(page, tmp_path / "mass.netling"), page.tab.experiment.source
     truth = np.genfromtxt(nl.datasets.BUNDLED / "penguins.csv", delimiter=",", names=True)
     known = np.isfinite(truth["body_mass_g"])
-    grams = truth["body_mass_g"][known][source.data.held]
-    errors = nl.load(path).predict("penguins")[known][source.data.held] - grams
+    grams = truth["body_mass_g"][known][source.data.test_rows.positions]
+    errors = nl.load(path).predict("penguins")[known][source.data.test_rows.positions] - grams
     assert 1 - np.mean(errors**2) / grams.var() == pytest.approx(shown, abs=1e-4)
     assert shown > 0.7
     assert "flatters" in nl.load(path).evaluate("penguins").notes[-1]

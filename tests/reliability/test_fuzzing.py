@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 import netling as nl
 from netling.data.tables.reading import read_table
 from netling.datasets import idx
+from netling.preprocessing.table import TablePreprocessor
 from netling.serialization import state_file
-from netling.tables.features import FeatureMap
-from netling.tasks.roles import input_columns
-from netling.tasks.settings import Settings
+from netling.tasks.column_types import input_columns
+from netling.tasks.config import Config
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
@@ -156,8 +156,9 @@ def test_table_clean_up(tmp_path, rows, separator, is_quoted, encoding, damage):
     with refusable(is_sound):
         table = read_table(tmp_path / "table.csv")
         assert not is_sound or table["a"].to_list() == [*map(int, counts)]
-        features = FeatureMap.of(table, input_columns(table, Settings(), [])).apply(table)
-        assert len(features.numbers) == len(table)
+        reader = TablePreprocessor.for_table(table, input_columns(table, Config(), []), [])
+        columns = reader.read(table)
+        assert len(reader.fit(columns).transform(columns)) == len(table)
 
 
 def build(width):

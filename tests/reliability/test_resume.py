@@ -11,8 +11,8 @@ import pytest
 import safetensors.numpy
 
 import netling as nl
+from netling.models import transfer
 from netling.serialization import state_file
-from netling.tasks.networks import transfer
 from netling.training import checkpoints
 from netling.training.progress import Progress
 
@@ -127,7 +127,7 @@ def test_a_kill_between_model_and_report(netling, monkeypatch):
         raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr("netling.tasks.predictor.Result.report", kill)
+        patch.setattr("netling.tasks.result.Result.report", kill)
         with pytest.raises(Killed):
             netling("train", *PLAIN, "--out", "run")
     assert outcome(netling("train", *PLAIN, "--out", "run", "--resume", "--json").out)

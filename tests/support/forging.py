@@ -7,6 +7,7 @@ import generated_data
 import version_1
 
 import netling as nl
+from netling.options import ReadOptions
 from netling.serialization import state_file
 from netling.tasks import entry
 
@@ -62,5 +63,5 @@ def use(kind, path, scratch):
         data = generated_data.image_folder(scratch, 2)
     else:
         data = version_1.TRAINED[kind][0](scratch, 12)
-    predictor.tabulate(data, entry.ReadOptions())
+    predictor.tabulate(data, ReadOptions())
     str(predictor.evaluate(data))

@@ -16,7 +16,7 @@ import numpy as np
 
 import netling as nl
 from netling.serialization import state_file
-from netling.tasks.arrays import ArrayPredictor
+from netling.tasks.array_predictor import ArrayPredictor
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
 AGENTS = {
@@ -58,7 +58,7 @@ def answers(kind, model, inputs, scratch):
     if kind in NETWORKS:
         return model.predict(np.array(inputs))
     if kind == "arrays":
-        return ArrayPredictor.around(model).outputs(np.array(inputs))
+        return ArrayPredictor.from_model(model).outputs(np.array(inputs))
     (path := scratch / inputs["name"]).write_bytes(base64.b64decode(inputs["content"]))
     return model.outputs(path)
 
@@ -97,12 +97,14 @@ def _network(kind, path):
 
 
 def _trained(kind, path, scratch):
-    from netling.tables import recipe
+    from netling.models import tabular_ensemble
 
     make_data, options = TRAINED[kind]
     data = make_data(scratch)
-    narrow = [recipe._SIZES[0]._replace(rows=np.inf, members=2, hidden=(8, 8))]  # for a small file
-    with mock.patch.object(recipe, "_SIZES", narrow):
+    narrow = [
+        tabular_ensemble._SIZES[0]._replace(rows=np.inf, members=2, hidden=(8, 8))
+    ]  # for a small file
+    with mock.patch.object(tabular_ensemble, "_SIZES", narrow):
         nl.train(data, **options).model.save(path)
     if kind == "arrays":
         return {"inputs": np.load(data)["x"][:4].round(2).tolist()}

@@ -1,6 +1,5 @@
 import csv
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.data.tables.reading import ReadOptions
-from netling.sweeps import Between, preparing
-from netling.sweeps.varying import parse_grid
-from netling.tasks.settings import Settings
+from netling.cli.vary import parse_grid
+from netling.sweeps import Between
+from netling.sweeps.tuning import Tuning
+from netling.tasks.config import Config
 
 
 @pytest.fixture
@@ -59,12 +58,11 @@ def test_arrays_are_swept_and_answered_in_their_own_units(command):
 def test_the_three_parts_share_no_row_group_or_moment(tmp_path, option):
     lines = [f"{n % 7},{n // 2},p{n // 4},{n}.5" for n in range(200)]
     (path := tmp_path / "visits.csv").write_text("\n".join(["dose,day,patient,y", *lines]))
-    prepared = preparing.prepare(str(path), Settings(target="y", **option), ReadOptions())
-    test = {int(value) for value in prepared.test[0][:, 0]}
-    known = np.concatenate([prepared.training[1], prepared.validation[1]])[:, 0]
-    rest = np.array(sorted(set(range(200)) - test))[known.argsort().argsort()]
-    parts = [*map(set, np.split(rest, [len(prepared.training[1])])), test]
-    assert len(set(known)) + len(test) == len(known) + len(test) == 200
+    split = Tuning(str(path), Config.from_options(target="y", **option)).split
+    parts = [
+        each.truth[:, 0].astype(int) for each in (split.training, split.validation, split.test)
+    ]
+    assert sorted(np.concatenate(parts)) == list(range(200))
     if "time" in option:
         assert [row for part in parts for row in sorted(part)] == list(range(200))
     if "group" in option:
@@ -74,9 +72,8 @@ def test_the_three_parts_share_no_row_group_or_moment(tmp_path, option):
 def test_copies_of_a_picture_stay_in_one_of_the_three_parts(tmp_path, random):
     pictures = np.repeat(random.integers(0, 256, (100, 8, 8), np.uint8), 3, axis=0)
     np.savez(tmp_path / "copies.npz", x=pictures, y=np.arange(300) // 3 % 2)
-    prepared = preparing.prepare(str(tmp_path / "copies.npz"), Settings(), ReadOptions())
-    parts = [prepared.training[0], prepared.validation[0]]
-    parts.append(prepared.test[1](SimpleNamespace(outputs=lambda x: x)))
+    split = Tuning(str(tmp_path / "copies.npz"), Config()).split
+    parts = [each.inputs for each in (split.training, split.validation, split.test)]
     assert [len(np.unique(part, axis=0)) for part in parts] == [64, 16, 20]
 
 

@@ -7,16 +7,16 @@ import pytest
 from sklearn import metrics
 
 import netling as nl
-from netling.tables import holdout
-from netling.tasks.scoring import score
-from netling.tasks.target import Target
+from netling.data.splitting import split_by_time
+from netling.tasks.heads.classification import Classification
+from netling.tasks.heads.regression import Regression
 
 
 def test_scores_match_scikit_learn(random):
     for count in 2, 4:
         truth, chances = random.integers(count, size=200), random.dirichlet(np.ones(count), 200)
         chosen, average = chances.argmax(1), "binary" if count == 2 else "macro"
-        found = score(Target(["y"], list(range(count))), truth, chances)
+        found = Classification.of("y", list(range(count))).score(truth, chances)
         expected = metrics.precision_recall_fscore_support(truth, chosen, average=average)[:3]
         auc = metrics.roc_auc_score(
             truth, chances[:, 1] if count == 2 else chances, multi_class="ovr"
@@ -31,9 +31,9 @@ def test_scores_match_scikit_learn(random):
         metrics.mean_absolute_error(truth, outputs),
         metrics.r2_score(truth, outputs),
     ]
-    assert list(score(Target(["a", "b"], None), truth, outputs).metrics.values()) == pytest.approx(
-        expected
-    )
+    assert list(
+        Regression(names=["a", "b"]).score(truth, outputs).metrics.values()
+    ) == pytest.approx(expected)
 
 
 def test_imbalanced_classes_show_their_baseline(random):
@@ -43,7 +43,7 @@ def test_imbalanced_classes_show_their_baseline(random):
     assert result.model.predict({"x": [0.5]}).tolist() == [False]
 
 
-def test_copies_of_rows_cannot_be_learnt_by_heart(random):
+def test_copies_of_rows_cannot_be_memorized(random):
     noise = (
         pd.DataFrame(random.random((150, 6))).add_prefix("x").assign(y=random.integers(2, size=150))
     )
@@ -75,11 +75,11 @@ def test_a_split_by_time_scores_the_future_with_the_pasts_statistics(random):
     assert result.scores.baseline == pytest.approx(
         np.sqrt(np.mean((np.arange(160, 200) - 79.5) ** 2))
     )
-    assert result.model.encoder.medians[-1] == 79.5 * 1.5
+    assert result.model.preprocessor.encoders[-1].scalers[0].median == 79.5 * 1.5
 
 
 def test_rows_of_one_moment_stay_together():
-    kept, held, _ = holdout.by_time("t", np.array([3, 1, 2, 2, np.nan, 2]), 0.4)
+    kept, held = split_by_time(np.array([3, 1, 2, 2, np.nan, 2]), 0.4, "t")
     assert (kept.tolist(), held.tolist()) == ([1], [0, 2, 3, 5])
 
 
@@ -87,15 +87,15 @@ def test_a_column_that_gives_the_target_away_is_named(random):
     x = random.standard_normal(400)
     y = x + random.normal(0, 0.5, 400)
     result = nl.train({"x": x, "tax paid": y * 0.1 + 3, "y": y}, "y", epochs=3)
-    assert result.giveaways == ["tax paid"]
-    assert "add --ignore 'tax paid'" in str(result)
+    assert result.leaking_columns == ["tax paid"]
+    assert "add ignore='tax paid'" in str(result)
     table = {
         "x": x,
         "left on": np.where(y > 0, x, np.nan),
         "note": np.where(y > 0, "a", "b"),
         "y": y > 0,
     }
-    assert nl.train(table, "y", epochs=3).giveaways == ["left on", "note"]
+    assert nl.train(table, "y", epochs=3).leaking_columns == ["left on", "note"]
 
 
 def test_ctrl_c_hands_over_the_model_so_far(monkeypatch):
@@ -132,8 +132,8 @@ def test_names_settle_what_values_cannot(random):
         nl.train(table | {"name": [f"n{each}" for each in counter]}, "name")
 
 
-def test_of_a_wide_table_the_telling_columns_get_curves(random):
+def test_of_a_wide_table_the_telling_columns_are_embedded(random):
     x = random.standard_normal((300, 200))
     result = nl.train(pd.DataFrame(x).add_prefix("x").assign(y=x[:, 150] > 0), "y", epochs=2)
     (ensemble,) = result.model.network.layers
-    assert (len(ensemble.curved), 150 in ensemble.curved) == (64, True)
+    assert (len(ensemble.embedded), 150 in ensemble.embedded) == (64, True)

@@ -1,11 +1,16 @@
-"""The arguments and options that several commands share."""
+"""The arguments that commands share, and the library's options as a command's."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from netling.errors import InputError
+from netling.messages import COMMAND
 
 Data = Annotated[
     str,
@@ -16,30 +21,51 @@ Data = Annotated[
 ]
 ModelPath = Annotated[Path, Argument(help="A model file, or the folder that `train` wrote.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Sheet = Annotated[str | None, Option(help="Excel: the sheet's name, or its number from 1.")]
-Separator = Annotated[str | None, Option(help="Text files: what stands between cells.")]
-Encoding = Annotated[str | None, Option(help="Text files: such as utf-8 or cp949.")]
-Header = Annotated[int | None, Option(help="The line with the column names; 0 for none.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="How to read a date like 01/02/2024.")
-]
-Device = Annotated[str, Option(help="cpu, gpu, or jax for JAX's default device.")]
-Target = Annotated[list[str] | None, Option(help="The column to predict, or several: a,b.")]
-Task = Annotated[str | None, Option(help="classification or regression.")]
-Numbers = Annotated[list[str] | None, Option(help="Columns to use as numbers.")]
-Categories = Annotated[list[str] | None, Option(help="Columns to use as categories.")]
-Dates = Annotated[list[str] | None, Option(help="Columns to use as dates.")]
-Ignore = Annotated[list[str] | None, Option(help="Columns to leave out.")]
-KeepCase = Annotated[list[str] | None, Option(help="Columns in which Aa and aa differ.")]
+Command = Callable[..., None]
 
 
-def without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
-    """A command's options have the library's names, so most are passed on as they are."""
-    return {name: value for name, value in arguments.items() if name not in names}
+def with_options(
+    *kinds: type, only: Callable[[Field[Any]], bool] = lambda option: True
+) -> Callable[[Command], Command]:
+    """Give a command the options that these dataclasses declare, in place of its `options`.
+
+    That parameter gets their values as a dictionary.
+    """
+    declared = [each for kind in kinds for each in fields(kind) if each.metadata and only(each)]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            options = {each.name: given.pop(each.name) for each in declared}
+            if options.get("hidden") is not None:
+                options["hidden"] = _widths(options["hidden"])
+            command(options=options, **given)
+
+        parameters: list[inspect.Parameter] = []
+        for own in inspect.signature(command).parameters.values():
+            parameters += map(_parameter, declared) if own.name == "options" else [own]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
 
 
-def widths(text: str) -> list[int]:
+def _parameter(option: Field[Any]) -> inspect.Parameter:
+    kind = option.metadata["typed_as"] | None if "typed_as" in option.metadata else option.type
+    flag = COMMAND.option(option.name)
+    if option.type == bool | None:  # yes, no, or as the file suggests
+        flag += "/" + COMMAND.option(option.name, False)
+    annotation: Any = Annotated[kind, Option(flag, help=option.metadata["help"])]
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD,
+        default=option.default,
+        annotation=annotation,
+    )
+
+
+def _widths(text: str) -> list[int]:
     parts = text.replace(",", " ").split()
     if text.strip().lower() in ("0", "none"):
         return []

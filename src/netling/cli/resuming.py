@@ -11,7 +11,7 @@ from typing import Any
 from netling.cli import outputs
 from netling.errors import InputError
 from netling.files import write_atomically
-from netling.text import flag
+from netling.messages import COMMAND
 from netling.training.checkpoints import Checkpoints
 
 CHECKPOINT_FOLDER = "netling-checkpoint"  # it is there for as long as a run is unfinished
@@ -53,7 +53,7 @@ class RunFolder:
 
     def _refusal(self, earlier: dict[str, Any]) -> str:
         changes = [
-            f"{flag(name)} was {_shown(earlier.get(name))}, and is {_shown(value)}"
+            f"{COMMAND.option(name)} was {_shown(earlier.get(name))}, and is {_shown(value)}"
             for name, value in self.options.items()
             if earlier.get(name) != value
         ]

@@ -10,97 +10,64 @@ from typer import Option
 
 from netling.cli import outputs
 from netling.cli.app import app
-from netling.cli.options import (
-    AsJson,
-    Categories,
-    Data,
-    Dates,
-    DayFirst,
-    Decimal,
-    Device,
-    Encoding,
-    Header,
-    Ignore,
-    KeepCase,
-    Numbers,
-    Separator,
-    Sheet,
-    Target,
-    Task,
-    widths,
-    without,
-)
+from netling.cli.options import AsJson, Data, with_options
 from netling.errors import InputError
+from netling.messages import COMMAND
+from netling.options import Hyperparameters, ReadOptions
+from netling.tasks.config import Config
 
 _VARY = (
     "NAME=VALUES, once for each of: width, depth, hidden, epochs, learning_rate, batch_size, "
     "dropout, activation, optimizer. Such as width=10,20,...,150 or hidden=64,128x64; with "
     "--trials, also a range: learning_rate=0.0001..0.1."
 )
-_READING = "sheet", "separator", "encoding", "header", "decimal", "day_first"
-_RUNNING = "repeats", "trials", "workers", "scheduler"
 _WRITTEN = {"model": outputs.MODEL_NAME, "csv": "table.csv", "plot": "sweep.png"}
 
 
 @app.command()
+@with_options(
+    Config,
+    Hyperparameters,
+    ReadOptions,
+    only=lambda option: option.metadata.get("data") not in ("series", "images"),
+)
 def sweep(
     data: Data,
-    target: Target = None,
+    options: dict[str, Any],
     vary: Annotated[list[str] | None, Option(help=_VARY)] = None,
     repeats: Annotated[int, Option(help="Seeds to train each combination with.")] = 1,
     trials: Annotated[int | None, Option(help="Let Optuna pick so many combinations.")] = None,
     workers: Annotated[int | None, Option(help="Processes to use; else one a core.")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
-    task: Task = None,
-    numbers: Numbers = None,
-    categories: Categories = None,
-    dates: Dates = None,
-    ignore: Ignore = None,
-    keep_case: KeepCase = None,
-    time: Annotated[str | None, Option(help="Judge on the latest rows by this column.")] = None,
-    group: Annotated[str | None, Option(help="Judge on unseen values of this column.")] = None,
-    test_share: Annotated[float | None, Option(help="Share of rows to score the best.")] = None,
-    hidden: Annotated[str | None, Option(help="For all trials: widths, as in 128,64.")] = None,
-    epochs: Annotated[int | None, Option(help="For all trials; each keeps its best.")] = None,
-    activation: Annotated[str | None, Option(help="For all trials.")] = None,
-    dropout: Annotated[float | None, Option(help="For all trials.")] = None,
-    optimizer: Annotated[str | None, Option(help="For all trials.")] = None,
-    learning_rate: Annotated[float | None, Option(help="For all trials.")] = None,
-    batch_size: Annotated[int | None, Option(help="For all trials.")] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same table.")] = 0,
-    device: Device = "cpu",
-    sheet: Sheet = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    day_first: DayFirst = None,
     out: Annotated[Path | None, Option(help="Folder to write to, or to resume from.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a network for each combination of settings, and keep the best."""
-    given = without(locals(), "data", "vary", "hidden", "out", "as_json")
-    from netling.data.tables.reading import ReadOptions
-    from netling.sweeps import SweepInterrupted, networks, preparing, varying
-    from netling.sweeps.space import Space
-    from netling.tasks.settings import Settings
+    """Tune hyperparameters: train a network for each combination, and keep the best.
 
-    reading, running = ({name: given.pop(name) for name in each} for each in (_READING, _RUNNING))
-    settings = Settings(**given, hidden=None if hidden is None else widths(hidden))
-    grid = varying.parse_grid(vary or [])
+    An option such as --epochs fixes that hyperparameter for all trials.
+    """
+    from netling.cli.vary import parse_grid
+    from netling.sweeps import SweepInterrupted
+    from netling.sweeps.space import Space
+    from netling.sweeps.tuning import Tuning, check_grid
+
+    config, grid = Config.from_options(**options), parse_grid(vary or [])
     Space(grid).count(trials, repeats)
-    networks.check_grid(grid, settings)
+    check_grid(grid, config)
     _check_folder(out, grid)
-    prepared = preparing.prepare(data, settings, ReadOptions(**reading))
+    tuning = Tuning(data, config)
     folder = out or outputs.model_path(None, False, data).parent
     print(f"Keeping trials in {folder}. To resume, repeat with --out {folder}", file=sys.stderr)
     try:
-        found = prepared.sweep(grid, settings, out=folder, **running)
+        found = tuning.sweep(
+            grid, out=folder, repeats=repeats, trials=trials, workers=workers, scheduler=scheduler
+        )
     except SweepInterrupted as interruption:
         print(interruption.result)
         print(f"Interrupted. To go on, repeat with --out {folder}", file=sys.stderr)
         raise typer.Exit(130) from None
-    result = prepared.judge(found.best)
+    result = tuning.evaluate(found.best)
+    result.interface = COMMAND
     paths = {kind: str(folder / name) for kind, name in _WRITTEN.items()}
     result.model.save(paths["model"])
     found.table.to_csv(paths["csv"])

@@ -15,8 +15,8 @@ from netling.playground.background_diagnosis import BackgroundDiagnosis
 from netling.playground.choices import MOST_EPOCHS
 from netling.playground.heatmaps import Heatmaps
 from netling.playground.script import Stage
-from netling.playground.settings import Settings
-from netling.playground.sources import Source
+from netling.playground.settings import PageSettings
+from netling.playground.sources import DataSource
 from netling.playground.transport import from_text, scratch_file, to_text
 from netling.serialization import model_file
 from netling.training.logs import describe
@@ -26,7 +26,7 @@ _CURVE_POINTS = 200
 
 
 class LiveExperiment:
-    def __init__(self, settings: Settings, source: Source) -> None:
+    def __init__(self, settings: PageSettings, source: DataSource) -> None:
         self.settings, self.source = settings, source
         self.model = network.build(settings, source)
         self.run = nl.Run()

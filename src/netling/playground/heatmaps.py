@@ -8,7 +8,7 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import Array
 from netling.playground import colours
-from netling.playground.sources import THUMBNAIL, Source
+from netling.playground.sources import THUMBNAIL, DataSource
 from netling.playground.transport import to_text
 
 
@@ -23,7 +23,7 @@ def _activations(model: nl.Sequential, x: Any) -> list[nl.Tensor]:
 
 
 class Heatmaps:
-    def __init__(self, model: nl.Sequential, source: Source) -> None:
+    def __init__(self, model: nl.Sequential, source: DataSource) -> None:
         self.model, self.source = model, source
         self._compiled = nl.jit(_activations)
 
@@ -35,7 +35,7 @@ class Heatmaps:
         source, forward = self.source, _activations if is_new else self._compiled
         with np.errstate(all="ignore"):  # weights may be on their way to infinity
             *hidden, outputs = (np.asarray(each.data) for each in forward(self.model, grid))
-            predictions = source.answers(outputs)
+            predictions = source.predictions(outputs)
             surface = (
                 colours.of_probabilities(predictions)
                 if source.classes

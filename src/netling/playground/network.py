@@ -5,9 +5,10 @@ from typing import Any
 
 import netling as nl
 from netling.core.random import Generator, seeded
+from netling.models.mlp import hidden_layers
 from netling.playground.choices import OPTIMIZERS
-from netling.playground.settings import Settings
-from netling.playground.sources import Part, Source
+from netling.playground.settings import PageSettings
+from netling.playground.sources import DataSource, LayerCall
 
 
 class Penalized(nl.Sequential):
@@ -22,21 +23,17 @@ class Penalized(nl.Sequential):
         return super().compute_loss(predictions, *targets) + (penalty - penalty.detach())
 
 
-def layers(settings: Settings, source: Source) -> list[Part]:
-    parts = list(source.first_layers)
-    for units in settings.hidden:
-        parts.append(partial(nl.Dense, units, activation=settings.activation))
-        if settings.dropout:
-            parts.append(partial(nl.Dropout, settings.dropout))
-    return [*parts, source.last_layer]
+def layers(settings: PageSettings, source: DataSource) -> list[LayerCall]:
+    hidden = hidden_layers(settings.hidden, settings.activation, settings.dropout)
+    return [*source.first_layers, *hidden, source.last_layer]
 
 
-def optimizer(settings: Settings, learning_rate: float) -> Part:
+def optimizer(settings: PageSettings, learning_rate: float) -> LayerCall:
     decay = {"weight_decay": settings.l2} if settings.l2 else {}
     return partial(OPTIMIZERS[settings.optimizer], learning_rate=learning_rate, **decay)
 
 
-def build(settings: Settings, source: Source) -> nl.Sequential:
+def build(settings: PageSettings, source: DataSource) -> nl.Sequential:
     """The model that follows `nl.seed(settings.seed)`, whatever other tabs do meanwhile."""
     with seeded(settings.seed):
         Generator()  # `nl.seed` spends the first draw on one of these
@@ -55,7 +52,7 @@ def plain(model: nl.Sequential) -> nl.Sequential:
     """The same layers and state without the penalty, since a model file holds no code."""
     assert model.input is not None
     assert model.optimizer is not None
-    twin = nl.Sequential([model.input, *model.layers])
-    twin.compile(model.optimizer, model.objective.loss, model.objective.given_metrics)
-    twin.random = model.random
-    return twin
+    clone = nl.Sequential([model.input, *model.layers])
+    clone.compile(model.optimizer, model.objective.loss, model.objective.given_metrics)
+    clone.random = model.random
+    return clone

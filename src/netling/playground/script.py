@@ -7,8 +7,8 @@ from typing import NamedTuple
 import netling as nl
 from netling.diagnosis.source import written
 from netling.playground import network
-from netling.playground.settings import Settings
-from netling.playground.sources import Part, Source
+from netling.playground.settings import PageSettings
+from netling.playground.sources import DataSource, LayerCall
 
 _EPOCHS_IF_UNTRAINED = 100
 
@@ -21,11 +21,11 @@ class Stage(NamedTuple):
     epochs: int
 
 
-def _is_exported(part: Part) -> bool:
+def _is_exported(part: LayerCall) -> bool:
     return part.func.__name__ in nl.__all__
 
 
-def quote(part: Part) -> str:
+def quote(part: LayerCall) -> str:
     """The call that makes a part."""
     arguments = [*map(written, part.args)]
     arguments += [f"{name}={written(value)}" for name, value in part.keywords.items()]
@@ -39,7 +39,7 @@ def _penalized_class(l1: float) -> str:
     return "\n".join(header if "def compute_loss" in line else line for line in lines)
 
 
-def write(settings: Settings, source: Source, stages: Sequence[Stage], result: str) -> str:
+def write(settings: PageSettings, source: DataSource, stages: Sequence[Stage], result: str) -> str:
     """`result` is what the page showed, in words."""
     stages = stages or [Stage(settings.learning_rate, settings.batch_size, _EPOCHS_IF_UNTRAINED)]
     layers, (imports, data, saving) = network.layers(settings, source), source.python()

@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketClose, WebSocketDisconnect
 
 from netling.errors import InputError
+from netling.messages import Message
 from netling.playground.choices import MOST_BYTES, MOST_TABS
 from netling.playground.tab import Tab
 
@@ -103,10 +104,8 @@ def listen(port: int) -> socket.socket:
         return socket.create_server((ADDRESS, port))
     except OSError as error:
         why = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise InputError(
-            f"Cannot listen on port {port}: {why}. Choose another with --port, or any free one "
-            "with --port 0."
-        ) from None
+        advice = Message("Choose another with `port`, or any free one with `port=0`.")
+        raise InputError(f"Cannot listen on port {port}: {why}. " + advice) from None
 
 
 def server_on(listener: socket.socket) -> uvicorn.Server:

@@ -63,7 +63,7 @@ def _setting(default: Any, read: Reader, restarts: bool = True) -> Any:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PageSettings:
     """A change to a setting that `restarts` begins a new run. With the others, the run goes on."""
 
     data: str = _setting("circle", _among([*SHAPES, "penguins", "table"]))
@@ -92,7 +92,7 @@ class Settings:
     race_x: float = _setting(-2.9, within(-3, 3), restarts=False)
     race_y: float = _setting(-1.6, within(-2, 2), restarts=False)
 
-    def changed(self, changes: Mapping[str, Any]) -> Settings:
+    def changed(self, changes: Mapping[str, Any]) -> PageSettings:
         """These settings with some replaced. One that is bad raises."""
         known = {each.name: each for each in fields(self)}
         values = {}
@@ -101,7 +101,7 @@ class Settings:
             values[setting.name] = setting.metadata["read"](setting.name, given)
         return replace(self, **values)
 
-    def restarts(self, other: Settings) -> bool:
+    def restarts(self, other: PageSettings) -> bool:
         names = [each.name for each in fields(self) if each.metadata["restarts"]]
         return any(getattr(self, name) != getattr(other, name) for name in names)
 
@@ -113,14 +113,14 @@ class Settings:
 
     def to_query(self) -> str:
         """The settings that differ from the defaults, as the query of a link."""
-        defaults = asdict(Settings())
+        defaults = asdict(PageSettings())
         values = {name: value for name, value in asdict(self).items() if value != defaults[name]}
         for name in values.keys() & {"features", "hidden"}:
             values[name] = ",".join(map(str, values[name]))
         return urlencode(values, doseq=True, safe=",", errors="replace")
 
     @classmethod
-    def from_query(cls, query: str) -> tuple[Settings, list[str]]:
+    def from_query(cls, query: str) -> tuple[PageSettings, list[str]]:
         """The good settings of a link, and what is wrong with the others."""
         settings, problems = cls(), []
         for name, values in parse_qs(query.removeprefix("?"), keep_blank_values=True).items():

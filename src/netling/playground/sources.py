@@ -14,11 +14,11 @@ import netling as nl
 from netling.core.dtypes import FLOAT32, Array
 from netling.playground import colours
 from netling.playground.points import COUNT, REACH, SHAPES
-from netling.playground.settings import Settings
+from netling.playground.settings import PageSettings
 from netling.playground.terms import TERMS, Terms
 from netling.playground.transport import to_text
 
-Part = partial[Any]  # of a model: calling it makes the part, and `script.quote` writes it down
+LayerCall = partial[Any]  # calling it makes the layer, and `script.quote` writes it down
 MOST_DOTS = 1000  # of each set, in the picture
 THUMBNAIL = 24  # pixels each way
 
@@ -30,12 +30,12 @@ class Scene(NamedTuple):
     description: dict[str, Any]
 
 
-class Source(ABC):
+class DataSource(ABC):
     training: tuple[Array, Array]
     test: tuple[Array, Array]
     classes: list[str] | None
-    first_layers: list[Part]
-    last_layer: Part
+    first_layers: list[LayerCall]
+    last_layer: LayerCall
     loss: str
     input_groups: list[list[int]]  # for each input on the page, its rows in the first kernel
 
@@ -44,10 +44,10 @@ class Source(ABC):
         return "accuracy" if self.classes else "r2"
 
     @abstractmethod
-    def scene(self, settings: Settings) -> Scene: ...
+    def scene(self, settings: PageSettings) -> Scene: ...
 
     @abstractmethod
-    def answers(self, outputs: Array) -> Array:
+    def predictions(self, outputs: Array) -> Array:
         """A probability for each class, or one column that is mostly from -1 to 1."""
 
     @abstractmethod
@@ -55,10 +55,10 @@ class Source(ABC):
         """Write a model that takes raw inputs."""
 
     @abstractmethod
-    def python(self) -> Python: ...
+    def python(self) -> ScriptParts: ...
 
 
-class Python(NamedTuple):
+class ScriptParts(NamedTuple):
     """Parts of a script. `data` defines `training` and `test`; `saving` has a gap for the model."""
 
     imports: list[str]
@@ -78,10 +78,10 @@ def dots(places: Array, y: Array, classifies: bool) -> dict[str, Any]:
     return {"places": places.round(4).tolist(), "shades": shades.tolist()}
 
 
-class Points(Source):
+class Points(DataSource):
     """One of the toy data sets of `points.py`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PageSettings) -> None:
         self.settings, self.shape = settings, SHAPES[settings.data]
         random = np.random.default_rng(settings.seed)
         x, y = self.shape(random, COUNT)
@@ -105,7 +105,7 @@ class Points(Source):
     def dots(self, x: Array, y: Array) -> dict[str, Any]:
         return dots(0.5 + x / (2 * REACH), y, bool(self.classes))
 
-    def scene(self, settings: Settings) -> Scene:
+    def scene(self, settings: PageSettings) -> Scene:
         def grid(size: int) -> Array:
             return np.asarray((2 * pixel_centres(size) - 1) * REACH, FLOAT32)
 
@@ -130,14 +130,14 @@ class Points(Source):
         }
         return Scene(grid(5 * THUMBNAIL), description)
 
-    def answers(self, outputs: Array) -> Array:
+    def predictions(self, outputs: Array) -> Array:
         is_binary = self.loss == "binary_cross_entropy"
         return np.hstack([1 - outputs, outputs]) if is_binary else outputs
 
     def save(self, network: nl.Model, path: Path) -> None:
         network.save(path)
 
-    def python(self) -> Python:
+    def python(self) -> ScriptParts:
         body = inspect.getsource(self.shape).split("\n", 1)[1]  # the annotations would need imports
         name, cut = self.shape.__name__, self.cut
         lines = [
@@ -148,4 +148,4 @@ class Points(Source):
         if self.settings.noise:
             lines.append(f"x += random.normal(0, {self.settings.noise}, x.shape)")
         lines.append(f"training, test = (x[:{cut}], y[:{cut}]), (x[{cut}:], y[{cut}:])")
-        return Python(["import numpy as np"], "\n".join(lines), "{}")
+        return ScriptParts(["import numpy as np"], "\n".join(lines), "{}")

@@ -20,8 +20,8 @@ from netling.playground import choices, race
 from netling.playground.digits import DigitClassifier
 from netling.playground.experiment import LiveExperiment
 from netling.playground.points import SHAPES
-from netling.playground.settings import Settings, text, within
-from netling.playground.sources import Points, Source
+from netling.playground.settings import PageSettings, text, within
+from netling.playground.sources import DataSource, Points
 from netling.playground.table_source import BUNDLED, TableSource
 from netling.playground.transport import from_text
 from netling.playground.uploads import Upload
@@ -34,10 +34,10 @@ _FORGET_TABLE: dict[str, Any] = {"target": "", "task": "", "ignore": (), "across
 class Tab:
     def __init__(self) -> None:
         self.upload: Upload | None = None
-        self._begin(Settings(), Points(Settings()))
+        self._begin(PageSettings(), Points(PageSettings()))
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> PageSettings:
         return self.experiment.settings
 
     def answer(self, message: str) -> str:
@@ -63,7 +63,7 @@ class Tab:
         return lambda: method(**arguments)
 
     def do_choices(self) -> Reply:
-        samples = {name: Points(Settings(data=name)) for name in SHAPES}
+        samples = {name: Points(PageSettings(data=name)) for name in SHAPES}
         return {
             "menus": choices.MENUS,
             "presets": [each._asdict() for each in choices.PRESETS],
@@ -77,7 +77,7 @@ class Tab:
 
     def do_open(self, query: Any, checkpoint: Any = None) -> Reply:
         """Start from a link. Whatever in it cannot be used is reported and left out."""
-        settings, problems = Settings.from_query(str(query))
+        settings, problems = PageSettings.from_query(str(query))
         fresh = replace(settings, **_FORGET_TABLE)
         for attempt in dict.fromkeys([settings, fresh, replace(fresh, data="circle")]):
             try:
@@ -113,7 +113,7 @@ class Tab:
     def do_upload(self, name: Any, content: Any, reading: Any, query: Any) -> Reply:
         """`query` is a link, whose columns are used if the table has them."""
         upload = Upload(text("name", name), from_text(content), _mapping("reading", reading))
-        settings = replace(Settings.from_query(str(query))[0], data="table")
+        settings = replace(PageSettings.from_query(str(query))[0], data="table")
         if not {*filter(None, [settings.target]), *settings.ignore} <= set(upload.names):
             settings = replace(settings, **_FORGET_TABLE)
         self._begin(settings, TableSource(settings, upload))
@@ -155,7 +155,7 @@ class Tab:
     def do_read_digit(self, strokes: Any) -> Reply:
         return self._digits.classify(strokes)
 
-    def _source(self, settings: Settings) -> Source:
+    def _source(self, settings: PageSettings) -> DataSource:
         if settings.data in SHAPES:
             return Points(settings)
         upload = self.upload
@@ -168,7 +168,7 @@ class Tab:
             )
         return TableSource(settings, upload)
 
-    def _begin(self, settings: Settings, source: Source) -> None:
+    def _begin(self, settings: PageSettings, source: DataSource) -> None:
         self.scene = source.scene(settings)
         self.experiment: LiveExperiment = LiveExperiment(settings, source)
 

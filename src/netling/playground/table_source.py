@@ -10,45 +10,47 @@ import numpy as np
 
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
+from netling.data.series.frequency import DAY
 from netling.errors import InputError
-from netling.models.tabular_layers import Categories
+from netling.models.dense import table_input_layers
+from netling.models.tabular_layers import CategoryEncoding
 from netling.playground.choices import MOST_CLASSES
 from netling.playground.script import quote
-from netling.playground.settings import Settings
+from netling.playground.settings import PageSettings
 from netling.playground.sources import (
     MOST_DOTS,
     THUMBNAIL,
-    Python,
+    DataSource,
     Scene,
-    Source,
+    ScriptParts,
     dots,
     pixel_centres,
 )
 from netling.playground.tables import TableData
 from netling.playground.uploads import Upload
-from netling.tables.encoding import Features
-from netling.tables.features import USED_ROLES
+from netling.preprocessing.columns import ENCODERS, Categorical, Datetime
+from netling.tasks.pipeline import Subset
 from netling.text import figure
 
 BUNDLED = "penguins"
-_FULL_COLOUR = 2  # standard deviations of a quantity
+_FULL_COLOUR = 2  # standard deviations of a regression target
 _MOST_TICKS = 6
 _FEW_STEPS = 30  # of a column of whole numbers
 _MOST_CODES = 32  # more than get an input each
 
 
-class Axis(NamedTuple):
-    """A column from `low` to `high`. It is `features[kind][:, place]`."""
+class SliceAxis(NamedTuple):
+    """A column from `low` to `high`, in the units in which it is read."""
 
-    kind: int
-    place: int
+    name: str
+    is_category: bool
     low: float
     high: float
     ticks: list[tuple[float, str]]
 
 
-class TableSource(Source):
-    def __init__(self, settings: Settings, upload: Upload) -> None:
+class TableSource(DataSource):
+    def __init__(self, settings: PageSettings, upload: Upload) -> None:
         self.upload, self.target = upload, settings.target or upload.likely_target
         if missing := [
             name for name in (self.target, *settings.ignore) if name not in upload.names
@@ -64,61 +66,56 @@ class TableSource(Source):
         self.options |= {"seed": settings.seed, **upload.options}
         with upload.on_disk() as path:
             self.data = data = TableData(path, **self.options)
-        self.training, self.test, encoder = data.training, data.test, data.encoder
-        classes = data.problem.target.classes
-        self.classes = classes and [str(each) for each in classes]
-        if encoder.outputs > MOST_CLASSES:
+        self.training, self.test, head = data.training, data.test, data.head
+        self.classes = head.classes and [str(each) for each in head.classes]
+        if head.width > MOST_CLASSES:
             raise InputError(
-                f"{self.target} has {encoder.outputs} classes, but the playground shows up to "
+                f"{self.target} has {head.width} classes, but the playground shows up to "
                 f"{MOST_CLASSES}. Choose another column, or use `netling train`."
             )
+        self.encoders = {each.column.name: each for each in data.preprocessor.encoders}
         self.first_layers = [partial(nl.Input, shape=self.training[0].shape[1:])]
-        if encoder.cardinalities:
-            self.first_layers.append(partial(Categories, encoder.cardinalities))
-        self.last_layer = partial(nl.Dense, encoder.outputs)
-        self.loss = "cross_entropy" if classes else "mse"
-        self.places = data.problem.layout.inputs.places()
+        self.first_layers += table_input_layers(data.preprocessor.cardinalities)
+        self.last_layer, self.loss = partial(nl.Dense, head.width), head.loss
         self.input_groups = self._kernel_rows()
 
     def _kernel_rows(self) -> list[list[int]]:
         """The inputs that each column feeds: those that move when that column alone varies."""
-        encoder, width = self.data.encoder, self.training[0].shape[1]
-        spell_out = Categories(encoder.cardinalities)
-        flags = list(enumerate(encoder.gaps, len(encoder.medians)))
-        groups = []
-        for numbers, categories in self.places.values():
-            probe = np.zeros((_MOST_CODES, width), FLOAT32)
-            probe[1, [*numbers, *(place for place, number in flags if number in numbers)]] = 1
-            for index in categories:
-                codes = np.arange(_MOST_CODES) % encoder.cardinalities[index]
-                probe[:, encoder.numbers + index] = codes
-            groups.append(np.ptp(spell_out(probe).numpy(), axis=0).nonzero()[0].tolist())
+        preprocessor = self.data.preprocessor
+        cardinalities = preprocessor.cardinalities
+        counts = np.array([2] * (preprocessor.width - len(cardinalities)) + cardinalities)
+        encoding, groups = CategoryEncoding(cardinalities), []
+        for positions in preprocessor.positions().values():
+            probe = np.zeros((_MOST_CODES, preprocessor.width), FLOAT32)
+            probe[:, positions] = np.arange(_MOST_CODES)[:, None] % counts[positions]
+            groups.append(np.ptp(encoding(probe).numpy(), axis=0).nonzero()[0].tolist())
         return groups
 
-    def scene(self, settings: Settings) -> Scene:
-        problem, encoder = self.data.problem, self.data.encoder
-        wanted = [name for name in (settings.across, settings.up) if name in self.places]
-        names = list(dict.fromkeys([*wanted, *self._most_telling()]))[:2]
+    def scene(self, settings: PageSettings) -> Scene:
+        data, problem = self.data, self.data.problem
+        wanted = [name for name in (settings.across, settings.up) if name in self.encoders]
+        names = list(dict.fromkeys([*wanted, *self._most_predictive()]))[:2]
         if names[0] == settings.up != settings.across:
             names.reverse()
         axes = [self._axis(name) for name in names]
         pixels = pixel_centres(3 * THUMBNAIL)
-        commonest = [np.bincount(codes + 1).argmax() - 1 for codes in problem.features.categories.T]
-        typical = np.array(encoder.medians), np.array(commonest, int)
-        grid = Features(*(np.tile(row, (len(pixels), 1)) for row in typical))
+        grid = {
+            name: np.full(len(pixels), _typical(values))
+            for name, values in data.training_rows.inputs.items()
+        }
         for axis, shares in zip(axes, pixels.T, strict=False):
             values = axis.low + shares * (axis.high - axis.low)
-            grid[axis.kind][:, axis.place] = np.rint(values) if axis.kind else values
-        ends = encoder.decode(np.array([[-_FULL_COLOUR], [_FULL_COLOUR]]))[:, 0]
+            grid[axis.name] = np.rint(values).astype(int) if axis.is_category else values
+        ends = data.head.decode(np.array([[-_FULL_COLOUR], [_FULL_COLOUR]]))[:, 0]
         description = {
-            "inputs": [{"name": name, "label": name, "used": True} for name in self.places],
+            "inputs": [{"name": name, "label": name, "used": True} for name in self.encoders],
             "outputs": self.classes or [self.target],
             "axes": [
                 {"name": name, "ticks": axis.ticks} for name, axis in zip(names, axes, strict=True)
             ],
             "range": [figure(end) for end in ends],
-            "training": self._dots(axes, self.data.kept, self.training[1]),
-            "test": self._dots(axes, self.data.held, self.test[1]),
+            "training": self._dots(axes, data.training_rows, self.training[1]),
+            "test": self._dots(axes, data.test_rows, self.test[1]),
             "table": {
                 "name": self.upload.name,
                 "names": self.upload.names,
@@ -129,20 +126,23 @@ class TableSource(Source):
                         "name": column.name,
                         "role": column.role,
                         "reason": column.reason,
-                        "usable": column.role in (*USED_ROLES, "ignored"),
+                        "usable": column.role in (*ENCODERS, "ignored"),
                     }
                     for column in problem.columns
                 ],
             },
         }
-        return Scene(encoder.encode(grid), description)
+        return Scene(data.preprocessor.transform(grid), description)
 
-    def _most_telling(self) -> list[str]:
+    def _most_predictive(self) -> list[str]:
         """The two numeric columns whose straight-line fit to the target is best, and then all."""
         x, y = (each[: MOST_DOTS * 5].astype(float) for each in self.training)
         y = np.eye(len(self.classes))[y.astype(int)] if self.classes else y
         ranked: list[str] = []
-        left = {name: x[:, at[0]] for name, (at, _) in self.places.items() if at}
+        positions = self.data.preprocessor.positions()
+        left = {
+            name: x[:, positions[name][0]] for name, each in self.encoders.items() if each.scalers
+        }
         left = {name: column for name, column in left.items() if len(np.unique(column)) > 2}
         basis = [np.ones(len(x))]
 
@@ -153,35 +153,36 @@ class TableSource(Source):
         while left and len(ranked) < 2:
             ranked.append(min(left, key=error_with))
             basis.append(left.pop(ranked[-1]))
-        return [*ranked, *self.places]
+        return [*ranked, *self.encoders]
 
-    def _axis(self, name: str) -> Axis:
-        numbers, categories = self.places[name]
-        if not numbers:
-            inputs = self.data.problem.layout.inputs
-            spelt = {code: label for label, code in inputs.spellings[name].items()}
-            count = len(inputs.labels[name])
+    def _axis(self, name: str) -> SliceAxis:
+        encoder = self.encoders[name]
+        if isinstance(encoder, Categorical):
+            spelt = {code: label for label, code in encoder.spellings.items()}
+            count = len(encoder.labels)
             shown = range(0, count, -(-count // _MOST_TICKS))
             ticks = [((code + 0.5) / count, spelt.get(code, "")) for code in shown]
-            return Axis(1, categories[0], -0.5, count - 0.5, ticks)
-        values = self.data.problem.features.numbers[:, numbers[0]]
+            return SliceAxis(name, True, -0.5, count - 0.5, ticks)
+        is_date = isinstance(encoder, Datetime)
+        unit = DAY if is_date else 1
+        values = self.data.problem.rows.inputs[name] / unit
         values = values[np.isfinite(values)]
         low, high = np.quantile(values, [0.005, 0.995])
         margin = max(0.05 * (high - low), 0.5 * (values % 1 == 0).all()) or abs(high) / 2 or 1
         low, high = low - margin, high + margin
-        write = _as_day if categories else "{:,.8g}".format
+        write = _as_day if is_date else "{:,.8g}".format
         ticks = [((at - low) / (high - low), write(at)) for at in _round_numbers(low, high)]
-        return Axis(0, numbers[0], low, high, ticks)
+        return SliceAxis(name, False, low * unit, high * unit, ticks)
 
-    def _dots(self, axes: list[Axis], rows: Array, y: Array) -> dict[str, Any]:
+    def _dots(self, axes: list[SliceAxis], rows: Subset, y: Array) -> dict[str, Any]:
         random = np.random.default_rng(0)
         shown = random.permutation(len(rows))[:MOST_DOTS]
         places = random.uniform(0.03, 0.97, (len(shown), 2))  # stays, if there is no second column
         for axis, shares in zip(axes, places.T, strict=False):
-            values = self.data.problem.features[axis.kind][rows[shown], axis.place]
+            values = rows.inputs[axis.name][shown]
             are_whole = not (values % 1 > 0).any()
-            is_coarse = axis.kind or (are_whole and axis.high - axis.low < _FEW_STEPS)
-            spread = 0.7 * (shares - 0.5) * is_coarse  # or equal rows would hide each other
+            is_coarse = axis.is_category or (are_whole and axis.high - axis.low < _FEW_STEPS)
+            spread = 0.7 * (shares - 0.5) if is_coarse else 0  # or equal rows hide each other
             shares[:] = (values + spread - axis.low) / (axis.high - axis.low)
         is_inside = ((places >= 0) & (places <= 1)).all(1)
         targets = y[shown][is_inside]
@@ -190,21 +191,32 @@ class TableSource(Source):
             places[is_inside], targets if classifies else targets / _FULL_COLOUR, classifies
         )
 
-    def answers(self, outputs: Array) -> Array:
-        return self.data.encoder.decode(outputs) if self.classes else outputs / _FULL_COLOUR
+    def predictions(self, outputs: Array) -> Array:
+        return np.asarray(
+            self.data.head.decode(outputs) if self.classes else outputs / _FULL_COLOUR
+        )
 
-    def save(self, network: nl.Model, path: Path) -> None:
+    def save(self, network: Any, path: Path) -> None:
         self.data.predictor(network).save(path)
 
-    def python(self) -> Python:
+    def python(self) -> ScriptParts:
         call = quote(partial(TableData, self.upload.name, **self.options))
         where = "# Run this in the folder of the table, or give its whole path.\n"
-        return Python(
+        if self.upload.name == BUNDLED:
+            where = ""
+        return ScriptParts(
             ["from netling.playground.tables import TableData"],
-            f"{where * (self.upload.name != BUNDLED)}data = {call}\n"
-            "training, test = data.training, data.test",
+            f"{where}data = {call}\ntraining, test = data.training, data.test",
             "data.predictor({})",
         )
+
+
+def _typical(values: Array) -> Any:
+    """The commonest code of a category, or else the median."""
+    if values.dtype.kind == "i":
+        return np.bincount(values + 1).argmax() - 1
+    known = values[np.isfinite(values)]
+    return np.median(known) if len(known) else np.nan
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

@@ -1,22 +1,25 @@
-"""A table as the arrays that a plain network trains on. The page's Python uses this too."""
+"""A table as the arrays that the page's network trains on. The page's Python uses this too."""
 
-from dataclasses import fields
 from typing import Any
 
-from netling.data.tables.reading import ReadOptions
-from netling.tasks.settings import Settings
-from netling.tasks.tables import Encoding, Problem
+from netling.errors import InputError
+from netling.messages import Message
+from netling.tasks.config import Config
+from netling.tasks.tables import TableProblem
 
 
-class TableData(Encoding):
-    """Reads, splits and encodes a table as `netling train` does, and takes `nl.train`'s options.
+class TableData:
+    """Reads, splits and preprocesses a table as `netling train` does, with `nl.train`'s options.
 
-    `training` and `test` are pairs `(x, y)`. Scales are learnt from the training rows alone.
+    `training` and `test` are pairs `(x, y)`. `predictor(model)` takes raw tables.
     """
 
     def __init__(self, data: Any, **options: Any) -> None:
-        reading = {each.name: options.pop(each.name, None) for each in fields(ReadOptions)}
-        problem = Problem(data, Settings(**options), ReadOptions(**reading))
-        self.kept, self.held, _ = problem.hold_out()
-        super().__init__(problem, self.kept)
-        self.training, self.test = self.encoded(self.kept), self.encoded(self.held)
+        self.problem = TableProblem.load(data, Config.from_options(**options))
+        self.training_rows, test_rows, _, _ = self.problem.hold_out()
+        if test_rows is None:
+            raise InputError(Message("The page needs a test set, so `test_share` cannot be 0."))
+        preprocessing = self.problem.preprocess(self.training_rows)
+        self.preprocessor, self.head = preprocessing.preprocessor, preprocessing.head
+        self.test_rows, self.predictor = test_rows, preprocessing.predictor
+        self.training, self.test = map(preprocessing.encode, (self.training_rows, test_rows))

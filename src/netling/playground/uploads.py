@@ -9,11 +9,13 @@ from typing import Any
 
 from netling.data.tables.reading import RawTable, ReadOptions, read_table
 from netling.errors import InputError, choose
+from netling.messages import worded
 from netling.playground.choices import MOST_BYTES, MOST_CLASSES, MOST_COLUMNS, MOST_ROWS
 from netling.playground.settings import Reader, text, within
 from netling.playground.transport import scratch_file
-from netling.tasks import roles
-from netling.tasks.settings import Settings
+from netling.playground.wording import PAGE
+from netling.tasks.config import Config
+from netling.tasks.heads.choosing import head_for_columns
 
 _READERS: dict[str, Reader] = {
     "sheet": text,
@@ -72,14 +74,14 @@ class Upload:
             with scratch_file(self.content) as path:
                 yield path
         except InputError as error:
-            raise InputError(str(error).replace(str(path), self.name)) from None
+            raise InputError(worded(error, PAGE).replace(str(path), self.name)) from None
 
 
 def _likely_target(table: RawTable) -> str:
     """One that is named like a target, or else the last column that can be predicted."""
     for name in [*filter(_TARGET_NAME.match, table.names), *reversed(table.names)]:
         with suppress(InputError):
-            target, _ = roles.target_columns(table, [name], Settings())
-            if len(target.classes or ()) <= MOST_CLASSES:
+            head, _ = head_for_columns(table, [name], Config())
+            if len(head.classes or ()) <= MOST_CLASSES:
                 return name
     return table.names[-1]

@@ -1,4 +1,4 @@
-"""Standardization: shifting and scaling columns to mean 0 and standard deviation 1."""
+"""Shifting and scaling columns to the range in which a network learns best."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.nn.layers import Rescaling
+from netling.preprocessing.portable import Values
+
+_CLIP = 3.0
+FAR = 1e6  # in spreads from the median; beyond it, the soft clip is as good as flat
 
 
 @dataclass
@@ -31,6 +35,40 @@ class Standardizer:
         centred = np.asarray(columns, FLOAT64).reshape(len(columns), -1) - self.means
         return np.asarray(centred / [each or 1.0 for each in self.deviations], FLOAT32)
 
+    def inverse_transform(self, columns: Values) -> Values:
+        return columns * self.deviations + self.means
+
     def inverse_layer(self) -> Rescaling:
         """A last layer that gives a network's outputs in the original units."""
         return Rescaling(self.deviations, self.means)
+
+
+@dataclass
+class RobustScaler:
+    """Scales one column by its median and interquartile range, which outliers do not move."""
+
+    median: float
+    spread: float  # 0 for a constant column
+    has_missing: bool  # then the network also gets an indicator of missing values
+
+    @classmethod
+    def fit(cls, values: Array) -> RobustScaler:
+        known = values[np.isfinite(values)].astype(FLOAT64)
+        if not len(known):
+            return cls(0.0, 0.0, False)
+        least, lower, median, upper, most = np.quantile(known, [0, 0.25, 0.5, 0.75, 1])
+        spread = upper - lower or most / 2 - least / 2  # the quartiles may coincide
+        return cls(float(median), float(spread), bool(np.isnan(values).any()))
+
+    def transform(self, values: Values) -> Values:
+        """It computes in float64, and rounds to float32 last. The median is imputed for NaN."""
+        with np.errstate(over="ignore"):
+            scaled = (values.astype(FLOAT64) - self.median) / (self.spread or 1)
+        limit = FAR if self.spread else 0
+        scaled = np.where(np.isnan(scaled), 0, np.clip(scaled, -limit, limit))
+        return soft_clip(scaled).astype(FLOAT32)
+
+
+def soft_clip(x: Values) -> Values:
+    """Nearly `x` around 0, and never beyond ±3, so that an outlier cannot swamp the network."""
+    return x / np.sqrt(1 + (x / _CLIP) ** 2)

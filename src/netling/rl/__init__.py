@@ -3,7 +3,6 @@
 from netling.rl.agent import Agent
 from netling.rl.dqn import DQN
 from netling.rl.dyna_q import DynaQ
-from netling.rl.loading import agent_from_model as agent_around
 from netling.rl.monte_carlo import MonteCarlo
 from netling.rl.native_envs import CartPole, Pendulum
 from netling.rl.ppo import PPO
@@ -28,6 +27,5 @@ __all__ = [
     "Recording",
     "Score",
     "TensorEnv",
-    "agent_around",
     "record",
 ]

@@ -1,26 +1,36 @@
-"""Choosing the right way for each kind of data and of model file."""
+"""`nl.train` and `nl.load`: picking the right parts for each kind of data and of model file."""
 
-from dataclasses import fields
-from functools import partial
+from copy import copy
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from netling import datasets
 from netling.backends.interface import device_named
-from netling.data.tables.reading import ReadOptions
+from netling.data.images import image_shape, is_image_shape
 from netling.errors import InputError, one_of
+from netling.messages import PYTHON, Interface
+from netling.nn.layers import Rescaling
+from netling.preprocessing.arrays import ArrayPreprocessor, ImagePreprocessor
 from netling.serialization import model_file
-from netling.tasks.array_training import train_arrays
-from netling.tasks.arrays import ArrayPredictor, holds_arrays, is_image_folder
-from netling.tasks.forecasting import Forecaster, train_forecast
-from netling.tasks.image_folders import train_folder
+from netling.tasks import pipeline
+from netling.tasks.array_predictor import ArrayPredictor
+from netling.tasks.arrays import ArrayProblem, ImageFolderProblem
+from netling.tasks.config import OPTIONS, Config, Names
+from netling.tasks.forecast_predictor import Forecaster
+from netling.tasks.forecasts import ForecastProblem
+from netling.tasks.heads.choosing import head_for_model
 from netling.tasks.image_predictor import ImagePredictor
-from netling.tasks.predictor import Predictor, Result
-from netling.tasks.settings import IMAGE_OPTIONS, TABLE_OPTIONS, Names, Settings
-from netling.tasks.table_predictor import TablePredictor, built_in
-from netling.tasks.tables import train_table
+from netling.tasks.predictor import Predictor
+from netling.tasks.result import Result
+from netling.tasks.sources import bundled_table, kind_of
+from netling.tasks.tables import TablePredictor, TableProblem
 from netling.training.model import Model
+
+_PREDICTORS = {
+    each.kind: each for each in (TablePredictor, ArrayPredictor, ImagePredictor, Forecaster)
+}
 
 
 def train(data: Any, target: Names = None, **options: Any) -> Result:
@@ -29,33 +39,59 @@ def train(data: Any, target: Names = None, **options: Any) -> Result:
     `data` is a file, a folder, a data frame, arrays `(x, y)`, or a built-in name. The options are
     the command's, with underscores: `hidden=[128, 64]`, `ignore=["id"]`, `day_first=True`.
     """
-    reading, known = ([each.name for each in fields(kind)] for kind in (ReadOptions, Settings))
-    given = {one_of("option", name, known + reading): value for name, value in options.items()}
-    settings = Settings(target=target, **{name: given[name] for name in given.keys() & known})
-    read_options = ReadOptions(**{name: given[name] for name in given.keys() & reading})
-    result = _train(data, settings, read_options)
-    result.source = fspath(data) if isinstance(data, str | PathLike) else None
-    result.options = given | {"target": target}
-    result.retrain = partial(train, data, **result.options)
-    return result
+    given = {one_of("option", name, OPTIONS): value for name, value in options.items()}
+    return Job(data, given | {"target": target}, PYTHON).train()
 
 
-def _train(data: Any, settings: Settings, read_options: ReadOptions) -> Result:
-    if is_image_folder(data):
-        settings.refuse(TABLE_OPTIONS, "is for a table's file, but this is a folder")
-        return train_folder(data, settings)
-    if holds_arrays(built_in(data)):
-        data = datasets.load(data)
-    elif type(data) is tuple and len(data) == 2 and settings.target is None:
-        data = datasets.Dataset(*data)
-    if isinstance(data, datasets.Dataset):
-        settings.refuse(TABLE_OPTIONS, "is for tables, but this data is arrays")
-        return train_arrays(data, settings)
-    if not isinstance(data, str | PathLike) or Path(built_in(data)).expanduser().exists():
-        settings.refuse(IMAGE_OPTIONS, "is for images, but this data is a table")
-    elif settings.target is None:
+@dataclass
+class Job:
+    """What the user asked for, and through which interface. It can be run more than once."""
+
+    data: Any
+    options: dict[str, Any]
+    interface: Interface
+
+    @property
+    def source(self) -> str | None:
+        return fspath(self.data) if isinstance(self.data, str | PathLike) else None
+
+    def train(self, **changes: Any) -> Result:
+        job = replace(self, options=self.options | changes)
+        result = pipeline.train(job.load())
+        result.source, result.options, result.interface = job.source, job.options, job.interface
+        result.repairer = job.repair
+        return result
+
+    def load(self) -> pipeline.Problem:
+        return load_problem(self.data, Config.from_options(**self.options))
+
+    def repair(self, result: Result, seconds: float) -> Result:
+        from netling.tasks.repair import repaired
+
+        assert result.run is not None
+        better, trials = repaired(self, result.run, result.findings, result, seconds)
+        best = better or copy(result)
+        best.trials = trials
+        return best
+
+
+def load_problem(data: Any, config: Config) -> pipeline.Problem:
+    kind, is_path = kind_of(data), isinstance(data, str | PathLike)
+    if kind == "images":
+        config.refuse_options_for(
+            "tables", "series", because="is for a table's file, but this is a folder"
+        )
+        return ImageFolderProblem(data, config)
+    if kind == "arrays" and (type(data) is not tuple or config.target is None):
+        config.refuse_options_for(
+            "tables", "series", because="is for tables, but this data is arrays"
+        )
+        return ArrayProblem(datasets.load(data) if is_path else datasets.Dataset(*data), config)
+    if not is_path or bundled_table(data) or Path(data).expanduser().exists():
+        config.refuse_options_for("images", because="is for images, but this data is a table")
+    elif config.target is None:
         raise InputError(f"There is no file or folder {data}. Check the path.")
-    return (train_forecast if settings.forecasts else train_table)(data, settings, read_options)
+    return ForecastProblem(data, config) if config.forecasts else TableProblem.load(data, config)
 
 
 def load(path: str | PathLike[str], into: Model | None = None, *, device: str | None = None) -> Any:
@@ -71,31 +107,51 @@ def load(path: str | PathLike[str], into: Model | None = None, *, device: str | 
     model = model_file.load(path, into)
     model.device = device or model.device
     if "agent" in model.metadata:
-        from netling.rl import agent_around
+        from netling.rl.loading import agent_from_model
 
-        return agent_around(model)
-    if "forecast" in model.metadata:
-        return Forecaster.around(model)
-    if isinstance(pixels := model.metadata.get("pixels"), dict) and "files" in pixels:
-        return ImagePredictor.around(model)
-    return TablePredictor.around(model) if "table" in model.metadata else model
+        return agent_from_model(model)
+    predictor = _saved_predictor(model)
+    was_trained_on_arrays = isinstance(predictor, ArrayPredictor) and not (
+        isinstance(predictor, ImagePredictor) and predictor.preprocessor.file_checksums is not None
+    )
+    return model if predictor is None or was_trained_on_arrays else predictor
 
 
 def load_predictor(path: str | PathLike[str], device: str = "cpu") -> Predictor:
-    model = _no_agent(path, device)
-    if isinstance(model, Predictor):
-        return model
-    return (ImagePredictor if ImagePredictor.suits(model) else ArrayPredictor).around(model)
+    """Any model file but an agent's as a predictor, for the command."""
+    model = _load_unless_agent(path, device)
+    return (
+        model if isinstance(model, Predictor) else _saved_predictor(model) or _predictor_for(model)
+    )
 
 
 def export(path: str | PathLike[str], out: str | PathLike[str]) -> None:
     """Write a saved model as ONNX: with its labels or units if `train` made it, else as it is."""
-    model = _no_agent(path, "cpu")
-    knows_target = isinstance(model, Model) and "target" in model.metadata
-    (ArrayPredictor.around(model) if knows_target else model).export_onnx(out)
+    model = _load_unless_agent(path, "cpu")
+    (model if isinstance(model, Predictor) else _saved_predictor(model) or model).export_onnx(out)
 
 
-def _no_agent(path: str | PathLike[str], device: str) -> Any:
+def _saved_predictor(model: Model) -> Predictor | None:
+    kind = _PREDICTORS.get(str(model.metadata.get("predictor")))
+    return None if kind is None else kind.from_model(model)
+
+
+def _predictor_for(model: Model) -> Predictor:
+    """For a model that the user built. One that starts by rescaling pixels also takes files."""
+    shape = model.input_shape
+    if shape is not None and not all(isinstance(length, int) for length in shape):
+        raise InputError(
+            "This model takes several inputs, which the command cannot give it. In Python, call "
+            "nl.load(path).predict(inputs)."
+        )
+    head = head_for_model(model)
+    rescales = any(isinstance(layer, Rescaling) for layer in model.walk().values())
+    if shape and rescales and is_image_shape(shape) and image_shape(shape)[2] in (1, 3):
+        return ImagePredictor(ImagePreprocessor(shape), model, head)
+    return ArrayPredictor(ArrayPreprocessor(shape), model, head)
+
+
+def _load_unless_agent(path: str | PathLike[str], device: str) -> Any:
     model = load(path, device=device)
     if not isinstance(model, Model | Predictor):
         raise InputError(

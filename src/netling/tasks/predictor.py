@@ -1,185 +1,134 @@
-"""A trained network together with the way from the user's data to it and back."""
+"""A trained network, with the way from the user's data to it and back."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable, Sequence
-from copy import copy
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+import math
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from netling.core.dtypes import Array
-from netling.data.tables.columns import Column
-from netling.data.tables.reading import ReadOptions
+from netling.core.pytree import Tree
 from netling.errors import InputError
-from netling.run import Run
-from netling.tasks.scoring import Scores, score
-from netling.tasks.target import Target
+from netling.options import ReadOptions
+from netling.serialization.records import from_json, require_valid, to_json
+from netling.tasks.heads.base import Head
+from netling.tasks.heads.choosing import AnyHead
+from netling.tasks.result import Result
 from netling.training.model import Model
 
 if TYPE_CHECKING:
-    from netling.diagnosis import Findings, Repair
-    from netling.report import Page
+    from netling.backends.onnx import Builder
+
+
+class Predictions(NamedTuple):
+    outputs: Array  # for each row, a probability for each class or a value for each target
+    notes: list[str]
+    truth: Array | None = None
 
 
 class Predictor:
-    """All that it knows is in `network.metadata`, so a model file holds it whole."""
+    """A preprocessor, a network and a head. A subclass reads one kind of data.
 
-    takes_several = False  # whether its data may be a list of paths
+    All but the network is kept in `network.metadata`, so a model file holds the predictor whole.
+    """
 
-    def __init__(self, network: Model, target: Target) -> None:
-        self.network, self.target = network, target
-        network.metadata["target"] = asdict(target)
+    kind: ClassVar[str]  # as a model file names it
+    preprocessor_type: ClassVar[Any]
+    takes_several_files = False
 
-    def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
-        """For each row, a probability for each class or a value for each quantity."""
+    def __init__(
+        self, preprocessor: Any, network: Model, head: Head, data_checksum: int | None = None
+    ) -> None:
+        self.preprocessor, self.network, self.head = preprocessor, network, head
+        network.metadata |= {
+            "predictor": self.kind,
+            "preprocessor": to_json(preprocessor),
+            "target": to_json(head),
+            "data_checksum": data_checksum,
+        }
+
+    @classmethod
+    def from_model(cls, network: Model) -> Self:
+        """The predictor that was saved with a network, if its parts fit together."""
+        saved = network.metadata
+        preprocessor = from_json(cls.preprocessor_type, saved.get("preprocessor"), "inputs")
+        head: Head = from_json(AnyHead, saved.get("target"), "target")  # type: ignore[arg-type]
+        predictor = cls(preprocessor, network, head, saved.get("data_checksum"))
+        row_shape = network.input_shape or ()
+        require_valid(row_shape and predictor._takes(row_shape), "inputs")
+        outputs = network.output_shape_for(row_shape)
+        require_valid(predictor._gives(math.prod(outputs or ())), "outputs")
+        return predictor
+
+    def _takes(self, row_shape: Any) -> bool:
+        """Whether the preprocessor is whole, and makes rows of this shape."""
         raise NotImplementedError
 
-    def read_outputs(self, data: Any, options: ReadOptions) -> tuple[Array, list[str]]:
-        """`outputs`, and notes for the user on how the data was read."""
-        return self.outputs(data, options), []
+    def _gives(self, outputs: int) -> bool:
+        return self.head.suits(outputs)
 
-    def tabulate(self, data: Any, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
-        """The columns that `netling predict` writes, and notes for the user."""
-        values, notes = self.read_outputs(data, options)
-        return self.target.columns(values), notes
-
-    def judge(
-        self, data: Any, options: ReadOptions | None = None
-    ) -> tuple[Array, Array, list[str]]:
-        """The truth and the outputs of the rows that have a target, and notes for the user."""
-        raise NotImplementedError
+    @property
+    def target(self) -> Head:
+        """The head, which has the targets' `names` and the `classes`."""
+        return self.head
 
     def predict(self, data: Any, **options: Any) -> Array:
         """One prediction for each row, in the user's own labels or units.
 
         The options say how to read a file, as in `nl.train`.
         """
-        return self.target.predictions(self.outputs(data, ReadOptions(**options)))
+        return self.head.predictions(self.outputs(data, ReadOptions(**options)))
 
     def predict_proba(self, data: Any, **options: Any) -> Array:
         """For each row, the probability of each of `target.classes`."""
-        if self.target.classes is None:
-            raise InputError("This model predicts quantities, which have no probabilities.")
+        if self.head.classes is None:
+            raise InputError("This is a regression model, which gives no probabilities.")
         return self.outputs(data, ReadOptions(**options))
 
     def evaluate(self, data: Any, **options: Any) -> Result:
         """Score the model on data that includes the target."""
-        truth, outputs, notes = self.judge(data, ReadOptions(**options))
-        return Result(self, score(self.target, truth, outputs), notes)
-
-    def remember_training_data(self, *arrays: Array) -> None:
-        self.network.metadata["data_checksum"] = _checksum(arrays)
-
-    def note_if_trained_on(self, *arrays: Array) -> list[str]:
-        is_same = self.network.metadata.get("data_checksum") == _checksum(arrays)
-        return ["The model was trained on this data, so this score flatters it."] * is_same
+        outputs, notes, truth = self._run_with_truth(data, ReadOptions(**options))
+        assert truth is not None
+        return Result(self, self.head.score(truth, outputs), notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         self.network.save(path)
 
     def export_onnx(self, path: str | PathLike[str]) -> None:
         """Write an ONNX model that gives `prediction`, and for classes `probabilities`."""
+        from netling.backends.onnx import Builder, write
+
+        builder = Builder()
+        builder.metadata["targets"] = self.head.names
+        self._add_to_onnx(builder)
+        write(builder, path)
+
+    def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
+        return self._run(data, options or ReadOptions()).outputs
+
+    def outputs_for(self, inputs: Tree) -> Array:
+        """The same for data that has been read."""
+        return self.outputs_for_encoded(self.preprocessor.transform(inputs))
+
+    def outputs_for_encoded(self, x: Array) -> Array:
         raise NotImplementedError
 
+    def tabulate(self, data: Any, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+        """The columns that `netling predict` writes, and notes for the user."""
+        outputs, notes, _ = self._run(data, options)
+        return self.head.columns(outputs), notes
 
-def _checksum(arrays: Sequence[Array]) -> int:
-    checksum = 0
-    for array in arrays:
-        checksum = zlib.crc32(np.asarray(array).ravel("K").data, checksum)
-    return checksum
+    def _run(self, data: Any, options: ReadOptions) -> Predictions:
+        raise NotImplementedError
 
+    def _run_with_truth(self, data: Any, options: ReadOptions) -> Predictions:
+        """Only for the rows that have a target."""
+        raise NotImplementedError
 
-class Course(NamedTuple):
-    """A stretch of a series, beside what was forecast for it."""
+    def _add_to_onnx(self, builder: Builder) -> None:
+        raise NotImplementedError
 
-    title: str
-    start: str  # the time of step 0
-    steps: Array
-    truth: Array
-    outputs: Array
-
-
-class HeldOut(NamedTuple):
-    """The rows that a model was scored on."""
-
-    truth: Array
-    outputs: Array
-    pictures: Array | None = None  # the inputs, if they are images
-    names: Sequence[str] | None = None  # by which the user finds each row, such as its file
-    cells: dict[str, Sequence[Any]] | None = None  # of a table's most important columns
-    course: Course | None = None
-
-
-@dataclass(repr=False)
-class Result:
-    """A model and its scores. After training, these are on rows that it never saw."""
-
-    model: Predictor
-    scores: Scores | None
-    notes: list[str] = field(default_factory=list)
-    run: Run | None = None
-    training_rows: int | None = None
-    columns: list[Column] = field(default_factory=list)  # of a table, but for the targets
-    importance: dict[str, float] = field(default_factory=dict)  # the error's rise if shuffled
-    giveaways: list[str] = field(default_factory=list)
-    held_out: HeldOut | None = None
-    source: str | None = None  # the data's path or built-in name
-    options: dict[str, Any] = field(default_factory=dict)  # those that `train` was given
-    retrain: Callable[..., Result] | None = None  # on the same data, with some options changed
-    trials: Repair | None = None  # the fixes that `repair` tried on the way to this result
-    run_was_dropped: bool = False  # whether the model does without the network of `run`
-
-    @cached_property
-    def findings(self) -> Findings:
-        """What went wrong in training, with the root cause first."""
-        from netling.diagnosis import Findings
-        from netling.tasks.explaining import findings_of
-
-        return findings_of(self.run, self.scores, self.options) if self.run else Findings()
-
-    def repair(self, seconds: float = 30) -> Result:
-        """Try other options for so many seconds, and train again with the best if one helps."""
-        from netling.tasks.repairing import repaired
-
-        if self.run is None or self.retrain is None:
-            raise InputError("Only the result of nl.train can be repaired.")
-        best, trials = repaired(
-            self.retrain, self.source, self.options, self.run, self.findings, self, seconds
-        )
-        result = copy(best or self)
-        result.trials = trials
-        return result
-
-    def report(self, path: str | PathLike[str] | None = None) -> Page:
-        """The result explained on one page. It is saved to `path` if that is given."""
-        from netling.tasks.reporting import report_of
-
-        page = report_of(self)
-        return page if path is None else page.save(path)
-
-    def to_json(self) -> dict[str, Any]:
-        target = self.model.target
-        facts: dict[str, Any] = {
-            "task": target.task,
-            "target": target.names,
-            "classes": target.classes,
-        }
-        if self.run is not None:
-            facts |= {"training_rows": self.training_rows, "epochs": self.run.epochs}
-            facts["findings"] = list(map(asdict, self.findings))
-        if self.trials is not None:
-            facts["repair"] = self.trials.to_json()
-        if self.columns:
-            facts["columns"] = {column.name: column.role for column in self.columns}
-            facts |= {"importance": self.importance, "giveaways": self.giveaways}
-        return facts | (asdict(self.scores) if self.scores else {}) | {"notes": self.notes}
-
-    def __repr__(self) -> str:
-        from netling.tasks.wording import describe
-
-        return describe(self)
+    def _note_if_trained_on(self, inputs: Tree) -> list[str]:
+        if self.network.metadata["data_checksum"] != self.preprocessor.checksum(inputs):
+            return []
+        return ["The model was trained on this data, so this score flatters it."]

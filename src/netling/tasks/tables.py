@@ -1,170 +1,228 @@
-"""Training on a table: decide, hold out, fit, score, explain."""
+"""Tables: loading one for training, and the predictor that takes others like it."""
 
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from netling.core.dtypes import Array
-from netling.data.tables.columns import find_column
-from netling.data.tables.reading import ReadOptions, read_table
-from netling.errors import InputError, Interrupted
-from netling.tables import holdout
-from netling.tables.encoding import Encoder, Features
-from netling.tables.features import FeatureMap, rows_of
-from netling.tasks import influence, roles
-from netling.tasks.predictor import HeldOut, Result
-from netling.tasks.scoring import score
-from netling.tasks.settings import Settings
-from netling.tasks.table_predictor import (
-    Layout,
-    TablePredictor,
-    built_in,
-    fit_table,
+from netling.core.dtypes import FLOAT64, Array
+from netling.data.splitting import duplicate_groups
+from netling.data.tables.columns import Column, find_column, infer_column
+from netling.data.tables.reading import RawTable, read_table
+from netling.data.tables.selection import (
+    find_columns,
+    no_target_named,
     note_missing_targets,
+    read_like_training,
 )
-from netling.training.model import Model
+from netling.errors import InputError
+from netling.models import dense
+from netling.models.tabular_ensemble import tabular_ensemble
+from netling.models.task import TrainingTask, UntrainedModel
+from netling.options import ReadOptions
+from netling.preprocessing.table import TablePreprocessor
+from netling.tasks import importance
+from netling.tasks.column_types import input_columns, note_merged_labels
+from netling.tasks.config import Config
+from netling.tasks.heads.base import Head
+from netling.tasks.heads.choosing import head_for_columns
+from netling.tasks.pipeline import USUAL_SHARE, Preprocessing, Problem, Split, Subset
+from netling.tasks.predictor import Predictions, Predictor
+from netling.tasks.result import Result
+from netling.tasks.sources import bundled_table
+from netling.training.sequential import Sequential
+
+if TYPE_CHECKING:
+    from netling.backends.onnx import Builder
 
 _FEWEST_ROWS = 5
 _SMALL = 10_000  # rows; up to here each one counts, and training twice is cheap
 _ENOUGH_TO_SCORE = 2000
 _COLUMNS_SHOWN = 4  # beside the worst mistakes
+_BATCH = 64  # rows; with one size for all tables, only one program is compiled
 
 
-class Problem:
-    """A table's rows that have a target, as features, and all that was decided about it."""
+class TableProblem(Problem):
+    """`targets` are the columns that the `truth` came from, if it is in the table."""
 
-    def __init__(self, data: Any, settings: Settings, options: ReadOptions) -> None:
-        source = built_in(data)
-        table = read_table(source, options)
-        names = roles.find_columns(table, settings.target) or ["species"] * (source is not data)
-        if not names:
-            shown = ", ".join(table.names[:30]) + (", ..." if len(table.names) > 30 else "")
-            raise InputError(f"Which column is to be predicted? Pass --target with one of: {shown}")
-        self.target, targets = roles.target_columns(table, names, settings)
-        truth, present = roles.read_truth(table, self.target, targets)
-        self.notes = [*table.notes, *note_missing_targets(present)]
-        if not present.all():
-            table, truth = table.take(present.nonzero()[0]), truth[present]
-        if len(table) < _FEWEST_ROWS:
-            raise InputError(f"Only {len(table)} rows have a target; at least {_FEWEST_ROWS} must.")
-        self.time, self.group = (
-            None if name is None else find_column(table, str(name))
-            for name in (settings.time, settings.group)
+    def __init__(
+        self, table: RawTable, config: Config, head: Head, truth: Array, targets: list[Column]
+    ) -> None:
+        self.table, self.config, self.head = table, config, head
+        self.time_name, self.group_name = (
+            "" if name is None else find_column(table, str(name))
+            for name in (config.time, config.group)
         )
-        self.columns = roles.input_columns(table, settings, [*names, *filter(None, [self.group])])
+        taken = [*(column.name for column in targets), self.group_name]
+        self.columns = input_columns(table, config, taken)
         labelled = [each for each in self.columns if each.role == "category"]
-        self.notes += roles.note_merged_labels(
-            table, labelled + targets * bool(self.target.classes)
-        )
-        self.layout = Layout(table.names, FeatureMap.of(table, self.columns), targets)
-        self.features, self.truth, self.settings = self.layout.inputs.apply(table), truth, settings
-        self.table = table
-        self.times = None if self.time is None else roles.times_of(table, self.time)
-        if self.group is not None:
-            self.groups: Array | None = roles.groups_of(table, self.group)
+        self.notes = note_merged_labels(table, labelled + targets if head.classes else labelled)
+        self.reader = TablePreprocessor.for_table(table, self.columns, targets)
+        self.rows = rows = Subset(self.reader.read(table), truth, np.arange(len(truth)))
+        self.checksum = self.reader.checksum(rows.inputs)
+        if self.time_name:
+            rows.times = _times(table, self.time_name)
+        if self.group_name:  # rows without a group form one
+            rows.groups = infer_column(table, self.group_name, role="category").labels(table)[0]
         else:
-            self.groups, note = find_copies(self.features, truth)
+            features = self.reader.features(rows.inputs)
+            rows.groups, note = duplicate_groups([*features, *truth.reshape(len(truth), -1).T])
             self.notes += filter(None, [note])
 
-    def hold_out(self) -> holdout.Holdout:
-        rows, share = len(self.truth), self.settings.test_share
-        if share is None:
-            share = min(max(_ENOUGH_TO_SCORE / rows, 0.05), 0.2)
-        return self.split(np.arange(rows), share)
+    @classmethod
+    def load(cls, data: Any, config: Config) -> Self:
+        bundled = bundled_table(data)
+        table = read_table(bundled or data, config.reading)
+        names = find_columns(table, config.target)
+        if not names and bundled:
+            names = ["species"]
+        if not names:
+            raise no_target_named(table)
+        head, targets = head_for_columns(table, names, config)
+        truth, has_target = head.read_table(table, targets)
+        notes = [*table.notes, *note_missing_targets(has_target)]
+        if not has_target.all():
+            table, truth = table.take(has_target.nonzero()[0]), truth[has_target]
+        if len(table) < _FEWEST_ROWS:
+            raise InputError(f"Only {len(table)} rows have a target; at least {_FEWEST_ROWS} must.")
+        problem = cls(table, config, head, truth, targets)
+        problem.notes[:0] = notes
+        return problem
 
-    def split(self, rows: Array, share: float) -> holdout.Holdout:
-        """Hold a share of these rows out: by time, by group or at random."""
-        if self.time is not None and self.times is not None:
-            kept, held, how = holdout.by_time(self.time, self.times[rows], share)
-        else:
-            labels = None if self.target.classes is None else self.truth[rows]
-            groups = None if self.groups is None else self.groups[rows]
-            kept, held, how = holdout.at_random(
-                len(rows), share, labels, groups, self.settings.seed
-            )
-            how = how if self.group is None else f"whole groups by {self.group}"
-        return holdout.Holdout(rows[kept], rows[held], how)
+    def hold_out(self) -> Split:
+        rows, share = self.rows, self.config.test_share
+        if share == 0:
+            return Split(rows, None)
+        split = self.split(rows, share or min(max(_ENOUGH_TO_SCORE / len(rows), 0.05), USUAL_SHARE))
+        held = len(split.test or ())
+        how = "at random, stratified by class" if self.head.classes else "at random"
+        if self.time_name:
+            how = f"the latest by {self.time_name}"
+        elif self.group_name:
+            how = f"whole groups by {self.group_name}"
+        notes = [f"{held:,} of {len(rows):,} rows were held out as the test set: {how}."]
+        if undated := len(rows) - len(split.training) - held:
+            notes.append(f"{undated:,} rows have no {self.time_name} and had no part in the score.")
+        return split._replace(notes=notes)
 
-    def keep(self, rows: Array) -> None:
-        """Forget all other rows, and score on a fifth of these."""
-        self.features, self.truth = rows_of(self.features, rows), self.truth[rows]
-        self.times, self.groups = (
-            None if each is None else each[rows] for each in (self.times, self.groups)
+    def preprocess(self, training: Subset) -> TablePreprocessing:
+        preprocessor, head = self.reader.fit(training.inputs), self.head.fit(training.truth)
+        return TablePreprocessing(self, preprocessor, head)
+
+    def choose_model(self, task: TrainingTask, preprocessing: Preprocessing) -> UntrainedModel:
+        return tabular_model(self.config, task, preprocessing.preprocessor.cardinalities)
+
+    def for_all_rows(self, scored: Result) -> Self | None:
+        # The latest rows matter most for what comes next, so a split by time always trains again.
+        is_worthwhile = len(self.rows) <= _SMALL or self.time_name
+        return self if is_worthwhile and not self.config.network_options else None
+
+    def explain(self, result: Result, split: Split, scored: Predictor) -> None:
+        result.columns, test = self.columns, split.test
+        if test is None or result.held_out is None:
+            return
+        result.importance = importance.permutation_importance(scored, test)
+        result.leaking_columns = importance.leaking_columns(self.head, split.training, test)
+        shown, telling = self.table.take(test.positions), list(result.importance)[:_COLUMNS_SHOWN]
+        result.held_out.names = [shown.where(row) for row in range(len(shown))]
+        result.held_out.cells = {name: shown[name].to_list() for name in telling}
+
+
+def tabular_model(config: Config, task: TrainingTask, cardinalities: list[int]) -> UntrainedModel:
+    """The ensemble, or one multilayer perceptron if the user chose any part of a network."""
+    model = (dense.for_table if config.network_options else tabular_ensemble)(task, cardinalities)
+
+    def train(network: Sequential) -> Any:
+        run = model.train(network)
+        run.record.let_go()  # or the run would keep the whole encoded table alive
+        return run
+
+    return model._replace(train=train)
+
+
+def _times(table: RawTable, name: str) -> Array:
+    """A column of dates or numbers as floats, with NaN where it is missing."""
+    column = infer_column(table, name)
+    if column.role != "date":
+        return infer_column(table, name, role="number").numbers(table)
+    dates = column.dates(table)
+    return np.where(np.isnat(dates), np.nan, dates.astype(np.int64))
+
+
+class TablePreprocessing(Preprocessing):
+    problem: TableProblem
+
+    def input_layers(self, x: Array) -> list[partial[Any]]:
+        return dense.table_input_layers(self.preprocessor.cardinalities)
+
+    def predictor(self, network: Sequential) -> TablePredictor:
+        return TablePredictor(self.preprocessor, network, self.head, self.problem.checksum)
+
+
+class TablePredictor(Predictor):
+    """Takes a file or a frame. Columns are matched by name and read as they were in training."""
+
+    kind, preprocessor_type = "table", TablePreprocessor
+    preprocessor: TablePreprocessor
+
+    def _takes(self, row_shape: Any) -> bool:
+        preprocessor = self.preprocessor
+        targets = [column.name for column in preprocessor.targets]
+        is_whole = preprocessor.is_valid and targets in ([], self.head.names)
+        return is_whole and row_shape == (preprocessor.width,)
+
+    def outputs(self, data: Any, options: ReadOptions | None = None) -> Array:
+        return self.outputs_for(self.preprocessor.read(self._read(data, options, [])))
+
+    def outputs_for_encoded(self, x: Array) -> Array:
+        outputs: Array = self.head.decode(
+            self.network.predict(x, batch_size=_BATCH).astype(FLOAT64)
         )
-        self.table, self.settings = self.table.take(rows), replace(self.settings, test_share=0.2)
+        return outputs
 
-    def fit(self, rows: Array | None = None) -> TablePredictor:
-        """A model of the given rows, or of all."""
-        features, truth, groups = self.features, self.truth, self.groups
-        if rows is not None:
-            features, truth = rows_of(features, rows), truth[rows]
-            groups = None if groups is None else groups[rows]
-        model = fit_table(features, truth, groups, self.target, self.layout, self.settings)
-        model.remember_training_data(*self.features)
-        return model
+    def _read(self, data: Any, options: ReadOptions | None, targets: list[Column]) -> RawTable:
+        used = [each.column for each in self.preprocessor.encoders] + targets
+        return read_like_training(
+            bundled_table(data) or data, options, self.preprocessor.names, used
+        )
 
+    def _run(self, data: Any, options: ReadOptions) -> Predictions:
+        table = self._read(data, options, [])
+        unseen = [note for each in self.preprocessor.encoders for note in each.note_unseen(table)]
+        return Predictions(self.outputs_for(self.preprocessor.read(table)), [*table.notes, *unseen])
 
-class Encoding:
-    """A problem's rows as a plain network takes them, with scales from the `taught` rows alone."""
+    def _run_with_truth(self, data: Any, options: ReadOptions) -> Predictions:
+        targets = self.preprocessor.targets
+        if not targets:
+            raise InputError("This model does not know its target's column. Use predict() instead.")
+        table = self._read(data, options, targets)
+        truth, has_target = self.head.read_table(table, targets)
+        notes = [*table.notes, *note_missing_targets(has_target)]
+        table, truth = table.take(has_target.nonzero()[0]), truth[has_target]
+        if unknown := np.count_nonzero(~self.head.is_known(truth)):
+            notes.append(
+                f"{unknown:,} rows have a class that training never saw; they count as wrong."
+            )
+        inputs = self.preprocessor.read(table)
+        return Predictions(
+            self.outputs_for(inputs), notes + self._note_if_trained_on(inputs), truth
+        )
 
-    def __init__(self, problem: Problem, taught: Array) -> None:
-        self.problem, self.target, truth = problem, replace(problem.target), problem.truth[taught]
-        self.target.learn_usual(truth)
-        classes = None if self.target.classes is None else len(self.target.classes)
-        self.encoder = Encoder.fit(rows_of(problem.features, taught), truth, classes)
+    def _add_to_onnx(self, builder: Builder) -> None:
+        from netling.backends.onnx.builder import ROWS
+        from netling.training.exporting import add_model
 
-    def encoded(self, rows: Array) -> tuple[Array, Array]:
-        x = self.encoder.encode(rows_of(self.problem.features, rows))
-        return x, self.encoder.encode_targets(self.problem.truth[rows])
-
-    def predictor(self, network: Model) -> TablePredictor:
-        """The trained network as a model that takes raw tables and answers in their terms."""
-        predictor = TablePredictor(network, self.target, self.problem.layout, self.encoder)
-        predictor.remember_training_data(*self.problem.features)
-        return predictor
-
-
-def find_copies(features: Features, truth: Array) -> tuple[Array | None, str | None]:
-    targets = truth.reshape(len(truth), -1)
-    return holdout.duplicate_groups([*features.numbers.T, *features.categories.T, *targets.T])
-
-
-def train_table(data: Any, settings: Settings, options: ReadOptions) -> Result:
-    problem = Problem(data, settings, options)
-    if settings.rehearsal:
-        everything = np.arange(len(problem.truth))
-        problem.keep(everything if settings.test_share == 0 else problem.hold_out().training)
-    rows, inputs, notes = len(problem.truth), problem.layout.inputs, problem.notes
-    if problem.settings.test_share == 0:
-        model = problem.fit()
-        return Result(model, None, notes, model.network.history, rows, problem.columns)
-    kept, held, how = problem.hold_out()
-    model = problem.fit(kept)
-    test, truth = rows_of(problem.features, held), problem.truth[held]
-    outputs = model.from_features(test)
-    scores = score(model.target, truth, outputs)
-    result = Result(model, scores, notes, model.network.history, len(kept), problem.columns)
-    result.held_out = HeldOut(truth, outputs)
-    if settings.rehearsal:
-        return result
-    result.importance = influence.importance(model.from_features, inputs, model.target, test, truth)
-    shown = problem.table.take(held)
-    result.held_out = result.held_out._replace(
-        names=[shown.where(row) for row in range(len(shown))],
-        cells={name: shown[name].to_list() for name in list(result.importance)[:_COLUMNS_SHOWN]},
-    )
-    notes.append(f"{len(held):,} of {rows:,} rows were held out for the score: {how}.")
-    if undated := rows - len(kept) - len(held):
-        notes.append(f"{undated:,} rows have no {problem.time} and played no part in the score.")
-    # The latest rows matter most for what comes next, so a split by time always trains again.
-    if not settings.network_options and (rows <= _SMALL or problem.time is not None):
-        try:
-            result.model, result.training_rows = problem.fit(), rows
-        except KeyboardInterrupt:
-            raise Interrupted(model) from None  # the finished model is the better one
-        notes.append("The saved model was then trained again in the same way, on all rows.")
-    result.giveaways = influence.giveaways(
-        inputs, model.target, problem.features, problem.truth, kept, held
-    )
-    return result
+        outputs, columns = ("prediction", "probabilities"), {}
+        builder.metadata["inputs"] = {}
+        for encoder in self.preprocessor.encoders:
+            name = encoder.column.name
+            if name in outputs:  # an input cannot have the name of an output
+                while name in (*outputs, *self.preprocessor.names):
+                    name += "_"
+            cells = builder.input(name, encoder.onnx_type, [ROWS])
+            columns[encoder.column.name] = encoder.read_onnx(cells)
+            builder.metadata["inputs"][name] = encoder.role
+        network_outputs, _ = add_model(self.network, self.preprocessor.transform(columns))
+        self.head.add_onnx_outputs(self.head.decode(network_outputs.astype(FLOAT64)))

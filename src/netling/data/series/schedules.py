@@ -19,7 +19,7 @@ _MOST = 0.6  # the share of dates that must keep to a schedule; holidays move th
 
 
 @dataclass
-class Schedule:
+class MonthDays:
     """Each of the `days` moves on to the next of the `weekdays`, but stays within its month.
 
     Day 31 is any month's last. The third Friday is the 15th, moved on to a Friday.
@@ -30,7 +30,7 @@ class Schedule:
     moves_back: bool = False
 
     @classmethod
-    def of(cls, dates: Array) -> Schedule | None:
+    def of(cls, dates: Array) -> MonthDays | None:
         """The schedule that most of these distinct dates keep to, if there is one."""
         months, owners = np.unique(dates.astype("datetime64[M]"), return_inverse=True)
         schedules = []
@@ -44,7 +44,7 @@ class Schedule:
         return best if best.share_of(dates) > _MOST else None
 
     @classmethod
-    def near(cls, dates: Array) -> Schedule:
+    def near(cls, dates: Array) -> MonthDays:
         """For monthly dates without one: their middle day, off weekends if they all are."""
         day = int(np.median((dates - dates.astype("datetime64[M]")).astype(int))) + 1
         return cls([day], _WORKING if np.is_busday(dates).all() else _ALL)

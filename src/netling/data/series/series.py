@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
-from netling.data.series.steps import Step
+from netling.data.series.frequency import Frequency
 from netling.data.series.times import read_times
 from netling.data.tables.columns import Column
 from netling.data.tables.reading import RawTable
+from netling.data.tables.selection import note_missing_targets
 from netling.errors import InputError
-from netling.tasks.table_predictor import note_missing_targets
+from netling.messages import Message
 from netling.text import counted
 
 APART = 2**32  # steps between two series, so that no window reaches from one into the other
@@ -21,7 +22,7 @@ _TOLERATED = 0.1  # the share of rows that may repeat a time, or lie between ste
 
 
 @dataclass
-class Layout:
+class SeriesColumns:
     """The training table: all its names in order, and what each column is for."""
 
     names: list[str]
@@ -41,16 +42,16 @@ class Layout:
         return self.time[0].name if self.time else "row"
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
     """The rows that have a time and a target. A missing step has no row."""
 
-    step: Step
+    step: Frequency
     times: Array
     places: Array  # counted in steps, with `APART` more for each further group
     values: Array  # the targets, then the other inputs, which are NaN until their first value
     groups: list[str]
 
-    def take(self, rows: Array) -> Series:
+    def take(self, rows: Array) -> TimeSeries:
         return self._replace(
             times=self.times[rows], places=self.places[rows], values=self.values[rows]
         )
@@ -78,7 +79,9 @@ def with_time_index(data: Any) -> Any:
     return data.reset_index() if hasattr(getattr(data, "index", None), "tz") else data
 
 
-def read_series(table: RawTable, layout: Layout, step: Step | None) -> tuple[Series, list[str]]:
+def read_series(
+    table: RawTable, layout: SeriesColumns, step: Frequency | None
+) -> tuple[TimeSeries, list[str]]:
     """The series and notes for the user. Without training's `step`, it is found from the times."""
     values = np.column_stack([each.numbers(table) for each in layout.targets + layout.inputs])
     times, are_dates = read_times(table, layout.time, step)
@@ -92,7 +95,7 @@ def read_series(table: RawTable, layout: Layout, step: Step | None) -> tuple[Ser
     follows = np.diff(groups[rows]) == 0
     if not (np.diff(times[rows])[follows] > 0).any():
         raise InputError(f"A series needs rows with a target at different values of {name}.")
-    found = Step.of(times[rows], follows, are_dates)
+    found = Frequency.of(times[rows], follows, are_dates)
     step = step or found
     _check_step(step, found, name)
     clock = step.clock(times[rows])
@@ -106,7 +109,7 @@ def read_series(table: RawTable, layout: Layout, step: Step | None) -> tuple[Ser
         notes.append(f"{outside:,} rows at unusual times, such as {first}, are left out.")
         rows, clock = rows[~np.isnan(clock)], clock[~np.isnan(clock)]
     places = _places(clock, groups[rows], step, name)
-    series = Series(step, times[rows], places, values[rows], labels)
+    series = TimeSeries(step, times[rows], places, values[rows], labels)
     series, merged = _merged(series, table, rows, layout)
     return _inputs_carried_forward(series), notes + merged + _note_gaps(series)
 
@@ -120,7 +123,7 @@ def _groups(table: RawTable, columns: list[Column]) -> tuple[Array, list[str]]:
     return numbers[codes], names.tolist()
 
 
-def _check_step(trained: Step, found: Step, name: str) -> None:
+def _check_step(trained: Frequency, found: Frequency, name: str) -> None:
     is_same_kind = (trained.unit == "number") == (found.unit == "number")
     ratio = (found.seconds or found.size) / (trained.seconds or trained.size)
     if not is_same_kind or not 0.7 < ratio < 1.4:
@@ -130,7 +133,7 @@ def _check_step(trained: Step, found: Step, name: str) -> None:
         )
 
 
-def _places(clock: Array, groups: Array, step: Step, name: str) -> Array:
+def _places(clock: Array, groups: Array, step: Frequency, name: str) -> Array:
     """Rounding each distance by itself follows a clock that drifts."""
     follows = np.diff(groups) == 0
     distances = np.where(follows, np.diff(clock), 0)
@@ -139,15 +142,16 @@ def _places(clock: Array, groups: Array, step: Step, name: str) -> Array:
         raise InputError(
             f"A forecast needs even steps, but {name} has none: its usual step is {step}, and "
             f"{uneven:,} of {len(clock):,} rows do not keep to it. Sum or average the rows by a "
-            "fixed period. To take each row as one step, number them and name that in --time."
+            "fixed period. "
+            + Message("To take each row as one step, number them and name that in `time`.")
         )
     steps = np.concatenate([[0], np.rint(distances).astype(np.int64).cumsum()])
     return np.asarray(steps - steps[np.searchsorted(groups, groups)] + groups * APART)
 
 
 def _merged(
-    series: Series, table: RawTable, rows: Array, layout: Layout
-) -> tuple[Series, list[str]]:
+    series: TimeSeries, table: RawTable, rows: Array, layout: SeriesColumns
+) -> tuple[TimeSeries, list[str]]:
     """One row for each step. A few that disagree are averaged, as when the clocks go back."""
     _, firsts, owners = np.unique(series.places, return_index=True, return_inverse=True)
     if not (repeats := len(rows) - len(firsts)):
@@ -160,7 +164,8 @@ def _merged(
         raise InputError(
             f"{len(differing):,} rows repeat a {layout.time_name} with another value, such as "
             f"{time} in {table.where(rows[earlier])} and {table.where(rows[row])}. "
-            f"{_way_to_tell_apart(table, rows, series.places)} Otherwise sum or average them first."
+            + _way_to_tell_apart(table, rows, series.places)
+            + " Otherwise sum or average them first."
         )
     known = np.isfinite(series.values)
     totals = np.add.reduceat(np.where(known, series.values, 0), firsts)
@@ -177,17 +182,17 @@ def _way_to_tell_apart(table: RawTable, rows: Array, places: Array) -> str:
         cells = table[name].gather(rows)
         pairs = pl.DataFrame({"place": places, "cell": cells})
         if cells.n_unique() <= len(rows) / 10 and pairs.n_unique() == len(rows):
-            return f"If each {name} is a series of its own, add --group {name!r}."
-    return "If they belong to several series, name the column that tells which in --group."
+            return Message("If each {name} is a series of its own, add `group={name}`.", name=name)
+    return Message("If they belong to several series, name the column that tells which in `group`.")
 
 
-def _inputs_carried_forward(series: Series) -> Series:
+def _inputs_carried_forward(series: TimeSeries) -> TimeSeries:
     is_source = np.isfinite(series.values) | (series.steps_before == 0)[:, None]
     sources = np.maximum.accumulate(is_source * np.arange(len(is_source))[:, None])
     return series._replace(values=np.take_along_axis(series.values, sources, 0))
 
 
-def _note_gaps(series: Series) -> list[str]:
+def _note_gaps(series: TimeSeries) -> list[str]:
     missing = np.where(np.diff(series.group_numbers), 0, np.diff(series.places) - 1)
     if not missing.any():
         return []

@@ -6,12 +6,12 @@ from itertools import takewhile
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
-from netling.data.series.steps import DAY, HOUR, YEAR, Step, seconds_of
+from netling.data.series.frequency import DAY, HOUR, YEAR, Frequency, seconds_of
 from netling.data.tables.columns import Column, infer_column
 from netling.data.tables.reading import RawTable
+from netling.data.tables.selection import Names, find_columns
 from netling.errors import InputError
-from netling.tasks.roles import find_columns
-from netling.tasks.settings import Settings
+from netling.messages import Message
 
 _HOUR_NAME = re.compile(r"(?i)^(hour|hr|time|시|시간|시각|시간대)$")
 _MONTH_NAME = re.compile(r"(?i)^(month|mnth|mon|월)$")
@@ -26,9 +26,17 @@ _TIME_NAME = re.compile(
 _CLOCK = r"^([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}))?$"
 
 
-def time_columns(table: RawTable, settings: Settings, targets: list[str]) -> list[Column]:
-    """Those named in `--time`, or else the table's date. Finer parts beside it are added."""
-    names = find_columns(table, settings.time) or _unnamed_time(table, settings, targets)
+def time_columns(
+    table: RawTable,
+    targets: list[str],
+    time: Names = None,
+    ignore: Names = None,
+    group: Names = None,
+) -> list[Column]:
+    """Those named in `time`, or else the table's date. Finer parts beside it are added."""
+    names = find_columns(table, time) or _unnamed_time(
+        table, targets + find_columns(table, ignore), group
+    )
     if both := set(names) & set(targets):
         raise InputError(f"{min(both)!r} cannot be both the target and the time. Choose one.")
     if not names:
@@ -38,11 +46,10 @@ def time_columns(table: RawTable, settings: Settings, targets: list[str]) -> lis
         try:
             first = infer_column(table, names[0], role="number")
         except InputError as error:
-            wanted = "dates or numbers, such as 2024-03-01, 2024-03 or 17"
-            way_out = f" If the rows are in order, oldest first, add --ignore {first.name!r}."
-            raise InputError(
-                f"--time needs {wanted}. {error}{way_out * (not settings.time)}"
-            ) from None
+            problem = "`time` needs dates or numbers, such as 2024-03-01, 2024-03 or 17. {error}"
+            if not time:
+                problem += " If the rows are in order, oldest first, add `ignore={name}`."
+            raise InputError(Message(problem, error=error, name=first.name)) from None
     if len(names) == 1 and table[names[0]].n_unique() <= len(table) / 2:
         others = [name for name in table.names if name not in (*names, *targets)]
         if first.role == "date":
@@ -54,9 +61,8 @@ def time_columns(table: RawTable, settings: Settings, targets: list[str]) -> lis
                 or _named(others, _WEEK_NAME)
             )
     if len(names) > (2 if first.role == "date" else 5):
-        raise InputError(
-            f"--time takes a date, a date and an hour, or year,month,day,hour,minute; not {names}."
-        )
+        wanted = "`time` takes a date, a date and an hour, or year,month,day,hour,minute"
+        raise InputError(Message(wanted) + f"; not {names}.")
     return [first, *(_part(table, name) for name in names[1:])]
 
 
@@ -66,17 +72,16 @@ def _named(names: list[str], *patterns: re.Pattern[str]) -> list[str]:
     return list(takewhile(bool, found))
 
 
-def _unnamed_time(table: RawTable, settings: Settings, targets: list[str]) -> list[str]:
-    taken = [*targets, *find_columns(table, settings.ignore)]
+def _unnamed_time(table: RawTable, taken: list[str], group: Names) -> list[str]:
     free = [name for name in table.names if name not in taken]
     dates = [name for name in free if infer_column(table, name).role == "date"]
     if len(dates) > 1:
-        raise InputError(f"Which column is the time? Pass --time with one of: {', '.join(dates)}")
+        raise InputError(
+            Message("Which column is the time? Pass `time` with one of: ") + ", ".join(dates)
+        )
     years = [name for name in free if _YEAR_NAME.match(name)]
     # Without a time, a file with the newest row first would be continued into its past.
-    series = max(
-        (table[name].n_unique() for name in find_columns(table, settings.group)), default=1
-    )
+    series = max((table[name].n_unique() for name in find_columns(table, group)), default=1)
     named = [
         name
         for name in free
@@ -93,7 +98,9 @@ def _part(table: RawTable, name: str) -> Column:
     return infer_column(table, name, role="text" if is_clock or is_word else "number")
 
 
-def read_times(table: RawTable, columns: list[Column], trained: Step | None) -> tuple[Array, bool]:
+def read_times(
+    table: RawTable, columns: list[Column], trained: Frequency | None
+) -> tuple[Array, bool]:
     """Each row's time, NaN where it has none; and whether these are seconds since 1970."""
     if not columns:
         return np.arange(1, len(table) + 1, dtype=FLOAT64), False
@@ -114,7 +121,8 @@ def read_times(table: RawTable, columns: list[Column], trained: Step | None) -> 
     year, month, day, hour, minute = parts + [np.array(n) for n in (1, 0, 0)][len(parts) - 2 :]
     if (odd := (year < 1) | (year > 9999) | (month < 1) | (month > 12) | (day > 31)).any():
         raise InputError(
-            f"--time {','.join(each.name for each in columns)} is read as year, month, day, hour "
+            Message("`time={names}`", names=",".join(each.name for each in columns))
+            + " is read as year, month, day, hour "
             f"and minute, but {table.where(int(odd.argmax()))} has no such date."
         )
     months = (year - 1970) * 12 + month - 1

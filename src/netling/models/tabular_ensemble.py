@@ -1,0 +1,187 @@
+"""The default model for tables: an ensemble of small networks that train as one stack."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netling.core.creation import arange
+from netling.core.dtypes import FLOAT32, Array
+from netling.core.maths import exp, minimum, square
+from netling.core.random import numpy_generator
+from netling.core.tensor import Tensor
+from netling.data.splitting import assign_folds
+from netling.models.tabular_layers import TabularEnsemble
+from netling.models.task import TrainingTask, UntrainedModel
+from netling.nn.activations import log_softmax
+from netling.optim.optimizer import Schedule
+from netling.optim.optimizers import AdamW
+from netling.training.callbacks import Callback
+from netling.training.logs import Logs
+from netling.training.model import Model
+from netling.training.sequential import Sequential
+
+_LEARNING_RATE = 0.07  # high, as the layers scale their weights down when they use them
+_WEIGHT_DECAY = 0.015
+_WARM_UP = 0.1  # the share of all steps over which the learning rate rises
+_MOST_EPOCHS = 100
+_FEWEST_STEPS = 300
+_MOST_EMBEDDED = 64  # columns; embeddings for all of a wide table would use up the budget
+_SAMPLE = 50_000  # rows that are enough to place the bins of the embeddings
+_MOST_SNAPSHOTS = 50
+_PADDING = -2  # the fold of rows that only fill up the last batch
+
+
+class _Size(NamedTuple):
+    """The ensemble for tables of up to `rows` rows."""
+
+    rows: float
+    members: int
+    folds: int
+    hidden: tuple[int, ...]
+    batch_size: int
+
+
+_SIZES = (
+    _Size(200, 8, 8, (64, 64), 16),
+    _Size(2_000, 8, 8, (64, 64), 64),
+    _Size(6_000, 8, 8, (64, 64), 128),
+    _Size(50_000, 8, 16, (64, 64, 64), 128),
+    _Size(200_000, 4, 32, (128, 128, 128), 256),
+    _Size(math.inf, 2, 64, (128, 128, 128), 512),
+)
+
+
+def _budget(rows: int) -> float:
+    """The multiply-adds that all forward passes may take. A clock would not be repeatable."""
+    return float(np.interp(rows, [5_000, 16_000, 100_000, 1_000_000], [15e9, 110e9, 200e9, 500e9]))
+
+
+def tabular_ensemble(task: TrainingTask, cardinalities: Sequence[int]) -> UntrainedModel:
+    """Its size and its epochs follow from the number of rows."""
+    rows, columns = task.x.shape
+    size = next(size for size in _SIZES if rows <= size.rows)
+    sample = slice(None) if rows <= _SAMPLE else numpy_generator().integers(rows, size=_SAMPLE)
+    embedded = _columns_to_embed(task, sample, columns - len(cardinalities))
+    ensemble = TabularEnsemble(
+        size.members, size.hidden, task.outputs, task.classifies, embedded, cardinalities
+    )
+
+    def train(network: Sequential) -> Any:
+        if ensemble.embedding is not None:
+            ensemble.embedding.adapt(task.x[sample])
+        folds = assign_folds(task.y, task.classifies, task.groups, size.folds)
+        # A short last batch would be compiled separately, so it is filled up.
+        padding = 0, -rows % size.batch_size
+        x, y = (np.pad(each.reshape(rows, -1), (padding, (0, 0))) for each in (task.x, task.y))
+        folds = np.pad(folds, padding, constant_values=_PADDING)
+        batches = len(x) // size.batch_size
+        affordable = int(_budget(rows) / (len(x) * ensemble.multiply_adds(columns)))
+        usual = min(max(affordable, math.ceil(_FEWEST_STEPS / batches)), _MOST_EPOCHS)
+        epochs = task.hyperparameters.epochs or usual
+        bagging = Bagging(ensemble, folds)
+        bagging.compile(AdamW(_triangular_schedule(epochs * batches), _WEIGHT_DECAY, beta_2=0.95))
+        return task.fit(
+            bagging,
+            x,
+            np.column_stack([y, folds]).astype(FLOAT32),
+            WeightAveraging(epochs),
+            epochs=epochs,
+            batch_size=size.batch_size,
+        )
+
+    return UntrainedModel([ensemble], train)
+
+
+def _columns_to_embed(task: TrainingTask, sample: slice | Array, numbers: int) -> list[int]:
+    """Those with more than two values. Of a wide table, the most correlated with the target."""
+    x, y = task.x[sample], task.y[sample]
+    chosen = [index for index in range(numbers) if len(np.unique(x[:, index])) > 2]
+    if len(chosen) <= _MOST_EMBEDDED:
+        return chosen
+    x, y = x[:, chosen], y[:, None] == np.arange(task.outputs) if task.classifies else y
+    correlations = np.square((x - x.mean(0)).T @ y).sum(1) / x.var(0)
+    return sorted(chosen[n] for n in np.argsort(-correlations, kind="stable")[:_MOST_EMBEDDED])
+
+
+def _triangular_schedule(steps: int) -> Schedule:
+    def rate(step: Tensor) -> Tensor:
+        rising, falling = (step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP)
+        return _LEARNING_RATE * minimum(rising, falling)
+
+    return rate
+
+
+class Bagging(Model):
+    """Trains all members at once. Member `i` never learns from the rows of fold `i`.
+
+    So its loss on those rows is a validation loss that comes with the training pass, and costs
+    nothing more. `folds` are those of all rows.
+    """
+
+    def __init__(self, ensemble: TabularEnsemble, folds: Array) -> None:
+        super().__init__()
+        self.ensemble = ensemble
+        held = np.count_nonzero((folds >= 0) & (folds < ensemble.members))
+        trained = ensemble.members * np.count_nonzero(folds != _PADDING) - held
+        self.held_share, self.trained_share = (
+            float(count / (ensemble.members * len(folds))) for count in (held, trained)
+        )
+
+    def train_step(self, x: Tensor, y: Any = None, sample_weight: Any = None) -> dict[str, Tensor]:
+        y = {"targets": y[:, :-1], "fold": y[:, -1]}
+        held = (y["fold"] == arange(self.ensemble.members)[:, None]).astype(FLOAT32)
+        trained = (1 - held) * (y["fold"] != _PADDING)
+        scores = self._scores(self.ensemble.member_outputs(x), y["targets"])
+        logs = {name: (each * trained).mean() / self.trained_share for name, each in scores.items()}
+        if self.held_share:
+            for name, each in scores.items():
+                logs[f"val_{name}"] = (each * held).mean() / self.held_share
+        logs["loss"].backward()
+        assert self.optimizer is not None
+        self.optimizer.step(self)
+        return logs
+
+    def _scores(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """One value for each member and row."""
+        if not self.ensemble.classifies:
+            return {"loss": square(outputs - targets).mean(-1)}
+        one_hot = (targets == arange(self.ensemble.outputs)).astype(FLOAT32)
+        logarithms = log_softmax(outputs)
+        return {
+            "loss": -(logarithms * one_hot).sum(-1),
+            "brier": square(exp(logarithms) - one_hot).sum(-1),
+        }
+
+
+class WeightAveraging(Callback):
+    """Ends training with the mean of the weights over the epochs around the best one.
+
+    The mean cancels the noise of single steps. Classes are judged by the Brier score, since a few
+    confident mistakes make cross-entropy rise long before the predictions get worse.
+    """
+
+    def __init__(self, epochs: int) -> None:
+        self.epochs, self.stride = epochs, math.ceil(epochs / _MOST_SNAPSHOTS)
+        self.scores: list[float] = []
+        self.snapshots: dict[int, list[Array]] = {}
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        # With no rows held out, a later epoch counts as a better one.
+        self.scores.append(logs.get("val_brier", logs.get("val_loss", -epoch)))
+        if (self.epochs - 1 - epoch) % self.stride == 0:
+            self.snapshots[epoch] = [weight.snapshot() for weight in self.model.trainable_weights]
+
+    def on_train_end(self, logs: Logs) -> None:
+        if not self.snapshots:
+            return
+        smoothed = np.convolve(np.pad(self.scores, 1, "edge"), np.ones(3), "valid")
+        best = self.kept_epoch = int(smoothed.argmin())
+        # An ensemble bears more training than its members do, so the span reaches further ahead.
+        first, last = best - best // 4, best + best // 2 + 1
+        chosen = [epoch for epoch in self.snapshots if first <= epoch <= last]
+        chosen = chosen or [min(self.snapshots, key=lambda epoch: abs(epoch - best))]
+        for index, weight in enumerate(self.model.trainable_weights):
+            weight.assign(sum(self.snapshots[epoch][index] for epoch in chosen) / len(chosen))
+        self.snapshots.clear()

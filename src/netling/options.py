@@ -1,0 +1,58 @@
+"""Options that are declared once, for Python, the command and the scikit-learn estimators.
+
+This module loads no NumPy, so that `netling --help` is quick.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any
+
+from netling.errors import InputError, whole_number
+from netling.messages import Message, option
+
+
+def declared(help: str, default: Any = None, **metadata: Any) -> Any:
+    """A dataclass field that is an option. `typed_as` is its type on the command line."""
+    return field(default=default, metadata={"help": help, **metadata})
+
+
+def option_names(kind: type) -> list[str]:
+    return [each.name for each in fields(kind) if each.metadata]
+
+
+@dataclass(eq=False, repr=False)
+class Hyperparameters:
+    """The network and its training. Whatever is None is chosen from the data."""
+
+    hidden: Sequence[int] | None = declared("Hidden layers' widths, as in 128,64.", typed_as=str)
+    _: KW_ONLY
+    activation: str | None = declared("relu, tanh, gelu, sigmoid, ...")
+    dropout: float | None = declared("Share of units dropped in training.")
+    optimizer: str | None = declared("adam, adamw, sgd, ranger, ...")
+    learning_rate: float | None = declared("The optimizer's step size.")
+    batch_size: int | None = declared("Rows in each step.")
+    epochs: int | None = declared("Passes over the training rows.")
+
+
+# With any of these, a table gets one multilayer perceptron in place of the ensemble.
+NETWORK_OPTIONS = [name for name in option_names(Hyperparameters) if name != "epochs"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about a table's file. Whatever is None is worked out from the file."""
+
+    sheet: str | int | None = declared("Excel: a sheet's name, or its number from 1.", typed_as=str)
+    separator: str | None = declared("Text files: what stands between cells.")
+    encoding: str | None = declared("Text files: such as utf-8 or cp949.")
+    header: int | None = declared("The line with the column names, from 1; 0 for none.")
+    decimal: str | None = declared("The decimal mark: . or ,")
+    day_first: bool | None = declared("How to read a date like 01/02/2024.")
+
+    def __post_init__(self) -> None:
+        if self.header is not None:
+            whole_number(option("header"), self.header, least=0)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(
+                Message("`decimal` must be '.' or ',', but is {given!r}.", given=self.decimal)
+            )

@@ -1,1 +1,0 @@
-"""Tables as users keep them."""

@@ -1,0 +1,120 @@
+"""The options of `nl.train` and `netling train`. Whatever is None is chosen from the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from os import PathLike
+from typing import Any, Self
+
+from netling.errors import InputError, number, one_of, whole_number
+from netling.messages import Message, option
+from netling.options import NETWORK_OPTIONS, Hyperparameters, ReadOptions, declared, option_names
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
+Names = str | int | Sequence[str | int] | None
+_COLUMNS: dict[str, Any] = {"data": "tables", "typed_as": list[str]}
+
+
+@dataclass
+class Config:
+    target: Names = declared("The column to predict, or several: a,b.", **_COLUMNS)
+    task: str | None = declared("classification or regression.")
+    numbers: Names = declared("Columns to use as numbers.", **_COLUMNS)
+    categories: Names = declared("Columns to use as categories.", **_COLUMNS)
+    dates: Names = declared("Columns to use as dates.", **_COLUMNS)
+    ignore: Names = declared("Columns to leave out.", **_COLUMNS)
+    keep_case: Names = declared("Columns in which Aa and aa differ.", **_COLUMNS)
+    time: Names = declared("Score on the latest rows by this column.", data="tables", typed_as=str)
+    group: str | None = declared("Score on unseen values of this column.", data="tables")
+    window: int | None = declared("Forecast from so many past steps.", data="series")
+    horizon: int | None = declared("Forecast so many steps ahead.", data="series")
+    model: str | None = declared("For images: cnn, or mlp for dense layers.", data="images")
+    pretrained: str | PathLike[str] | None = declared(
+        "For images: resnet18, or the folder of its weights.", data="images", typed_as=str
+    )
+    fine_tune: bool = declared("Train its last block too.", False, data="images")
+    test_share: float | None = declared("Share of rows held out as the test set.")
+    seed: int = declared("The same seed gives the same model.", 0)
+    device: str = declared("cpu, gpu, or jax for JAX's default device.", "cpu")
+    verbose: int = 0
+    hyperparameters: Hyperparameters = field(default_factory=Hyperparameters)
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @classmethod
+    def from_options(cls, **options: Any) -> Self:
+        return cls().with_options(**options)
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy with these options changed. Bad ones are refused here, before any data is read."""
+        given = {one_of("option", name, OPTIONS): value for name, value in options.items()}
+
+        def taken(kind: type) -> dict[str, Any]:
+            return {name: given.pop(name) for name in option_names(kind) if name in given}
+
+        hyperparameters = replace(self.hyperparameters, **taken(Hyperparameters))
+        reading = replace(self.reading, **taken(ReadOptions))
+        config = replace(self, hyperparameters=hyperparameters, reading=reading, **given)
+        _check_hyperparameters(hyperparameters)
+        config._check()
+        return config
+
+    def _check(self) -> None:
+        from netling.backends.interface import device_named
+
+        self.device = device_named(self.device)
+        number("The test share", self.test_share or 0, below=1)
+        whole_number("seed", self.seed, 0)
+        for name in "window", "horizon":
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name))
+        if self.task is not None:
+            self.task = one_of("task", self.task, (CLASSIFICATION, REGRESSION))
+        if self.model is not None:
+            self.model = one_of("model", self.model, ("cnn", "mlp"))
+        conflict = None
+        if self.time is not None and self.group is not None and not self.forecasts:
+            conflict = "Rows can be held out by `time` or by `group`, but not by both."
+        elif self.forecasts and self.task == CLASSIFICATION:
+            conflict = "A forecast is a regression. Drop `task`, or `window` and `horizon`."
+        elif self.pretrained is not None and self.model == "mlp":
+            conflict = "`pretrained` gives a CNN, so it cannot go with `model=mlp`."
+        elif self.fine_tune and self.pretrained is None:
+            conflict = "`fine_tune` needs a network to start from. Add `pretrained=resnet18`."
+        if conflict:
+            raise InputError(Message(conflict))
+
+    def refuse_options_for(self, *kinds_of_data: str, because: str) -> None:
+        """Raise if an option for other data is set, instead of ignoring it."""
+        for each in fields(self):
+            if each.metadata.get("data") in kinds_of_data and getattr(self, each.name):
+                raise InputError(option(each.name) + f" {because}. Drop it.")
+
+    @property
+    def forecasts(self) -> bool:
+        return self.window is not None or self.horizon is not None
+
+    @property
+    def network_options(self) -> dict[str, Any]:
+        """The parts of a network that the user chose."""
+        values = {name: getattr(self.hyperparameters, name) for name in NETWORK_OPTIONS}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+OPTIONS = [*option_names(Config), "verbose", *option_names(Hyperparameters)]
+OPTIONS += option_names(ReadOptions)
+
+
+def _check_hyperparameters(chosen: Hyperparameters) -> None:
+    from netling.nn import activations
+    from netling.optim import optimizers
+
+    if chosen.hidden is not None:
+        widths = chosen.hidden if isinstance(chosen.hidden, Sequence) else [chosen.hidden]
+        chosen.hidden = tuple(whole_number("Each hidden width", width) for width in widths)
+    activations.get(chosen.activation)
+    optimizers.get(chosen.optimizer or "adam")
+    number("dropout", chosen.dropout or 0, below=1)
+    number("The learning rate", chosen.learning_rate or 0)
+    for name in "batch_size", "epochs":
+        if getattr(chosen, name) is not None:
+            whole_number(name, getattr(chosen, name))

@@ -1,0 +1,77 @@
+"""The facts about a trained model: its scores, and what explains them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from netling.core.dtypes import Array
+from netling.data.tables.columns import Column
+from netling.messages import PYTHON, Interface, worded
+from netling.run import Run
+from netling.tasks.heads.base import Head, Scores
+
+if TYPE_CHECKING:
+    from netling.diagnosis import Findings, Repair
+
+
+class Backtest(NamedTuple):
+    """A part of a time series, beside what was forecast for it."""
+
+    title: str
+    start: str  # the time of step 0
+    steps: Array
+    truth: Array
+    outputs: Array
+
+
+@dataclass
+class HeldOut:
+    """The test set, and the model's outputs for it."""
+
+    truth: Array
+    outputs: Array
+    images: Array | None = None  # the inputs, if they are images
+    names: Sequence[str] | None = None  # by which the user finds each row, such as its file
+    cells: dict[str, Sequence[Any]] | None = None  # of a table's most important columns
+    backtest: Backtest | None = None
+
+
+@dataclass(repr=False)
+class Evaluation:
+    model: Any  # a `Predictor`
+    scores: Scores | None
+    notes: list[str] = field(default_factory=list)
+    run: Run | None = None
+    training_rows: int | None = None
+    columns: list[Column] = field(default_factory=list)  # of a table, but for the targets
+    importance: dict[str, float] = field(default_factory=dict)  # the error's rise if shuffled
+    leaking_columns: list[str] = field(default_factory=list)  # that alone predict the target
+    held_out: HeldOut | None = None
+    source: str | None = None  # the data's path or built-in name
+    options: dict[str, Any] = field(default_factory=dict)  # those that `train` was given
+    trials: Repair | None = None  # the fixes that `repair` tried on the way to this result
+    is_linear: bool = False  # whether the model does without the network of `run`
+    interface: Interface = PYTHON  # for which messages are worded
+
+    @property
+    def head(self) -> Head:
+        head: Head = self.model.head
+        return head
+
+    @property
+    def worded_notes(self) -> list[str]:
+        return [worded(note, self.interface) for note in self.notes]
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What went wrong in training, with the root cause first."""
+        from netling.diagnosis import Findings
+        from netling.tasks.findings import findings_of
+
+        if self.run is None:
+            return Findings()
+        scored = None if self.scores is None else (self.head, self.scores)
+        return findings_of(self.run, scored, self.options, self.interface)

@@ -1,1 +1,0 @@
-"""The networks that `train` builds for arrays and images, and how each of them learns."""

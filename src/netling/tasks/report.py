@@ -1,0 +1,135 @@
+"""An evaluation as a page."""
+
+from pathlib import Path
+
+from netling.preprocessing.columns import ENCODERS
+from netling.report import Page, Series, TextTable, Tile, Tiles, line_chart, sections
+from netling.report.answers import Answers, add_answers
+from netling.report.blocks import are_pictures
+from netling.run import Run
+from netling.tasks import summary
+from netling.tasks.evaluation import Evaluation, HeldOut
+from netling.tasks.heads.base import Head, Scores, format_metric, metric_name
+from netling.text import counted
+
+_MOST_DETAILS, _MOST_COLUMNS = 26, 60
+_MEANINGS = {"auc": "0.5 is chance", "mae": "the mean error", "r2": "1 is perfect"}
+
+
+def report_of(result: Evaluation) -> Page:
+    scores, head, run = result.scores, result.head, result.run
+    page = sections.page_for(_title(result), _subtitle(result), result.findings, _detail(result))
+    if result.leaking_columns and not result.findings:
+        page.verdict, page.tone = "The score may be too good to be true.", "warning"
+    if run is None:
+        page.verdict = "The model was scored."
+    if scores is not None:
+        page.section("", Tiles(_tiles(scores, head)))
+    sections.add_findings(page, result.findings)
+    page.section("Target leakage", *summary.leakage_warnings(result))
+    if result.trials is not None:
+        sections.add_repair(page, result.trials)
+    if scores is not None and result.held_out is not None:
+        if backtest := result.held_out.backtest:
+            lines = ("actual", backtest.truth), ("predicted", backtest.outputs)
+            series = [Series(label, values, backtest.steps) for label, values in lines]
+            page.section(
+                "Over time", line_chart(backtest.title, series, f"steps from {backtest.start}")
+            )
+        rows = summary.scored_rows(result, scores)
+        add_answers(page, _answers(result.held_out, head), rows, _details(scores))
+    sections.add_importance(
+        page,
+        [
+            (name, rise, summary.format_importance(rise, head))
+            for name, rise in result.importance.items()
+        ],
+        f"the {head.error_name}",
+    )
+    if run is not None and not result.is_linear:
+        sections.add_learning(page, run)
+    page.section("The data", " ".join(result.worded_notes), _columns(result))
+    if run is not None:
+        network = "The model is a ridge regression." if result.is_linear else _settings(run)
+        text = f"{network} The same seed gives the same model."
+        sections.add_settings(
+            page, result.interface.train_call(result.source, result.options), text
+        )
+    return page
+
+
+def _settings(run: Run) -> str:
+    if run.record is None or (optimizer := run.record.model.optimizer) is None:
+        return ""
+    rate = "a scheduled learning rate"
+    if optimizer.schedule is None:
+        rate = f"a learning rate of {optimizer.learning_rate:g}"
+    return (
+        f"A network of {counted(run.record.model.count_params(), 'weight')} was trained by "
+        f"{type(optimizer).__name__} with {rate}, in batches of {run.record.options['batch_size']}."
+    )
+
+
+def _title(result: Evaluation) -> str:
+    names = result.head.names
+    if result.columns or names[0] not in ("y", "y0"):
+        return f"Predicting {', '.join(names[:4])}" + ", …" * (len(names) > 4)
+    return f"A model of {Path(result.source).absolute().name}" if result.source else "A model"
+
+
+def _subtitle(result: Evaluation) -> str:
+    head, facts = result.head, []
+    if result.source and result.columns:
+        facts.append(Path(result.source).name)
+    facts.append("regression" if head.classes is None else f"{len(head.classes)} classes")
+    if result.training_rows is not None:
+        facts.append(counted(result.training_rows, "training row"))
+    if result.run is not None and not result.is_linear:
+        facts.append(f"{counted(result.run.epochs, 'epoch')} in {result.run.seconds:.2g} s")
+    return " · ".join(facts)
+
+
+def _detail(result: Evaluation) -> str:
+    scores, head = result.scores, result.head
+    if scores is None:
+        return "No rows were held out, so there is no score."
+    rows = f"{scores.rows:,} {scores.unit}" + (" that it never saw" if result.run else "")
+    text = f"On {rows}, {head.explain_score(scores.score, 'the model')}."
+    if not scores.baseline:
+        return text
+    return (
+        f"{text} {head.explain_score(scores.baseline, f'The baseline ({scores.baseline_name})')}."
+    )
+
+
+def _tiles(scores: Scores, head: Head) -> list[Tile]:
+    beside = "" if scores.baseline is None else f"baseline {head.format_score(scores.baseline)}"
+    tiles = [Tile(metric_name(scores.metric), head.format_score(scores.score), beside)]
+    for name, value in scores.metrics.items():
+        if name != scores.metric and value is not None:
+            meaning = _MEANINGS.get(name, head.metrics_scope)
+            tiles.append(Tile(metric_name(name), format_metric(value), meaning))
+    return tiles
+
+
+def _answers(held: HeldOut, head: Head) -> Answers:
+    images = held.images if held.images is not None and are_pictures(held.images) else None
+    names = ["Predicted against actual"] if len(head.names) == 1 else head.names
+    return Answers(held.truth, held.outputs, head.classes, names, held.names, images, held.cells)
+
+
+def _details(scores: Scores) -> TextTable | None:
+    if not 1 < len(scores.details) <= _MOST_DETAILS:
+        return None
+    header, *rows = summary.detail_rows(scores)
+    return TextTable(header, rows, title=f"By {header[0]}")
+
+
+def _columns(result: Evaluation) -> TextTable | None:
+    rows = [
+        [each.name, each.role if each.role in ENCODERS else f"{each.role}, not used", each.reason]
+        for each in result.columns[:_MOST_COLUMNS]
+    ]
+    if hidden := len(result.columns) - len(rows):
+        rows.append([f"… and {hidden:,} more", "", ""])
+    return TextTable(["column", "read as", "why"], rows, left=(0, 1, 2)) if rows else None

@@ -1,0 +1,122 @@
+"""An evaluation as text for a terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from netling.messages import Interface, Message, worded
+from netling.preprocessing.columns import ENCODERS
+from netling.tasks.evaluation import Evaluation
+from netling.tasks.heads.base import Head, Scores, format_metric, metric_name
+from netling.text import printable, table
+
+if TYPE_CHECKING:
+    from netling.diagnosis import Findings
+
+_MOST_CLASSES_SHOWN, _MOST_COLUMNS_SHOWN = 12, 25
+
+
+def summary_of(result: Evaluation) -> str:
+    """Details first, so that the score and what is wrong with it are last on the screen."""
+    scores, head = result.scores, result.head
+    parts = [_columns(result), "\n".join(map(printable, result.worded_notes))]
+    if result.trials:
+        parts.append(repr(result.trials))
+    if scores is not None:
+        parts += [_details(scores), "\n".join(leakage_warnings(result))]
+        rows = scored_rows(result, scores)
+        parts.append(f"On {rows}: {headline(scores, head)}\n{_other_metrics(scores, head)}")
+    if result.run is not None:
+        parts.append(describe_findings(result.findings, result.trials is None, result.interface))
+    return "\n\n".join(filter(None, parts))
+
+
+def describe_findings(findings: Findings, can_repair: bool, interface: Interface) -> str:
+    if can_repair and any(each.code != "no_better_than_baseline" for each in findings):
+        return f"{findings!r}\n{worded(Message('Use `repair` to try the fixes.'), interface)}"
+    return repr(findings)
+
+
+def scored_rows(result: Evaluation, scores: Scores) -> str:
+    unit = scores.unit if result.run is None else f"held-out {scores.unit}"
+    return f"{scores.rows:,} {unit}"
+
+
+def format_importance(rise: float, head: Head) -> str:
+    return ("+" if rise >= 0 else "") + head.format_score(rise)
+
+
+def _columns(result: Evaluation) -> str:
+    """What was decided. Of a wide table, only the columns that matter most or are not used."""
+    if not result.columns:
+        return ""
+    head, importance = result.head, result.importance
+    used = [each for each in result.columns if each.role in ENCODERS]
+    used.sort(key=lambda column: -importance.get(column.name, 0))
+    unused = [each for each in result.columns if each.role not in ENCODERS]
+    rows = [["column", f"importance ({head.error_name} if shuffled)" if importance else "", "type"]]
+    for column in used[:_MOST_COLUMNS_SHOWN] + unused[:_MOST_COLUMNS_SHOWN]:
+        effect = "" if column in used else "not used"
+        if column.name in importance:
+            effect = format_importance(importance[column.name], head)
+        rows.append([column.name, effect, f"{column.role}: {column.reason}"])
+    lines = [printable(f"Predicting {', '.join(head.names)}: {head.describe()}.")]
+    lines.append(table(rows, left=(0, 2)))
+    if hidden := len(result.columns) + 1 - len(rows):
+        lines.append(Message("... and {hidden:,} more columns; `json` lists all.", hidden=hidden))
+    lines.append(
+        Message("To overrule a choice: `task`, `numbers`, `categories`, `dates`, `ignore`.")
+    )
+    return "\n".join(worded(line, result.interface) for line in lines)
+
+
+def leakage_warnings(result: Evaluation) -> list[str]:
+    warning = (
+        "Warning: {name} alone gives the target away (target leakage). If it is not known when you "
+        "predict, the score is too good: add `ignore={name}`"
+    )
+    messages = (Message(warning, name=printable(name)) for name in result.leaking_columns[:5])
+    return [worded(each, result.interface) for each in messages]
+
+
+def headline(scores: Scores, head: Head) -> str:
+    score = f"{metric_name(scores.metric)} {head.format_score(scores.score)}"
+    if scores.baseline is None:
+        return score
+    return f"{score} (baseline {head.format_score(scores.baseline)}: {scores.baseline_name})"
+
+
+def _other_metrics(scores: Scores, head: Head) -> str:
+    others = ", ".join(
+        f"{metric_name(name)} {format_metric(value)}"
+        for name, value in scores.metrics.items()
+        if name != scores.metric and value is not None
+    )
+    return f"{others} ({head.metrics_scope})" if head.metrics_scope else others
+
+
+def detail_rows(scores: Scores) -> list[list[str]]:
+    """A header, and the scores of each class or target."""
+    names = list(next(iter(scores.details.values())))
+    rows = [["target" if scores.confusion is None else "class", *map(metric_name, names)]]
+    return rows + [
+        [name, *map(format_metric, each.values())] for name, each in scores.details.items()
+    ]
+
+
+def _details(scores: Scores) -> str:
+    if len(scores.details) < 2:
+        return ""
+    rows = detail_rows(scores)
+    if scores.confusion is None:
+        return table(rows)
+    if len(scores.confusion) > _MOST_CLASSES_SHOWN:
+        worst = sorted((row for row in rows[1:] if row[1] != "0"), key=lambda row: float(row[4]))
+        return "The classes that are hardest to get right:\n" + table([rows[0], *worst[:5]])
+    guesses = [
+        ["| guessed:", *scores.details],
+        *(["|", *map(str, row)] for row in scores.confusion),
+    ]
+    return table(
+        [[*row, *more] for row, more in zip(rows, guesses, strict=True)], left=(0, len(rows[0]))
+    )
