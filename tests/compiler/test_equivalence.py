@@ -16,7 +16,7 @@ from netling.backends.cpu import native, program, threads
 from netling.backends.cpu.codegen.maths import ELEMENTWISE
 from netling.backends.cpu.kernels import NonZeros
 from netling.backends.cpu.schedule.scheduler import schedule_graph
-from netling.backends.cpu.target import Target, host
+from netling.backends.cpu.target import CpuTarget, host
 from netling.core import maths
 from netling.core.mode import switched
 from netling.core.primitive import PRIMITIVES
@@ -159,9 +159,9 @@ def test_casts():
 @pytest.mark.parametrize(
     "target",
     [
-        Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
-        Target("arm64-apple-darwin", "apple-m1", ""),
-        Target("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx2"),
+        CpuTarget("aarch64-unknown-linux-gnu", "generic", "+neon"),
+        CpuTarget("arm64-apple-darwin", "apple-m1", ""),
+        CpuTarget("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx2"),
     ],
     ids=lambda target: target.triple,
 )

@@ -7,9 +7,11 @@ from collections.abc import Hashable, Iterable
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from netling.core.dtypes import Array, DType, Shape
 
-_position = attrgetter("position")
+position_of = attrgetter("position")
 
 
 class Node:
@@ -42,6 +44,11 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def value(self) -> Array:
+        """The number that a `constant` holds."""
+        return np.frombuffer(self.attributes["bits"], self.dtype).reshape(())
+
     def __repr__(self) -> str:
         inputs = ", ".join(f"%{node.position}" for node in self.inputs)
         return f"%{self.position} = {self.operation}({inputs}) {self.dtype}{list(self.shape)}"
@@ -70,7 +77,7 @@ class Graph:
         shape: Shape,
         dtype: DType,
     ) -> Node:
-        key = (operation, dtype.char, shape, *map(_position, inputs), *attributes.values())
+        key = (operation, dtype.char, shape, *map(position_of, inputs), *attributes.values())
         node = self._known.get(key)
         if node is None:
             node = self._known[key] = Node(self, operation, inputs, attributes, shape, dtype)
@@ -102,7 +109,7 @@ class Graph:
         """A value that is equal for two graphs exactly if they hold the same computation."""
 
         def positions(nodes: Iterable[Node]) -> tuple[int, ...]:
-            return tuple(map(_position, nodes))
+            return tuple(map(position_of, nodes))
 
         steps = [
             tuple(part.fingerprint() if isinstance(part, Graph) else part for part in key)

@@ -33,6 +33,10 @@ class Instruction(NamedTuple):
     detail: Any = None
 
 
+def loads(body: tuple[Instruction, ...]) -> list[Access]:
+    return [instruction.detail for instruction in body if instruction.operation == "load"]
+
+
 class Reduction(NamedTuple):
     """Combines the last instruction of `body` over `shape`, extra axes after the kernel's own."""
 
@@ -96,6 +100,11 @@ class Kernel(NamedTuple):
     stores: tuple[tuple[int, Access], ...]
     anchor: Reduction | Gather | MatMul | None = None
     returns: bool = False  # whether the last instruction, a boolean, tells the caller to jump
+
+    @property
+    def accesses(self) -> list[Access]:
+        """All that the body loads and stores."""
+        return [*loads(self.body), *(access for _, access in self.stores)]
 
 
 class Transposition(NamedTuple):

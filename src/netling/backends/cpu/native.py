@@ -18,11 +18,11 @@ from netling.backends.cpu import cache as disk
 from netling.backends.cpu.codegen.dispatch import write_kernel
 from netling.backends.cpu.codegen.runtime import write_runner, write_worker
 from netling.backends.cpu.kernels import AnyKernel
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.target import CpuTarget
 from netling.hashing import fingerprint
 
 Definition = AnyKernel | str  # a kernel, or the name of a function of the runtime
-_RUNTIME: dict[str, Callable[[Any, str, Target], None]] = {
+_RUNTIME: dict[str, Callable[[Any, str, CpuTarget], None]] = {
     "runner": write_runner,
     "worker": write_worker,
 }
@@ -45,7 +45,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation th
 
 
 def load(
-    definitions: Mapping[Definition, bool], target: Target
+    definitions: Mapping[Definition, bool], target: CpuTarget
 ) -> dict[Definition, NativeFunction]:
     """Compiled code for each definition: from this process, from disk, or else newly made.
 
@@ -77,7 +77,7 @@ def load(
         return functions
 
 
-def machine_code(definitions: Mapping[Definition, bool], target: Target) -> list[bytes]:
+def machine_code(definitions: Mapping[Definition, bool], target: CpuTarget) -> list[bytes]:
     """Object files with one function for each definition.
 
     LLVM compiles each file on a second thread while Python writes the next.
@@ -120,14 +120,14 @@ def machine_code(definitions: Mapping[Definition, bool], target: Target) -> list
     return objects
 
 
-def _write(module: Any, name: str, definition: Definition, target: Target) -> None:
+def _write(module: Any, name: str, definition: Definition, target: CpuTarget) -> None:
     if isinstance(definition, str):
         _RUNTIME[definition](module, name, target)
     else:
         write_kernel(module, name, definition, target)
 
 
-def machine(target: Target, quick: bool = False) -> Any:
+def machine(target: CpuTarget, quick: bool = False) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding.Target.from_triple(target.triple).create_target_machine(

@@ -21,7 +21,7 @@ from netling.backends.cpu.passes import density
 from netling.backends.cpu.schedule import memory
 from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.schedule.views import View
-from netling.backends.cpu.target import Target, host
+from netling.backends.cpu.target import CpuTarget, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads
 from netling.core.dtypes import UINT8, UINT32, Array, aligned_empty
@@ -38,7 +38,7 @@ _RUNNER = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_voi
 class Program:
     """The kernel calls and the code for a graph. It holds no data, so models can share it."""
 
-    def __init__(self, graph: Graph, target: Target, densities: tuple[float, ...]) -> None:
+    def __init__(self, graph: Graph, target: CpuTarget, densities: tuple[float, ...]) -> None:
         calls, external, self.checks = schedule_graph(graph, target, densities)
         self.offsets, self.arena_size = memory.place(calls)
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
@@ -94,7 +94,7 @@ class Program:
 
 
 @cache
-def _pool(target: Target) -> Pool:
+def _pool(target: CpuTarget) -> Pool:
     return Pool(native.load({"worker": False}, target)["worker"])
 
 

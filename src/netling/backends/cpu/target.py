@@ -12,7 +12,7 @@ L1_CACHE = 8192  # float32 values that stay in a core's first-level cache
 L2_CACHE = 2**16  # and those that one array can count on in the second
 
 
-class Target(NamedTuple):
+class CpuTarget(NamedTuple):
     triple: str
     processor: str
     features: str
@@ -45,22 +45,22 @@ def _lanes(features: str) -> int:
     return 16 if "+avx512vl" in present else 8 if "+avx2" in present else 4
 
 
-def host() -> Target:
+def host() -> CpuTarget:
     """This machine, held back to the instructions that `NETLING_VECTORS` names, if it is set."""
     return _host(os.environ.get("NETLING_VECTORS", ""))
 
 
 @cache
-def _host(limit: str) -> Target:
+def _host(limit: str) -> CpuTarget:
     try:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell; the processor's name then implies them
         features = ""
-    target = Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    target = CpuTarget(binding.get_process_triple(), binding.get_host_cpu_name(), features)
     if not limit:
         return target
     levels = {"avx2": ("x86-64-v3", "+avx2"), "sse4": ("x86-64-v2", "+sse4.2")}
     processor, feature = choose("NETLING_VECTORS value", limit, levels)
     if feature not in features.split(","):
         raise InputError(f"NETLING_VECTORS asks for {limit}, which this CPU lacks. Unset it.")
-    return Target(target.triple, processor, feature)
+    return CpuTarget(target.triple, processor, feature)

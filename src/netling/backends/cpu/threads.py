@@ -44,9 +44,7 @@ class GrainTuner:
         if self._seconds < _INTERVAL_SECONDS or not self._cycles:
             return
         costs, cost = self._costs, self._seconds / self._cycles
-        if (
-            self._intervals
-        ):  # the first is slow for other reasons, as is any single one now and then
+        if self._intervals:  # the first is always slow, and any other may be by chance
             is_current = self._tried[self.grain] == self._intervals and costs[self.grain]
             costs[self.grain] = min(cost, 1.1 * costs[self.grain]) if is_current else cost
         self._seconds, self._cycles, self._intervals = 0.0, 0, self._intervals + 1
@@ -55,9 +53,8 @@ class GrainTuner:
 
         def is_due(grain: int) -> bool:
             loss = min(costs[grain] / costs[best] - 1, 1) + 0.1
-            wait = min(
-                loss / _EXPLORATION_SHARE, self._intervals / 2 + 1
-            )  # early timings are noisy
+            # Early timings are noisy, so early on each grain is tried again sooner.
+            wait = min(loss / _EXPLORATION_SHARE, self._intervals / 2 + 1)
             return grain != best and self._intervals - self._tried[grain] > wait
 
         self.grain = next(filter(is_due, costs), best) if costs[best] else best

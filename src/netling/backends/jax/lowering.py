@@ -110,7 +110,7 @@ def _run_nodes(
             case "input":
                 pass
             case "constant":
-                values[node] = jnp.asarray(np.frombuffer(attributes["bits"], node.dtype)[0])
+                values[node] = jnp.asarray(node.value[()])
             case "loop":
                 values[node], failure = _loop(node, operands, checks, failure)
             case "result":

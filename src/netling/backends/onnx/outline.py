@@ -86,7 +86,7 @@ class _Comparison:
         shape = self._attribute([node.shape for node in nodes])
         sources: list[Any] = [None]
         if operation == "constant":
-            sources = [np.frombuffer(node.attributes["bits"], dtype).reshape(()) for node in nodes]
+            sources = [node.value for node in nodes]
         elif operation == "input" and traces:
             sources = [t.sources[n.attributes["index"]] for t, n in zip(traces, nodes, strict=True)]
         if sources[0] is not None:

@@ -78,15 +78,9 @@ def run_body(kernel: Kernel, position: Position, anchor: Vector | None = None) -
     for number, access in kernel.stores:
         position.store(access, values[number])
     if kernel.returns:
-        code = position.builder.code
-        position.builder.return_value = code.zext(
-            code.extract_element(values[-1].value, INT(0)), INT
-        )
+        builder, code = position.builder, position.builder.code
+        builder.return_value = code.zext(code.extract_element(values[-1].value, INT(0)), INT)
     return values[-1]
-
-
-def accesses(body: Sequence[Instruction]) -> list[Access]:
-    return [instruction.detail for instruction in body if instruction.operation == "load"]
 
 
 def needs_exact_tail(touched: Sequence[Access], axis: int = -1) -> bool:

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, intrinsic, vector_type
 from netling.backends.cpu.kernels import Access
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.target import CpuTarget
 
 Index: TypeAlias = Any  # a Python integer, or a 64-bit value known at run time
 
@@ -29,7 +29,7 @@ def stored_type(dtype: str) -> Any:
 class FunctionBuilder:
     """Writes one function. `entry` takes what is computed once, at its top."""
 
-    def __init__(self, module: Any, name: str, signature: Any, target: Target) -> None:
+    def __init__(self, module: Any, name: str, signature: Any, target: CpuTarget) -> None:
         self.target = target
         self.function = ir.Function(module, signature, name)
         self.function.attributes.add("nounwind")
@@ -128,6 +128,11 @@ class FunctionBuilder:
             with no:
                 otherwise()
 
+    def splat(self, index: Index, lanes: int) -> Vector:
+        """An index as int32, in every lane."""
+        number = self.code.bitcast(self.code.trunc(long(index), INT), vector_type("int32", 1))
+        return Vector(self.code, number, "int32").shuffled([0] * lanes)
+
     def moved(self, pointer: Any, offset: Index, element: Any) -> Any:
         """A pointer, advanced by `offset` elements."""
         if isinstance(offset, int) and offset == 0:
@@ -139,7 +144,7 @@ class KernelBuilder(FunctionBuilder):
     """Writes a kernel. Each thread calls it with its part number, and writes its own outputs."""
 
     def __init__(
-        self, module: Any, name: str, target: Target, signature: Any = KERNEL_TYPE
+        self, module: Any, name: str, target: CpuTarget, signature: Any = KERNEL_TYPE
     ) -> None:
         super().__init__(module, name, signature, target)
         self._pointers: dict[int, Any] = {}

@@ -4,7 +4,7 @@ from typing import Any
 
 from netling.backends.cpu.codegen.body import Position, run_body
 from netling.backends.cpu.codegen.builder import BYTE, INT, LONG, KernelBuilder, stored_type
-from netling.backends.cpu.codegen.vectors import Vector, vector_type
+from netling.backends.cpu.codegen.vectors import Vector
 from netling.backends.cpu.kernels import Gather, Kernel, RowPointers
 
 
@@ -19,11 +19,7 @@ def write_gather(kernel: Kernel, anchor: Gather, position: Position) -> None:
     value = builder.load(table, pointer, table.strides[-1], position.lanes, position.count)
     if anchor.prefetch:  # the processor cannot guess which row comes next
         *outer, row, column = position.indices
-        ahead = [
-            *outer,
-            builder.minimum(builder.add(row, 1), kernel.shape[-2] - 1),
-            column,
-        ]
+        ahead = [*outer, builder.minimum(builder.add(row, 1), kernel.shape[-2] - 1), column]
         builder.prefetch(_element(anchor, Position(builder, ahead, position.lanes, position.count)))
     result = run_body(kernel, position, value)
     if anchor.store:
@@ -48,12 +44,6 @@ def _element(anchor: Gather, position: Position) -> Any:
 
 
 def _row_offsets(anchor: Gather, position: Position, index: Vector) -> Vector:
-    code = position.builder.code
-    number = code.bitcast(
-        code.trunc(position.builder.number(anchor.last_row), INT), vector_type("int32", 1)
-    )
-    last = Vector(code, number, "int32").shuffled([0] * index.lanes)
-    return (
-        index.call("smin", last).call("smax", index.like(0)).converted("zext", "int64")
-        * anchor.row_stride
-    )
+    last = position.builder.splat(position.builder.number(anchor.last_row), index.lanes)
+    clamped = index.call("smin", last).call("smax", index.like(0))
+    return clamped.converted("zext", "int64") * anchor.row_stride

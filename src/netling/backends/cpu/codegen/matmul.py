@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from netling.backends.cpu.codegen.body import Position, accesses, needs_exact_tail, run_body
+from netling.backends.cpu.codegen.body import Position, needs_exact_tail, run_body
 from netling.backends.cpu.codegen.builder import BYTE, LONG, POINTER, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
-from netling.backends.cpu.kernels import Access, Kernel, MatMul
+from netling.backends.cpu.kernels import Access, Kernel, MatMul, loads
 from netling.backends.cpu.target import L2_CACHE
 from netling.core.dtypes import ALIGNMENT
 
@@ -31,8 +31,7 @@ class MatMulWriter:
         self.panels = -(-self.columns // (anchor.vectors * self.lanes))
         self.row_stride, *lefts = anchor.left.strides[len(self.batch) :]
         self.depth_strides = list(zip(lefts, anchor.right.strides[len(self.batch) :], strict=False))
-        touched = [*accesses(kernel.body), *(access for _, access in kernel.stores)]
-        self.exact_tail = needs_exact_tail(touched)
+        self.exact_tail = needs_exact_tail(kernel.accesses)
 
     def write(self) -> None:
         self.builder.parallel_for(math.prod(self.batch) * self.tiles * self.panels, self.unit)
@@ -86,7 +85,7 @@ class MatMulWriter:
     def prefetch(self, corner: Sequence[Index], vectors: int) -> None:
         """Prefetch what the body will read for a tile, such as weights and Adam's moments."""
         builder = self.builder
-        large = [each for each in accesses(self.kernel.body) if all(each.strides[-2:])]
+        large = [each for each in loads(self.kernel.body) if all(each.strides[-2:])]
 
         def row(down: Index) -> None:
             for access in large:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from netling.backends.cpu.codegen.body import Position, evaluate
-from netling.backends.cpu.codegen.builder import INT, Index, KernelBuilder, long
+from netling.backends.cpu.codegen.body import Position, evaluate, run_body
+from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
-from netling.backends.cpu.codegen.vectors import Vector, vector_type
-from netling.backends.cpu.kernels import Reduction
+from netling.backends.cpu.codegen.vectors import Vector
+from netling.backends.cpu.kernels import Kernel, Reduction
 from netling.core.reductions import LONG_SUM
 
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
@@ -17,11 +17,12 @@ _CHAINS = 4  # independent totals, so that an addition does not wait for the one
 _SHORT_PROLOGUE = 6  # instructions; longer ones hide that wait by themselves
 
 
-def reduce(anchor: Reduction, position: Position) -> Vector:
-    """The reduction's result for the vector at `position`."""
+def write_reduction(kernel: Kernel, anchor: Reduction, position: Position) -> None:
     reducer = _Reducer(anchor, position)
     total = reducer.along_rows() if anchor.along_rows else reducer.across_rows()
-    return total.converted("fptrunc", "float32") if total.dtype == "float64" else total
+    if total.dtype == "float64":
+        total = total.converted("fptrunc", "float32")
+    run_body(kernel, position, total)
 
 
 class _Reducer:
@@ -90,8 +91,7 @@ class _Reducer:
             )
             if position.lanes == 1:
                 return [total.value]
-            number = code.bitcast(code.trunc(long(lane), INT), vector_type("int32", 1))
-            here = Vector(code, number, "int32").shuffled([0] * position.lanes)
+            here = builder.splat(lane, position.lanes)
             is_here = here.equals(Vector.lane_numbers(code, position.lanes))
             return [total.shuffled([0] * position.lanes).where(is_here, self.wrap(result)).value]
 

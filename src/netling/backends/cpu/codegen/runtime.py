@@ -22,7 +22,7 @@ from netling.backends.cpu.codegen.builder import (
     long,
 )
 from netling.backends.cpu.codegen.vectors import intrinsic
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.target import CpuTarget
 
 CALL_FIELDS = ("function", "cycles", "then", "jump")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
@@ -104,7 +104,7 @@ class _RuntimeBuilder(FunctionBuilder):
         return lambda: None
 
 
-def write_runner(module: Any, name: str, target: Target) -> None:
+def write_runner(module: Any, name: str, target: CpuTarget) -> None:
     """`run(program, table, settings)` returns the position at which it ended."""
     signature = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
     builder = _RuntimeBuilder(module, name, signature, target)
@@ -164,7 +164,7 @@ def write_runner(module: Any, name: str, target: Target) -> None:
     code.ret(end)
 
 
-def write_worker(module: Any, name: str, target: Target) -> None:
+def write_worker(module: Any, name: str, target: CpuTarget) -> None:
     """`work(pool, number)` serves one mailbox, and returns once no program has run for a while."""
     builder = _RuntimeBuilder(module, name, ir.FunctionType(INT, [POINTER, LONG]), target)
     code, (pool, number) = builder.code, builder.function.args

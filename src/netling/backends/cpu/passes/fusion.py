@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from netling.backends.analysis import kind_of, squeezed
-from netling.core.graph import Graph, Node
+from netling.core.graph import Graph, Node, position_of
 
 CONTRACTIONS = "matmul", "convolve"
 _FUSING_ANCHORS = *CONTRACTIONS, "gather"
@@ -114,7 +114,7 @@ class Fuser:
             ]
             body = [n for unit in units for n in self.members[unit] if n is not anchor]
             groups.append(
-                FusedGroup(anchor, prologue, sorted(body[len(prologue) :], key=_position))
+                FusedGroup(anchor, prologue, sorted(body[len(prologue) :], key=position_of))
             )
         return groups
 
@@ -148,10 +148,10 @@ class Fuser:
         inside = {seed}
         for unit in units:  # the list grows meanwhile
             candidates = self.readers[unit] if shape else self.readers[unit] | ready
-            for candidate in sorted(candidates - inside, key=_position):
+            for candidate in sorted(candidates - inside, key=position_of):
                 # Its other inputs may join too, as an LSTM's gates do with its cell state.
                 waiting_for = self.needs[candidate] - self.done
-                newcomers = [*sorted(waiting_for - inside, key=_position), candidate]
+                newcomers = [*sorted(waiting_for - inside, key=position_of), candidate]
                 if (
                     candidate not in inside
                     and waiting_for - inside <= ready
@@ -171,7 +171,3 @@ class Fuser:
 def _priority(unit: Node) -> tuple[bool, bool, int]:
     """Element-wise work goes first. `put` goes last, when no range check can fail any more."""
     return kind_of(unit) != "elementwise", unit.operation == "put", unit.position
-
-
-def _position(node: Node) -> int:
-    return node.position

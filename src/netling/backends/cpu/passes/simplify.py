@@ -130,7 +130,7 @@ class Rewriter:
 
     def elementwise(self, node: Node, inputs: list[Node], exact: bool) -> Node:
         """Compute before broadcasting, fold constants, and divide by one number only once."""
-        numbers = [_number(each) for each in inputs]
+        numbers: list[Any] = [x.value if x.operation == "constant" else None for x in inputs]
         if all(number is not None for number in numbers):
             with np.errstate(all="ignore"):
                 value = PRIMITIVES[node.operation].evaluate(*numbers, **node.attributes)
@@ -232,9 +232,3 @@ def _apart(a: range, b: range) -> bool:
     """Whether two ranges are known to have no position in common."""
     is_beside = max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
     return is_beside or (a.start - b.start) % math.gcd(a.step, b.step) != 0
-
-
-def _number(node: Node) -> Any:
-    if node.operation != "constant":
-        return None
-    return np.frombuffer(node.attributes["bits"], node.dtype).reshape(())

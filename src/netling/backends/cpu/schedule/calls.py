@@ -19,7 +19,7 @@ from netling.backends.cpu.schedule.views import (
     new_array,
     row_major,
 )
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.target import CpuTarget
 from netling.core.dtypes import DType, Shape
 
 
@@ -67,7 +67,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 class KernelCalls(list[KernelCall]):
     """The calls so far, and the means to add the common ones."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
         self.transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
@@ -177,9 +177,8 @@ class KernelCalls(list[KernelCall]):
         for axis_facts in zip(source.shape, source.strides, destination.strides, strict=True):
             arguments += axis_facts
         rows, columns = (min(length, self.target.lanes) for length in source.shape[-2:])
-        store = store._replace(
-            padded=store.padded and rows <= columns
-        )  # or vectors outgrow padding
+        if rows > columns:  # vectors would outgrow the padding
+            store = store._replace(padded=False)
         is_whole = rows == columns == self.target.lanes
         load, store = (
             each._replace(strides=(), padded=each.padded or is_whole) for each in (load, store)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netling.backends.cpu.kernels import WORD_BITS, Instruction
 from netling.backends.cpu.schedule.views import View
-from netling.backends.cpu.target import L2_CACHE, Target
+from netling.backends.cpu.target import L2_CACHE, CpuTarget
 from netling.core.dtypes import Shape
 
 HORIZONTAL = 8  # to combine the lanes of one vector
@@ -21,16 +21,21 @@ def body_cycles(body: Iterable[Instruction]) -> int:
     return 1 + sum(_SLOW.get(instruction.operation, 1) for instruction in body)
 
 
-def vectors(shape: Shape, axis: int, target: Target) -> int:
+def vectors(shape: Shape, axis: int, target: CpuTarget) -> int:
     """How many vectors cover `shape` when they run along `axis`."""
     return math.prod(shape) // shape[axis] * -(-shape[axis] // target.lanes)
+
+
+def elementwise(body: Iterable[Instruction], shape: Shape, axis: int, target: CpuTarget) -> int:
+    """Cycles for all of `shape` to pass through the instructions, in vectors along `axis`."""
+    return vectors(shape, axis, target) * body_cycles(body)
 
 
 def strided(view: View, axis: int) -> bool:
     return view.shape[axis] > 1 and view.strides[axis] not in (0, 1)
 
 
-def lane_by_lane(view: View, axis: int, target: Target) -> float:
+def lane_by_lane(view: View, axis: int, target: CpuTarget) -> float:
     """The extra cost of collecting each vector along `axis` from scattered addresses."""
     return (
         (4 if view.size > L2_CACHE else 1.5)
@@ -39,7 +44,7 @@ def lane_by_lane(view: View, axis: int, target: Target) -> float:
     )
 
 
-def transposition(view: View, axis: int, target: Target) -> float:
+def transposition(view: View, axis: int, target: CpuTarget) -> float:
     """The cost of a copy of the view that is contiguous along `axis`."""
     source = view.contiguous_axis()
     if source is None or view.buffer.dtype.itemsize != 4:
@@ -49,7 +54,7 @@ def transposition(view: View, axis: int, target: Target) -> float:
     return 30 + per_vector * max(vectors(shape, axis, target), vectors(shape, source, target))
 
 
-def worth_transposing(view: View, axis: int, target: Target) -> bool:
+def worth_transposing(view: View, axis: int, target: CpuTarget) -> bool:
     is_cheaper = transposition(view, axis, target) < lane_by_lane(view, axis, target)
     return strided(view, axis) and is_cheaper
 
@@ -63,7 +68,7 @@ class RegisterTile(NamedTuple):
 
 
 @lru_cache(4096)
-def dense_tile(rows: int, columns: int, depth: int, target: Target) -> RegisterTile:
+def dense_tile(rows: int, columns: int, depth: int, target: CpuTarget) -> RegisterTile:
     """The best tile. Of those that are about as fast, the one with the least code wins."""
     options = []
     widest = min(max(2 * L2_CACHE // (depth * target.lanes), 2), 8)  # a panel stays cached
@@ -78,7 +83,7 @@ def dense_tile(rows: int, columns: int, depth: int, target: Target) -> RegisterT
 
 
 @lru_cache(4096)
-def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> RegisterTile:
+def dot_tile(rows: int, columns: int, vectors: int, target: CpuTarget) -> RegisterTile:
     """The best tile if vectors run along the depth. Both operands then take a load each."""
     return min(
         RegisterTile(
@@ -99,7 +104,7 @@ def dot_tile(rows: int, columns: int, vectors: int, target: Target) -> RegisterT
 
 
 def sparse_tile(
-    rows: int, columns: int, depth: int, density: float, target: Target
+    rows: int, columns: int, depth: int, density: float, target: CpuTarget
 ) -> RegisterTile:
     """The best tile if zeros are skipped. Each term then costs a load, and each word a branch."""
     words = -(-depth // WORD_BITS)
@@ -114,7 +119,7 @@ def sparse_tile(
     )
 
 
-def _panels(columns: int, widest: int, target: Target) -> Iterator[tuple[int, list[int]]]:
+def _panels(columns: int, widest: int, target: CpuTarget) -> Iterator[tuple[int, list[int]]]:
     """Each width, in vectors, with the widths of the panels that cover the columns."""
     across = -(-columns // target.lanes)
     for width in range(1, min(across, widest) + 1):

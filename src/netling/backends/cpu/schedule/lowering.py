@@ -56,7 +56,7 @@ class GroupLowering:
     def cost_along(self, axis: int) -> float:
         """The cycles of the body if vectors run along `axis`."""
         shape, destinations = self.code.shape, self.destinations.values()
-        cycles = costs.vectors(shape, axis, self.target) * costs.body_cycles(self.code.instructions)
+        cycles = costs.elementwise(self.code.instructions, shape, axis, self.target)
         return cycles + sum(
             layouts.cost_along(self.calls, v, axis) for v in [*self.code.loads, *destinations]
         )
@@ -113,7 +113,7 @@ class GroupLowering:
             view = view.transposed(inverse(self.last_order)).split(self.ordered)
             views[node] = view.transposed(inverse(self.order)).split(node.shape)
         body = self.arguments.body(self.code.instructions)
-        cycles = anchor_cycles + costs.vectors(shape, -1, self.target) * costs.body_cycles(body)
+        cycles = anchor_cycles + costs.elementwise(body, shape, -1, self.target)
         self.calls.add(Kernel(shape, body, tuple(stores), anchor), self.arguments, cycles)
         return views
 

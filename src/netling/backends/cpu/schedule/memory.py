@@ -18,9 +18,7 @@ def lifetimes(calls: list[KernelCall]) -> dict[Buffer, tuple[int, int]]:
             if isinstance(view, View) and not view.buffer.external:
                 buffer = view.buffer.whole
                 spans[buffer] = spans.get(buffer, (time, time))[0], time
-        if (
-            call.then <= time
-        ):  # the end of a loop: the next iteration needs what came from before it
+        if call.then <= time:  # a loop ends: its next iteration needs what came from before it
             for buffer, (first, last) in spans.items():
                 if first < call.then <= last:
                     spans[buffer] = first, time

@@ -61,9 +61,7 @@ def _reduce_as_arranged(
     kept = len(lowering.code.shape)
 
     def prologue_cost(axis: int) -> float:
-        cycles = costs.vectors(prologue.shape, axis, lowering.target) * costs.body_cycles(
-            prologue.instructions
-        )
+        cycles = costs.elementwise(prologue.instructions, prologue.shape, axis, lowering.target)
         if axis >= kept:
             cycles += costs.HORIZONTAL * math.prod(lowering.code.shape)
         return cycles + sum(

@@ -21,7 +21,7 @@ from netling.backends.cpu.schedule.lowering import GroupLowering
 from netling.backends.cpu.schedule.matmul import lower_matmul
 from netling.backends.cpu.schedule.reductions import lower_reduction
 from netling.backends.cpu.schedule.views import Buffer, View, constant, new_array
-from netling.backends.cpu.target import Target
+from netling.backends.cpu.target import CpuTarget
 from netling.core.graph import Graph, Node
 
 
@@ -41,7 +41,7 @@ class KernelSchedule(NamedTuple):
     checks: list[Check]
 
 
-def schedule_graph(graph: Graph, target: Target, densities: Sequence[float]) -> KernelSchedule:
+def schedule_graph(graph: Graph, target: CpuTarget, densities: Sequence[float]) -> KernelSchedule:
     """`densities` tell for each input what share of it is expected not to be zero."""
     graph = simplify(graph)
     calls = KernelCalls(target)
