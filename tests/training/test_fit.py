@@ -53,7 +53,7 @@ def test_how_a_run_is_divided_changes_no_bit(blobs, classifier, monkeypatch):
     whole = weights()
     np.testing.assert_equal(weights(fits=3), whole)
     np.testing.assert_equal(weights(callbacks=[lambda epoch, logs: None]), whole)
-    monkeypatch.setattr(epochs, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(epochs, "CALL_SECONDS", 0)
     np.testing.assert_equal(weights(), whole)
 
 

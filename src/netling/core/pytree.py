@@ -4,12 +4,27 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 Tree: TypeAlias = Any
+KeyPath: TypeAlias = tuple[str | int, ...]  # the keys and positions that lead to a leaf
+BRANCHES = dict, tuple
 
 
 def leaves(tree: Tree) -> list[Any]:
     """The leaves in order. None is a tree without any."""
-    found: list[Any] = []
-    map_leaves(found.append, tree)
+    if not isinstance(tree, BRANCHES):
+        return [] if tree is None else [tree]
+    found = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        found += leaves(branch)
+    return found
+
+
+def leaves_by_path(tree: Tree, path: KeyPath = ()) -> dict[KeyPath, Any]:
+    """The leaves in order, by their paths. A tree that is a single leaf has the empty path."""
+    if not isinstance(tree, BRANCHES):
+        return {} if tree is None else {path: tree}
+    found = {}
+    for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        found |= leaves_by_path(branch, (*path, key))
     return found
 
 
@@ -29,3 +44,21 @@ def with_leaves(tree: Tree, new_leaves: Iterable[Any]) -> Tree:
     """The same structure around other leaves."""
     remaining = iter(new_leaves)
     return map_leaves(lambda _: next(remaining), tree)
+
+
+def lists_as_tuples(value: Any) -> Tree:
+    """Nested lists, tuples and dictionaries as a tree."""
+    if isinstance(value, list):
+        return tuple(map(lists_as_tuples, value))
+    return map_leaves(lists_as_tuples, value) if isinstance(value, BRANCHES) else value
+
+
+def subscripted(name: str, path: KeyPath) -> str:
+    """A leaf as Python writes it, such as `x['id']`."""
+    return name + "".join(f"[{key!r}]" for key in path)
+
+
+def leaf_name(kind: str, path: KeyPath) -> str:
+    """A leaf's name in logs and exported files: its keys, or for want of one `output_0`."""
+    keys = path if path and isinstance(path[0], str) else (kind, *path)
+    return "_".join(map(str, keys))

@@ -2,37 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import mmap
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, as_array
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, DType
+from netling.core.free_memory import require_memory
+from netling.core.pytree import Tree, leaves, map_leaves
+from netling.core.tensor import Tensor
 from netling.errors import InputError
 
-_BLOCK = 2**17  # elements that are looked at together, few enough to stay in the cache
+_PIECE = 2**17  # elements that are looked at together, few enough to stay in the cache
 
 
 class Rows(NamedTuple):
-    """Examples. `chosen` are the positions of those that belong to the set, so no split copies."""
+    """A set of examples. `x`, `y` and `weights` are trees of arrays; the last two may be None.
 
-    x: Array
-    y: Array
-    weights: Array | None
+    `chosen` are the positions of the rows that belong to the set, so that a split copies nothing.
+    """
+
+    x: Tree
+    y: Tree
+    weights: Tree
     chosen: Array
 
-    def target_variance(self) -> Array:
-        return np.asarray(self.y[self.chosen].reshape(len(self.chosen), -1).var(0, FLOAT64))
+    @property
+    def size(self) -> int:
+        """The number of rows in the set."""
+        return len(self.chosen)
+
+    def take(self, positions: Array) -> Rows:
+        """The rows at these positions of the arrays, as a set that shares no memory with them."""
+        x, y, weights = map_leaves(lambda array: take_rows(array, positions), self[:3])
+        return Rows(x, y, weights, np.arange(len(positions), dtype=INT32))
+
+    def tensors(self) -> tuple[Tree, Tree, Tree]:
+        """The set as the `x`, `y` and `sample_weight` that a model's `train_step` takes."""
+
+        def as_tensor(array: Array) -> Tensor:
+            return Tensor(array.astype(FLOAT32) if array.dtype == UINT8 else array)
+
+        x, y, weights = map_leaves(as_tensor, self.take(self.chosen)[:3])
+        return x, y, weights
 
 
-def is_stream(x: object, y: object = None) -> bool:
-    """Whether `x` yields batches, as a DataLoader or a generator does, instead of being rows."""
-    if y is not None or hasattr(x, "__array__") or isinstance(x, str | bytes | Mapping):
-        return False
-    if isinstance(x, list | tuple):
-        first = x[0] if x else None
-        return isinstance(first, list | tuple) and bool(first) and np.ndim(first[0]) > 1
-    return isinstance(x, Iterable) and not isinstance(x, range)
+class LazyArray:
+    """A memory-mapped array that has the wrong type or layout. Rows are converted when read."""
+
+    def __init__(self, source: Array, dtype: DType) -> None:
+        self.source, self.dtype = source, dtype
+        self.shape, self.ndim, self.size = source.shape, source.ndim, source.size
+        self.nbytes = source.size * dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, key: Any) -> Array:
+        return np.require(self.source[key], self.dtype, ["C", "A"])
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.source, dtype or self.dtype)
+
+
+def unconverted(array: Array | LazyArray) -> Array:
+    return array.source if isinstance(array, LazyArray) else array
+
+
+def converted(array: Array, dtype: DType) -> Any:
+    """A contiguous array of this type. A memory-mapped one is never copied, but read lazily."""
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap):
+        return LazyArray(array, dtype)
+    advice = "Save it with np.save, and open it with np.load(path, mmap_mode='r')."
+    require_memory(array.size * dtype.itemsize, "Converting an array", advice)
+    return np.array(array, dtype, order="C")
+
+
+def take_rows(array: Array | LazyArray, positions: Array) -> Array:
+    if isinstance(array, np.ndarray) and array.flags.c_contiguous:
+        return array.take(positions, 0)  # quicker, but it would copy all of a strided array
+    return np.ascontiguousarray(array[positions])
+
+
+def count_rows(tree: Tree) -> int:
+    return len(leaves(tree)[0])
+
+
+def row_size(tree: Tree) -> int:
+    """How many numbers a row has in all the arrays."""
+    return sum(math.prod(array.shape[1:]) for array in leaves(tree))
+
+
+def row_slices(rows: int, width: int, elements: int = _PIECE) -> Iterator[slice]:
+    """Rows of `width` numbers, in pieces of about so many elements."""
+    step = max(elements // width, 1)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def largest_magnitude(array: Array) -> float:
+    return max(-float(array.min()), float(array.max()))
 
 
 def column_names(x: object) -> list[str] | None:
@@ -41,21 +116,36 @@ def column_names(x: object) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def in_trained_order(x: Any, trained: list[str] | None) -> Any:
+def in_trained_order(x: Any, trained: list[str] | None, name: str = "x") -> Any:
     """A data frame's columns as they were in training, matched by name."""
     names = column_names(x)
     if trained is None or names is None or names == trained:
         return x
-    if missing := [name for name in trained if name not in names]:
+    if missing := [column for column in trained if column not in names]:
         raise InputError(
-            f"The model was trained on the columns {trained}, but x lacks {missing}. Add or rename "
-            "them, or pass a NumPy array to match columns by position."
+            f"The model was trained on the columns {trained}, but {name} lacks {missing}. Add or "
+            "rename them, or pass a NumPy array to match columns by position."
         )
     return x[trained]
 
 
 def as_numbers(value: Any, name: str) -> Array:
     """A contiguous array of float32, int32 or uint8, with at least one row and all finite."""
+    array = checked_array(value, name)
+    return np.require(array, tensor_type(array), ["C", "A"])
+
+
+def tensor_type(array: Array) -> DType:
+    """uint8 for bytes, int32 for integers that it can hold, and float32 for the rest."""
+    if array.dtype.kind == "f":
+        return FLOAT32
+    if array.dtype in (UINT8, INT32):
+        return array.dtype
+    return INT32 if largest_magnitude(array) < 2**31 else FLOAT32
+
+
+def checked_array(value: Any, name: str) -> Array:
+    """An array of finite numbers with at least one row. One that is so already is not copied."""
     names = column_names(value)
     if hasattr(value, "detach") and hasattr(value, "numpy"):
         value = value.detach().numpy()
@@ -64,33 +154,33 @@ def as_numbers(value: Any, name: str) -> Array:
     elif isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(FLOAT64), np.nan)
     try:
-        given = np.asarray(value)
+        array = np.asarray(value)
     except ValueError:
         raise InputError(f"The rows of {name} differ in length. Pad or cut them to one.") from None
-    if not given.ndim:
+    if not array.ndim:
         raise InputError(f"{name} must be an array, a list or a data frame, but is {value!r:.60}.")
-    if not given.size:
-        raise InputError(f"{name} is empty: its shape is {given.shape}. It needs at least one row.")
-    if given.dtype.kind not in "biuf":
-        given = _from_objects(given, name, names)
-    with np.errstate(over="ignore"):
-        array = as_array(given.view(UINT8) if given.dtype.kind == "b" else given)
-    array = np.require(array, FLOAT32 if array.dtype == np.uint32 else array.dtype, ["C", "A"])
-    if array.dtype == FLOAT32 and (position := _first_not_finite(array.reshape(-1))) is not None:
-        found = given.flat[position]
+    if not array.size:
+        raise InputError(f"{name} is empty: its shape is {array.shape}. It needs at least one row.")
+    if array.dtype.kind not in "biuf":
+        array = _from_objects(array, name, names)
+    if array.dtype.kind == "f" and (position := _first_not_finite(array)) is not None:
+        found = array.flat[position]
         what = "NaN" if np.isnan(found) else "infinity" if np.isinf(found) else f"{found:g}"
         raise InputError(
-            f"{name} has {what} in {_place(position, given, names)}. Expected finite numbers "
+            f"{name} has {what} in {_place(position, array, names)}. Expected finite numbers "
             "within 3.4e38: fill in such values or drop their rows."
         )
-    return array
+    return array.view(UINT8) if array.dtype.kind == "b" else array
 
 
-def _first_not_finite(flat: Array) -> int | None:
-    for start in range(0, len(flat), _BLOCK):
-        finite = np.isfinite(flat[start : start + _BLOCK])
+@np.errstate(over="ignore")
+def _first_not_finite(array: Array) -> int | None:
+    """The flat position of the first number that is not finite as a float32."""
+    width = array.size // len(array)
+    for rows in row_slices(len(array), width):
+        finite = np.isfinite(array[rows].astype(FLOAT32, copy=False))
         if not finite.all():
-            return start + int(finite.argmin())
+            return int(rows.start * width + finite.argmin())
     return None
 
 
@@ -103,7 +193,7 @@ def _from_objects(given: Array, name: str, names: list[str] | None) -> Array:
             pass
     position = next((at for at, item in enumerate(given.flat) if not _is_number(item)), 0)
     advice = "Encode categories as numbers, and fill in missing values."
-    if name != "x":
+    if not name.startswith("x"):
         advice = "Number classes from 0, as in `names, y = np.unique(y, return_inverse=True)`."
     raise InputError(
         f"{name} must hold real numbers, but has {str(given.flat[position])!r:.60} in "
@@ -129,8 +219,8 @@ def _place(position: int, array: Array, names: list[str] | None) -> str:
 
 
 def as_inputs(x: Any, columns: list[str] | None, row_shape: Sequence[int] | None) -> Array:
-    """Inputs with one example in each row. A plain list of numbers is a single column."""
-    array = as_numbers(in_trained_order(x, columns), "x")
+    """Checked inputs in their own type. A plain list of numbers is a single column."""
+    array = checked_array(in_trained_order(x, columns), "x")
     if array.ndim > 1:
         return array
     if row_shape is not None and tuple(row_shape) == array.shape != (1,):
@@ -149,21 +239,24 @@ def class_labels(y: Array) -> Array | None:
     return y.reshape(-1).astype(INT32) if is_whole and np.abs(y).max() < 2**31 else None
 
 
-def row_weights(y: Array, sample_weight: Any, class_weight: Any) -> Array | None:
+def row_weights(rows: int, y: Tree, sample_weight: Any, class_weight: Any) -> Array | None:
     """The product of each row's own weight and its class's."""
     weights = None
     if sample_weight is not None:
         weights = as_numbers(sample_weight, "sample_weight").astype(FLOAT32).reshape(-1)
-        if len(weights) != len(y) or weights.min() < 0:
+        if len(weights) != rows or weights.min() < 0:
             raise InputError(
-                f"sample_weight needs one weight of at least 0 for each of the {len(y)} rows, but "
+                f"sample_weight needs one weight of at least 0 for each of the {rows} rows, but "
                 f"has {len(weights)} values from {weights.min():g} to {weights.max():g}."
             )
     if class_weight is None:
         return weights
-    labels = class_labels(y)
+    labels = class_labels(unconverted(y)) if hasattr(y, "shape") else None
     if labels is None:
-        raise InputError("class_weight needs class labels or one-hot rows as targets.")
+        raise InputError(
+            "class_weight needs class labels or one-hot rows as targets. With several outputs, "
+            "name the one that it is for, as in class_weight={'sold': {0: 1.0, 1: 5.0}}."
+        )
     classes, positions, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if isinstance(class_weight, str) and class_weight == "balanced":
         by_class = len(labels) / (len(classes) * counts)

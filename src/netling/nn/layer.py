@@ -13,9 +13,10 @@ import numpy as np
 
 from netling.backends.guards import Watched
 from netling.core.creation import as_tensor
-from netling.core.dtypes import FLOAT32, Array, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, Array, Shape
 from netling.core.free_memory import check_row, require_memory
 from netling.core.mode import is_training, mode, switched
+from netling.core.pytree import BRANCHES, Tree, leaves, map_leaves
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
@@ -42,12 +43,14 @@ class Layer(Watched):
     and layers among its attributes, also inside lists and dictionaries, are found by themselves.
     """
 
-    _unwatched = frozenset({"name", "output_shape"})
+    _unwatched = frozenset({"name", "output_shape", "_build_shape"})
     name: str | None = None
     built = False
     output_shape: Shape | None = None  # of one row, in the latest call
     pytorch_layout = PyTorchLayout()  # how `load_pytorch_weights` finds this layer's weights
     _trainable = True
+    _build_shape: Tree = None  # what `build` was given, so that a model file can build it again
+    _keeps_float64 = False  # whether rounding its input to float32 would lose what matters
 
     def __init__(self, *, name: str | None = None, trainable: bool = True, **unknown: Any) -> None:
         self._refuse(unknown)
@@ -61,14 +64,17 @@ class Layer(Watched):
             raise InputError(f"{cls.__name__} has no option {option!r}. {advice}".strip())
 
     def build(self, input_shape: Shape) -> None:
-        """Create the weights. It runs before the first `forward`, with the whole batch's shape."""
+        """Create the weights. It runs before the first `forward`, with the whole batch's shape.
 
-    def build_once(self, input_shape: Shape) -> None:
+        For a dictionary or tuple of tensors, it gets a dictionary or tuple of shapes.
+        """
+
+    def build_once(self, input_shape: Tree) -> None:
         """Run `build`, unless it has run."""
         if not self.built:
             with switched("trace", None):
                 self.build(input_shape)
-            self.built = True
+            self.built, self._build_shape = True, input_shape
             if not self._trainable:
                 self.trainable = False
 
@@ -85,18 +91,35 @@ class Layer(Watched):
                 f"A layer takes tensors, but got the layer {x}. Chain layers with nl.Sequential, "
                 "or subclass nl.Model and call them in `forward`."
             )
-        x, *others = map(_as_input, (x, *more))
-        self.build_once(getattr(x, "shape", ()))
-        if _training_position(type(self).forward) > 1 + len(more):  # as Keras's layers do
+        inputs = [self._as_input(each) for each in (x, *more)]
+        if not self.built:
+            self.build_once(_shapes_of(inputs[0]))
+        if _training_position(type(self).forward) > len(inputs):  # as Keras's layers do
             settings["training"] = is_training()
-        result = self.forward(x, *others, **settings)
+        result = self.forward(*inputs, **settings)
+        self._note_output(inputs[0], result)
+        return result
+
+    def _as_input(self, value: Any) -> Any:
+        """Arrays and lists of numbers become tensors; anything else is the layer's own business."""
+        if isinstance(value, Tensor):
+            return value
+        if type(value) in BRANCHES and any(hasattr(each, "__array__") for each in leaves(value)):
+            return map_leaves(self._as_input, value)
+        is_list = isinstance(value, list) and value and isinstance(value[0], int | float | list)
+        if not (is_list or hasattr(value, "__array__")):
+            return value
+        is_precise = np.asarray(value).dtype == FLOAT64 and keeps_float64(self)
+        tensor = as_tensor(value, FLOAT64 if is_precise else FLOAT32)
+        return tensor.astype(FLOAT32) if tensor.dtype.itemsize == 1 else tensor  # 8 bits would wrap
+
+    def _note_output(self, x: Any, result: Any) -> None:
         if isinstance(result, Tensor):
             self.output_shape = result.shape[1:]
             check_row(self.output_shape, self)
             masking.pass_on(x, result)
         elif isinstance(result, tuple) and result and isinstance(result[0], Tensor):
             self.output_shape = result[0].shape[1:]  # a recurrent state follows the output
-        return result
 
     def add_weight(
         self,
@@ -200,6 +223,12 @@ class Layer(Watched):
 
     def check_features(self, x: Tensor, expected: int) -> None:
         """Raise unless the last axis of `x` has the length that the layer was built for."""
+        if x.ndim == 1 and len(x) != expected:
+            raise InputError(
+                f"{self.name or type(self).__name__} was built for {expected} values in each row, "
+                f"but got shape {x.shape}. If that is one number for each row, give the layer "
+                "x[:, None] from the start."
+            )
         if x.shape[-1:] != (expected,):
             raise InputError(
                 f"{self.name or type(self).__name__} was built for {expected} values in each row, "
@@ -230,10 +259,12 @@ def _find(
     return found
 
 
-def _as_input(value: Any) -> Any:
-    """Arrays and lists of numbers become tensors; anything else is the layer's own business."""
-    is_list = isinstance(value, list) and value and isinstance(value[0], int | float | list)
-    if isinstance(value, Tensor) or not (is_list or hasattr(value, "__array__")):
-        return value
-    tensor = as_tensor(value)
-    return tensor.astype(FLOAT32) if tensor.dtype.itemsize == 1 else tensor  # 8 bits would wrap
+def _shapes_of(x: Any) -> Tree:
+    if isinstance(x, BRANCHES) and all(isinstance(each, Tensor) for each in leaves(x)):
+        return map_leaves(lambda tensor: tensor.shape, x)
+    return getattr(x, "shape", ())
+
+
+def keeps_float64(model: Layer) -> bool:
+    """Whether a layer within it needs float64 inputs before they are rounded to float32."""
+    return any(layer._keeps_float64 for layer in model.walk().values())

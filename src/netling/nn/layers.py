@@ -27,6 +27,8 @@ class Input(Layer):
         self.shape = tuple(whole_number("Each length in an Input's shape", n) for n in lengths)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise InputError("An Input describes one array. For several inputs, leave it out.")
         if x.shape[1:] == self.shape:
             return x
         if x.shape == self.shape:
@@ -141,14 +143,14 @@ class Residual(Layer):
         self.activation = activations.get(activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        change, kept = in_turn(self.body, x), in_turn(self.shortcut, x)
-        if change.shape != kept.shape:
+        change, skipped = in_turn(self.body, x), in_turn(self.shortcut, x)
+        if change.shape != skipped.shape:
             raise InputError(
                 f"Residual adds two paths, but its body gives shape {change.shape[1:]} and its "
-                f"shortcut {kept.shape[1:]}. Use padding='same' in the body, or pass as `shortcut` "
-                "a layer that gives the body's shape, such as a convolution of size 1."
+                f"shortcut {skipped.shape[1:]}. Use padding='same' in the body, or pass as "
+                "`shortcut` a layer that gives the body's shape, such as a convolution of size 1."
             )
-        return self.activation(change + kept)
+        return self.activation(change + skipped)
 
 
 def as_layer(layer: Layer | activations.Activation) -> Layer:
@@ -165,6 +167,16 @@ def in_turn(layers: Sequence[Layer], x: Tensor) -> Tensor:
     for layer in layers:
         x = layer(x)
     return x
+
+
+class Chain(Layer):
+    """Layers that are applied one after the other. `Sequential` is the model of this form."""
+
+    input: Input | None
+    layers: list[Layer]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return in_turn(self.layers if self.input is None else [self.input, *self.layers], x)
 
 
 class Rescaling(Layer):

@@ -1,20 +1,26 @@
 """Layers that bring values to a mean of 0 and a variance of 1."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from netling.core.creation import as_tensor
-from netling.core.dtypes import FLOAT32, FLOAT64, Array, Shape
+from netling.core.creation import zeros
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
+from netling.core.graph import Node
 from netling.core.maths import maximum, sqrt, square, where
 from netling.core.mode import is_training, no_grad
-from netling.core.tensor import Operand, Tensor
+from netling.core.primitive import PRIMITIVES
+from netling.core.pytree import Tree, leaves, map_leaves
+from netling.core.tensor import Operand, Tensor, apply
+from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn import masking
 from netling.nn.layer import Layer
 from netling.nn.pytorch_layout import PyTorchLayout, Source
 
+_FLOAT64_NOISE = 1e-15  # relative differences that are only rounding errors
 _SCALE_AND_SHIFT = {"gamma": Source("weight"), "beta": Source("bias")}
 _AVERAGES = {"moving_mean": Source("running_mean"), "moving_variance": Source("running_var")}
 
@@ -95,19 +101,43 @@ class Normalization(Layer):
 
     They come from `adapt`, or else from the training rows of the first `fit`. A column that was
     constant there always gives 0, since nothing was learnt about it.
+
+    float32 cannot tell apart values that are far from zero and close to each other, as timestamps
+    are. If it is adapted to such values in float64 or as integers, the layer gets a third weight,
+    `mean_remainder`, and subtracts the mean from its inputs as they were before rounding.
     """
 
-    _listening = False
+    mean_remainder: Variable | None = None  # what rounding `mean` to float32 lost
+    _is_adapting = False
 
     def build(self, input_shape: Shape) -> None:
-        self.mean = self.add_weight(input_shape[-1:], "zeros", trainable=False)
-        self.variance = self.add_weight(input_shape[-1:], "ones", trainable=False)
+        columns = input_shape[-1:] if len(input_shape) > 1 else (1,)
+        self.mean = self.add_weight(columns, "zeros", trainable=False)
+        self.variance = self.add_weight(columns, "ones", trainable=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_features(x, len(self.mean))
-        if self._listening:
+        if x.ndim != 1 or len(self.mean) != 1:  # one column needs no axis of its own
+            self.check_features(x, len(self.mean))
+        if self._is_adapting:
             raise _Reached(x)
-        return (x - self.mean) * where(self.variance > 0, 1 / sqrt(self.variance), 0)
+        return self._centred(x) * where(self.variance > 0, 1 / sqrt(self.variance), 0)
+
+    def _centred(self, x: Tensor) -> Tensor:
+        if self.mean_remainder is None:
+            return x.astype(FLOAT32) - self.mean
+        rounded = x.astype(FLOAT32)
+        if isinstance(rounded.data, Node):
+            lost = _lost_in_rounding(rounded.data)
+        else:
+            lost = (x.astype(FLOAT64) - rounded).astype(FLOAT32).detach()
+        return (rounded - self.mean) + (lost - self.mean_remainder)
+
+    @property
+    def _keeps_float64(self) -> bool:  # type: ignore[override]
+        return self.mean_remainder is not None
+
+    def _set_mean_remainder(self, value: Operand | None) -> None:
+        self.mean_remainder = None if value is None else Variable(value, trainable=False)
 
     @property
     def is_adapted(self) -> bool:
@@ -115,39 +145,91 @@ class Normalization(Layer):
 
     def adapt(self, x: Operand) -> None:
         """Store the mean and variance of each column of `x`."""
-        data = as_tensor(x)
-        self.adapt_within(self, [data.reshape(-1, 1) if data.ndim < 2 else data])
+        data = x if isinstance(x, Tensor) else Tensor(as_array(x, FLOAT64))
+        adapt_within(self, self, lambda: [data.reshape(-1, 1) if data.ndim < 2 else data])
 
-    def adapt_within(self, model: Callable[[Tensor], object], batches: Iterable[Tensor]) -> None:
-        """Adapt to what reaches this layer when `model` runs on the batches."""
-        count, origin = 0, None
-        total = squares = np.zeros(())
-        for batch in batches:
-            rows = self._input_for(model, batch)
-            if rows is None:
-                return
-            if len(rows):
-                origin = rows[0].copy() if origin is None else origin  # keeps the sums small
-                rows -= origin
-                count += len(rows)
-                total, squares = total + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
-        variance = squares / max(count, 1) - (total / max(count, 1)) ** 2
-        if origin is None or not (variance < np.finfo(np.float32).max).all():
-            raise InputError(
-                "Normalization needs at least one row, with no NaN, infinity or value beyond 1e19."
-            )
-        self.mean.assign(origin + total / count)
-        self.variance.assign(variance)
 
-    def _input_for(self, model: Callable[[Tensor], object], batch: Tensor) -> Array | None:
-        self._listening = True
-        try:
-            with no_grad():
-                model(batch)
-        except _Reached as reached:
-            x: Tensor = reached.args[0]
-            values = np.asarray(x.data).astype(FLOAT64)
-            return (values if x.mask is None else values[x.mask.numpy()]).reshape(-1, x.shape[-1])
-        finally:
-            del self._listening
+def adapt_within(model: Layer, layer: Normalization, batches: Callable[[], Iterable[Tree]]) -> None:
+    """Adapt the layer to what reaches it when the model runs on the batches of tensors."""
+
+    def rounded(x: Tensor) -> Tensor:
+        return x.astype(FLOAT32) if x.dtype == FLOAT64 else x
+
+    def reaching(batches: Iterable[Tree]) -> Iterator[Tensor]:
+        inputs = (_input_of(layer, model, batch) for batch in batches)
+        return takewhile(lambda x: x is not None, inputs)  # type: ignore[arg-type]
+
+    types: set[DType] = set()
+
+    def rounded_batches() -> Iterator[Tree]:
+        for batch in batches():
+            types.update(x.dtype for x in leaves(batch))
+            yield map_leaves(rounded, batch)
+
+    statistics = _statistics(x.astype(FLOAT32) for x in reaching(rounded_batches()))
+    if statistics is None:  # the model does not call the layer
+        return
+    mean, variance = statistics
+    remainder = None
+    if types != {FLOAT32} and _is_too_fine(mean, variance).any():
+        exact_mean, exact_variance = _statistics(reaching(batches())) or statistics
+        is_constant = exact_variance <= (_FLOAT64_NOISE * exact_mean) ** 2
+        if (_is_too_fine(exact_mean, exact_variance) & ~is_constant).any():
+            mean, variance = exact_mean, np.where(is_constant, 0, exact_variance)
+            remainder = mean - mean.astype(FLOAT32)
+    layer.mean.assign(mean)
+    layer.variance.assign(variance)
+    if remainder is not None or layer.mean_remainder is not None:
+        layer._set_mean_remainder(remainder)
+
+
+def _is_too_fine(mean: Array, variance: Array) -> Array:
+    """For each column, whether float32 has fewer than some 200 values in a standard deviation."""
+    return np.asarray(variance < (mean / 2**16) ** 2)
+
+
+def _input_of(layer: Normalization, model: Layer, batch: Tree) -> Tensor | None:
+    layer._is_adapting = True
+    try:
+        with no_grad():
+            model(batch)
+    except _Reached as reached:
+        x: Tensor = reached.args[0]
+        return x.reshape(-1, len(layer.mean)) if x.mask is None else x[x.mask]
+    finally:
+        del layer._is_adapting
+    return None
+
+
+def _statistics(batches: Iterable[Tensor]) -> tuple[Array, Array] | None:
+    """The mean and variance of each column, or None if there are no batches."""
+    count, origin, is_empty = 0, None, True
+    total = squares = np.zeros(())
+    for batch in batches:
+        rows, is_empty = np.asarray(batch.data).astype(FLOAT64).reshape(-1, batch.shape[-1]), False
+        if len(rows):
+            origin = rows[0].copy() if origin is None else origin  # keeps the sums small
+            rows -= origin
+            count += len(rows)
+            total, squares = total + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
+    if is_empty:
         return None
+    variance = squares / max(count, 1) - (total / max(count, 1)) ** 2
+    if origin is None or not (variance < np.finfo(np.float32).max).all():
+        raise InputError(
+            "Normalization needs at least one row, with no NaN, infinity or value beyond 1e19."
+        )
+    return origin + total / count, variance
+
+
+def _lost_in_rounding(node: Node) -> Tensor:
+    """What a traced float32 value lacks of the sum or the integer from which it was rounded."""
+    primitive, inputs = PRIMITIVES.get(node.operation), [Tensor(each) for each in node.inputs]
+    if node.operation == "add":  # as `fit` and `predict` pass float64: a large and a small part
+        return (inputs[0] - Tensor(node)) + inputs[1]
+    if node.operation == "cast" and inputs[0].dtype == INT32:
+        low_bits = inputs[0] & 255  # float32 holds both these and the rest exactly
+        return ((inputs[0] - low_bits) - Tensor(node)) + low_bits
+    if primitive and (primitive.kind == "view" or node.operation == "concatenate"):
+        return apply(primitive, *map(_lost_in_rounding, node.inputs), **node.attributes)
+    return zeros(node.shape)

@@ -23,7 +23,6 @@ from netling.nn import (
 )
 from netling.optim import optimizers, schedules
 from netling.optim.optimizer import Optimizer
-from netling.training.sequential import Sequential
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -34,8 +33,8 @@ _CLASSES: dict[str, type] = {
     for module in _MODULES
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__ == module.__name__ and name[0] != "_"
-} | {"Sequential": Sequential}
-del _CLASSES["UserFunction"], _CLASSES["Loss"]
+}
+del _CLASSES["UserFunction"], _CLASSES["Loss"], _CLASSES["Chain"]
 _FUNCTIONS: dict[str, Any] = {**activations.ACTIVATIONS, **initializers.INITIALIZERS}
 
 
@@ -65,7 +64,7 @@ def _settings(value: object) -> dict[str, Any]:
     if isinstance(value, optimizers.Ranger):  # its further options are those of its RAdam
         own = {name: settings[name] for name in ("learning_rate", "sync_period", "slow_step_size")}
         return _settings(value.optimizer) | own
-    if isinstance(value, Sequential) and value.input is not None:
+    if isinstance(value, layers.Chain) and value.input is not None:
         settings["layers"] = [value.input, *value.layers]
     return settings
 
@@ -79,6 +78,8 @@ def encode(value: Any, seen: dict[int, int] | None = None) -> Any:
         return value.tolist()
     if isinstance(value, list | tuple):
         return [encode(item, seen) for item in value]
+    if isinstance(value, dict):
+        return {"entries": {key: encode(item, seen) for key, item in value.items()}}
     if id(value) in seen:
         return {"same_as": seen[id(value)]}
     if _CLASSES.get(type(value).__name__) is type(value):
@@ -98,6 +99,8 @@ def decode(description: Any, made: list[Any] | None = None) -> Any:
         return description
     if "own" in description:
         raise UsersOwn(description["own"])
+    if "entries" in description:
+        return {key: decode(item, made) for key, item in description["entries"].items()}
     if "same_as" in description:
         return made[description["same_as"]]
     if "function" in description:

@@ -8,20 +8,25 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from netling.core.creation import zeros_like
 from netling.core.dtypes import Array
 from netling.core.free_memory import check_row
 from netling.core.mode import switched
+from netling.core.pytree import Tree, leaves, lists_as_tuples
 from netling.core.random import seeded
+from netling.data.batches import ArraySpec
 from netling.errors import InputError, ModelFileError
+from netling.nn.normalization import Normalization
 from netling.serialization import migrations, state_file
 from netling.serialization.configuration import UsersOwn, decode, encode
-from netling.training.model import Model
+from netling.serialization.records import from_json, to_json
+from netling.serialization.state_file import SavedModel
 
 _FROM_NONSENSE = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError
 
 
-def save(model: Model, path: str | PathLike[str]) -> None:
-    objective = model.objective
+def save(model: SavedModel, path: str | PathLike[str]) -> None:
+    loss, loss_weights = model.objective.given_loss
     description = {
         "architecture": encode(model),
         "input_shape": model.input_shape,
@@ -30,12 +35,19 @@ def save(model: Model, path: str | PathLike[str]) -> None:
             name for name, each in model.named_weights().items() if not each.trainable
         ],
         "optimizer": encode(model.optimizer),
-        "loss": encode(objective.loss) if objective.has_loss else None,
-        "metrics": [encode(metric) for metric in objective.given_metrics],
+        "loss": encode(loss),
+        "metrics": encode(model.objective.given_metrics),
         "split_seed": model.split_seed,
         "columns": model.columns,
         "metadata": model.metadata,
     }
+    if loss_weights is not None:
+        description["loss_weights"] = encode(loss_weights)
+    if (spec := model._input_spec) is not None and (model.input_shape is None or spec.is_integer):
+        description["inputs"] = _encoded_specs(spec)
+    if "own" in description["architecture"]:  # `forward` may not reach all of its layers
+        shapes = {path: layer._build_shape for path, layer in model.walk().items() if layer.built}
+        description["build_shapes"] = encode(shapes)
     arrays = {name: each.numpy() for name, each in state_file.variables_of(model).items()}
     try:
         state_file.write(Path(path).expanduser(), description, arrays)
@@ -46,14 +58,28 @@ def save(model: Model, path: str | PathLike[str]) -> None:
         ) from error
 
 
-def load(path: str | PathLike[str], into: Model | None = None) -> Model:
+def _encoded_specs(tree: Tree) -> Any:
+    if isinstance(tree, dict):
+        return {"entries": {key: _encoded_specs(branch) for key, branch in tree.items()}}
+    return [_encoded_specs(each) for each in tree] if isinstance(tree, tuple) else to_json(tree)
+
+
+def _decoded_specs(saved: Any) -> Tree:
+    if isinstance(saved, list):
+        return tuple(map(_decoded_specs, saved))
+    if "entries" in saved:
+        return {key: _decoded_specs(branch) for key, branch in saved["entries"].items()}
+    return from_json(ArraySpec, saved, "inputs")
+
+
+def load(path: str | PathLike[str], into: SavedModel | None = None) -> Any:
     """Rebuild the saved model, or put its state `into` one that the user made."""
     description, arrays, version = state_file.read(Path(path).expanduser())
     try:
         migrations.upgrade(description, arrays, version)
         with seeded(0):  # building draws first weights, which must not shift a seeded program
             if into is not None:
-                _restore(copy.deepcopy(into), description, arrays)  # a rehearsal that may fail
+                _restore(copy.deepcopy(into), description, arrays)  # a dry run, which may fail
                 return _restore(into, description, arrays)
             with switched("weight_budget", sum(array.size for array in arrays.values())):
                 return _restore(decode(description["architecture"]), description, arrays)
@@ -70,10 +96,10 @@ def load(path: str | PathLike[str], into: Model | None = None) -> Model:
         raise ModelFileError(f"{path} describes no valid model ({error!r}).") from None
 
 
-def _restore(model: Model, description: dict[str, Any], arrays: dict[str, Array]) -> Model:
-    if description["input_shape"] is not None:
-        check_row(tuple(description["input_shape"]), model)
-        model.output_shape_for(tuple(description["input_shape"]))
+def _restore(
+    model: SavedModel, description: dict[str, Any], arrays: dict[str, Array]
+) -> SavedModel:
+    _build(model, description, arrays)
     _restore_training(model, description)
     state_file.restore_variables(model, arrays)
     for path, layer in model.walk().items():  # outer layers come first, and set the inner too
@@ -85,18 +111,58 @@ def _restore(model: Model, description: dict[str, Any], arrays: dict[str, Array]
     return model
 
 
-def _restore_training(model: Model, description: dict[str, Any]) -> None:
+def _build(model: SavedModel, description: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Create the weights that the saved model had."""
+    specs = None
+    if "inputs" in description:
+        specs = _decoded_specs(description["inputs"])
+    elif description["input_shape"] is not None:
+        specs = ArraySpec(tuple(description["input_shape"]))
+    if specs is not None:
+        for spec in leaves(specs):
+            check_row(spec.shape, model)
+        model._signature(specs)
+        model._input_spec = specs
+    shapes = lists_as_tuples(decode(description.get("build_shapes"))) or {}
+    while pending := [(n, x) for n, x in model.walk().items() if not x.built and n in shapes]:
+        for path, layer in pending:  # building one may create further layers
+            layer.build_once(shapes[path])
+    for path, layer in model.walk().items():
+        if isinstance(layer, Normalization) and layer.built:
+            is_precise = f"weights/{path}mean_remainder" in arrays
+            layer._set_mean_remainder(zeros_like(layer.mean) if is_precise else None)
+
+
+def _restore_training(model: SavedModel, description: dict[str, Any]) -> None:
     """Compile the model as it was. Where that took the user's own code, keep what it has."""
-    optimizer, loss, metrics = model.optimizer, model.objective.loss, model.objective.given_metrics
+    optimizer, metrics = model.optimizer, model.objective.given_metrics
+    loss, loss_weights = model.objective.given_loss
     with suppress(UsersOwn):
         saved = decode(description["optimizer"])
         if saved is not None and encode(optimizer) != description["optimizer"]:
             optimizer = saved
     with suppress(UsersOwn):
         loss = decode(description["loss"]) or loss
-    built_in = []
-    for metric in description["metrics"]:
-        with suppress(UsersOwn):
-            built_in.append(decode(metric))
-    model.compile(loss=loss, metrics=metrics or built_in, run_eagerly=model.run_eagerly)
+    if description["loss"] is not None and loss is not None:
+        loss_weights = decode(description.get("loss_weights"))
+    metrics = metrics or _built_in_metrics(description["metrics"])
+    model.compile(
+        loss=loss, metrics=metrics, loss_weights=loss_weights, run_eagerly=model.run_eagerly
+    )
     model.optimizer = optimizer
+
+
+def _built_in_metrics(saved: Any) -> Any:
+    """The saved metrics without the user's own."""
+    made: list[Any] = []
+
+    def without_own(each: Any) -> Any:
+        if isinstance(each, list):
+            return [metric for metric in map(without_own, each) if metric is not None]
+        if isinstance(each, dict) and "entries" in each:
+            return {key: without_own(item) for key, item in each["entries"].items()}
+        with suppress(UsersOwn):
+            return [] if each is None else decode(each, made)
+        return None
+
+    return without_own(saved)

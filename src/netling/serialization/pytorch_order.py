@@ -16,6 +16,7 @@ from netling.core.primitive import PRIMITIVES
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.core.variable import Variable
+from netling.data.images import has_channels_first, is_image_shape
 from netling.nn.layer import Layer
 
 _ROWS = 2
@@ -27,9 +28,11 @@ def reorderings(model: Layer, row_shape: Shape) -> list[tuple[Variable, int, Arr
         x = trace.add_input((_ROWS, *row_shape), FLOAT32)
         model(Tensor(x), training=False)
     nodes, weights = trace.graph.nodes, {node: each for each, node in trace.inputs.items()}
-    is_picture = len(row_shape) == 3 and row_shape[2] <= 4 < row_shape[0]
+    is_image = (
+        len(row_shape) == 3 and is_image_shape(row_shape) and not has_channels_first(row_shape)
+    )
     found: dict[tuple[Node, int], Array] = {}
-    flattened, unflattened = _flattened(nodes, {x} if is_picture else set()), _unflattened(nodes)
+    flattened, unflattened = _flattened(nodes, {x} if is_image else set()), _unflattened(nodes)
     either = flattened | unflattened
     for node in nodes:
         if node.operation == "matmul":

@@ -20,12 +20,11 @@ from netling.core.variable import Variable
 from netling.errors import InputError, ModelFileError, NetlingError
 from netling.nn.embedding import Embedding
 from netling.nn.layer import Layer
-from netling.nn.layers import Dense
+from netling.nn.layers import Chain, Dense
 from netling.nn.recurrent import RNN, Bidirectional
 from netling.nn.windows import Spatial, Windowed
 from netling.serialization.pytorch_order import reorderings
-from netling.training.model import Model
-from netling.training.sequential import Sequential
+from netling.serialization.state_file import SavedModel
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BOOL": "?", "U8": "u1", "I8": "i1"}
 _TYPES |= {"I16": "<i2", "I32": "<i4", "I64": "<i8"}
@@ -34,7 +33,7 @@ _BUILD_FIRST = "Call the model on some rows first, or start it with an nl.Input,
 
 
 @dataclass
-class Report:
+class LoadReport:
     """What fitted and what did not. `unexpected` has the file's names, the others the model's."""
 
     loaded: list[str] = field(default_factory=list)
@@ -59,7 +58,7 @@ class Report:
 class Misfit(ModelFileError):
     """Weights that do not fit the model. `report` tells which."""
 
-    def __init__(self, message: str, report: Report) -> None:
+    def __init__(self, message: str, report: LoadReport) -> None:
         super().__init__(message)
         self.report = report
 
@@ -67,7 +66,9 @@ class Misfit(ModelFileError):
         return type(self), (str(self), self.report)
 
 
-def load(model: Model, path: str | PathLike[str], names: Mapping[str, str], strict: bool) -> Report:
+def load(
+    model: SavedModel, path: str | PathLike[str], names: Mapping[str, str], strict: bool
+) -> LoadReport:
     tensors = _read(Path(path).expanduser())
     # DataParallel puts `module.` before every name, and torch.compile adds `_orig_mod.`.
     wrappers = r"(?<![^.])_orig_mod\."
@@ -85,7 +86,7 @@ def load(model: Model, path: str | PathLike[str], names: Mapping[str, str], stri
             f"input has to be known. {_BUILD_FIRST}"
         )
 
-    # Matching builds the layers that have no weights yet, so it is rehearsed on a copy.
+    # Matching builds the layers that have no weights yet, so it is tried on a copy first.
     is_built = not any(map(_awaits_weights, layers))
     matching = _Matching(model if is_built else copy.deepcopy(model), tensors, names)
     report = matching.report
@@ -104,7 +105,7 @@ def load(model: Model, path: str | PathLike[str], names: Mapping[str, str], stri
         matching = _Matching(model, tensors, names)
     arrays = matching.arrays
     if model.input_shape is not None and (has_maps or len(model.input_shape) == 3):
-        for weight, axis, order in reorderings(model, model.input_shape):
+        for weight, axis, order in reorderings(model.walk()[""], model.input_shape):
             if weight in arrays:
                 arrays[weight] = arrays[weight].take(order, axis)
     for weight, array in arrays.items():
@@ -180,13 +181,15 @@ def _tensor_names(layer: Layer) -> set[str]:
 class _Matching:
     """Finds each weight's value in the file. It builds layers where needed, but assigns nothing."""
 
-    def __init__(self, model: Model, tensors: dict[str, Array], names: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: SavedModel, tensors: dict[str, Array], names: Mapping[str, str]
+    ) -> None:
         renamed = _by_levels(tensors)
         self._stacks = {match[1] for match in map(_RECURRENT.fullmatch, tensors) if match}
         self._levels: list[str] = []  # of the latest such module, which await their layers
         tensors = {renamed[name]: array for name, array in tensors.items()}
         names = {renamed.get(theirs, theirs): ours for theirs, ours in names.items()}
-        self.tensors, self.report = tensors, Report()
+        self.tensors, self.report = tensors, LoadReport()
         self.arrays: dict[Variable, Array] = {}
         self.widths: list[int] = []  # of the inputs of the layers that were built from the file
         self._used: set[str] = set()
@@ -198,7 +201,7 @@ class _Matching:
         }
         self._modules = {"": ""} | self._chosen_modules  # each layer's prefix in the file
         for prefix, layer in model.walk().items():  # outer layers come first
-            if isinstance(layer, Sequential):
+            if isinstance(layer, Chain):
                 self._place_in_order(prefix, layer)
             elif isinstance(layer, RNN | Bidirectional):
                 self._place_level(prefix)
@@ -214,7 +217,7 @@ class _Matching:
     def _within(self, module: str) -> list[str]:
         return [name.removeprefix(module) for name in self.tensors if name.startswith(module)]
 
-    def _place_in_order(self, prefix: str, chain: Sequential) -> None:
+    def _place_in_order(self, prefix: str, chain: Chain) -> None:
         """PyTorch numbers activations too, so only the order of modules with weights counts."""
         module = self._modules[prefix]
         heads = {name.partition(".")[0] for name in self._within(module)}
@@ -284,7 +287,7 @@ class _Matching:
             self.arrays[weight] = array
             self.report.loaded.append(name)
 
-    def _check_choices(self, model: Model, names: Mapping[str, str]) -> None:
+    def _check_choices(self, model: SavedModel, names: Mapping[str, str]) -> None:
         layers, weights = model.walk(), model.named_weights()
         for theirs, ours in names.items():
             is_tensor = theirs in self.tensors

@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from netling.core.dtypes import Array
+from netling.core.dtypes import Array, Shape
+from netling.core.pytree import Tree
+from netling.core.random import Generator
 from netling.core.variable import Variable
 from netling.errors import InputError, ModelFileError
 from netling.files import write_atomically
-
-if TYPE_CHECKING:
-    from netling.training.model import Model
+from netling.hashing import fingerprint
+from netling.nn.layer import Layer
+from netling.optim.optimizer import Optimizer
 
 FORMAT_VERSION = 2
+
+
+class SavedModel(Protocol):
+    """What files need of an `nl.Model`, which is defined in a higher package."""
+
+    optimizer: Optimizer | None
+    objective: Any
+    random: Generator
+    run_eagerly: bool
+    split_seed: int
+    columns: list[str] | None
+    metadata: dict[str, Any]
+    _input_spec: Tree
+
+    @property
+    def input_shape(self) -> Shape | None: ...
+    def walk(self) -> dict[str, Layer]: ...
+    def named_weights(self) -> dict[str, Variable]: ...
+    def optimizers(self) -> dict[str, Optimizer]: ...
+    def compile(self, *, loss: Any, metrics: Any, loss_weights: Any, run_eagerly: bool) -> None: ...
+    def output_shape_for(self, row_shape: Shape) -> Shape | None: ...
+    def _signature(self, specs: Tree) -> object: ...
 
 
 class StateFile(NamedTuple):
@@ -26,7 +49,7 @@ class StateFile(NamedTuple):
     version: int
 
 
-def variables_of(model: Model) -> dict[str, Variable]:
+def variables_of(model: SavedModel) -> dict[str, Variable]:
     """All of a model's state, by the names under which it is stored."""
     weights = model.named_weights()
     found = {f"weights/{name}": weight for name, weight in weights.items()}
@@ -40,7 +63,7 @@ def variables_of(model: Model) -> dict[str, Variable]:
     return found
 
 
-def restore_variables(model: Model, arrays: dict[str, Array]) -> None:
+def restore_variables(model: SavedModel, arrays: dict[str, Array]) -> None:
     weights = model.named_weights()
     for path, optimizer in model.optimizers().items():
         for name, weight in weights.items():
@@ -65,11 +88,10 @@ def restore_variables(model: Model, arrays: dict[str, Array]) -> None:
 
 
 def checksum(description: str, arrays: dict[str, Array]) -> str:
-    digest = hashlib.sha256(description.encode())
+    parts: list[str | Array] = [description]
     for name in sorted(arrays):
-        digest.update(name.encode())
-        digest.update(np.ascontiguousarray(arrays[name]).data)
-    return digest.hexdigest()
+        parts += [name, arrays[name]]
+    return fingerprint(*parts)
 
 
 def write(

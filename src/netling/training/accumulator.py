@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
@@ -11,15 +11,22 @@ from netling.core.creation import arange, zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.maths import isfinite, where
 from netling.core.mode import no_grad, switched
+from netling.core.pytree import KeyPath, Tree
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
+from netling.data.arrays import count_rows
+from netling.data.batches import for_forward
 from netling.errors import InputError
+from netling.nn.metrics import Metric
+from netling.training.base import BaseModel, call_with_batch
 from netling.training.logs import Logs
+from netling.training.objective import MISSING_TARGETS, loss_values, required_targets
 
-if TYPE_CHECKING:
-    from netling.training.model import Model
-
-EPOCHS_KEPT = 128  # so many can run in one native call
+EPOCH_SLOTS = 128  # so many can run in one native call
+_NOTHING_TO_SCORE = (
+    "The compiled metrics need targets in the structure that forward() returns. For other targets, "
+    "return the scores from train_step and test_step instead."
+)
 
 
 class _Sum:
@@ -27,7 +34,7 @@ class _Sum:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.total, self.excess = (Variable(zeros(shape), trainable=False) for _ in range(2))
-        self.past = Variable(zeros((EPOCHS_KEPT, *shape)), trainable=False)
+        self.past = Variable(zeros((EPOCH_SLOTS, *shape)), trainable=False)
 
     def add(self, value: Tensor) -> None:
         before, corrected = self.total.read(), value - self.excess
@@ -41,30 +48,51 @@ class MetricAccumulator:
     def __init__(self, training: bool) -> None:
         self.training = training
         self.sums: dict[str, _Sum] = {}
+        self._metrics: dict[str, tuple[Metric, KeyPath]] = {}  # with the path of their targets
 
-    def add_batch(self, model: Model, x: Tensor, y: Tensor, weights: Tensor | None) -> None:
-        x = x.astype(FLOAT32)
+    def add_batch(self, model: BaseModel, x: Tree, y: Tree, weights: Tree) -> None:
+        x, rows = for_forward(x), count_rows(x)
         step = model.train_step if self.training else model.test_step
         with (
             switched("recording", self.training),
             switched("training", None if self.training else False),
             switched("generator", model.random),
         ):
-            logs = _as_logs(step(x, y) if weights is None else step(x, y, weights))
+            logs, predictions = _as_logs(call_with_batch(step, x, y, weights))
         with no_grad():
-            predictions = logs.pop("predictions", None)
-            sums = {name: value.astype(FLOAT32).mean() * len(x) for name, value in logs.items()}
-            for name, metric in model.objective.metrics.items():
-                predictions = model(x, training=False) if predictions is None else predictions
-                sums.setdefault(name, metric.rows(predictions, y, model.objective.loss).sum(0))
+            sums = {name: value.astype(FLOAT32).mean() * rows for name, value in logs.items()}
+            if predictions is None and model.objective.all_metrics:
+                predictions = model(x, training=False)
+            if predictions is not None:
+                for name, value in self._scores(model, predictions, y, weights, rows).items():
+                    sums.setdefault(name, value)
             for name, value in sums.items():
                 if name not in self.sums:
                     self.sums[name] = _Sum(value.shape)
                 self.sums[name].add(value)
 
+    def _scores(
+        self, model: BaseModel, predictions: Tree, y: Tree, weights: Tree, rows: int
+    ) -> dict[str, Tensor]:
+        """The sums over a batch of each output's own loss, if there are several, and metrics."""
+        objective, sums = model.objective, {}
+        outputs = objective.outputs(predictions, y)
+        with_targets = [each for each in outputs if each.targets is not None]
+        if objective.all_metrics and not with_targets:
+            raise InputError(MISSING_TARGETS if y is None else _NOTHING_TO_SCORE)
+        if len(outputs) > 1:
+            for output, loss in loss_values(with_targets, weights):
+                sums[output.log_name("loss")] = loss * rows
+        for output in with_targets if objective.metrics else outputs:
+            for name, metric in objective.metrics_of(output.path).items():
+                targets, loss = required_targets(output), output.loss or objective.loss
+                sums[output.log_name(name)] = metric.rows(output.predictions, targets, loss).sum(0)
+                self._metrics[output.log_name(name)] = metric, output.target_path
+        return sums
+
     def close_epoch(self, slot: Tensor) -> None:
         for each in self.sums.values():
-            is_slot = (arange(EPOCHS_KEPT) == slot).reshape(-1, *[1] * each.total.ndim)
+            is_slot = (arange(EPOCH_SLOTS) == slot).reshape(-1, *[1] * each.total.ndim)
             each.past.assign(where(is_slot, each.total, each.past))
         self.reset()
 
@@ -76,28 +104,28 @@ class MetricAccumulator:
     def running_loss(self) -> float:
         return float(self.sums["loss"].total.data) if self.sums else 0.0  # type: ignore[arg-type]
 
-    def logs(
-        self, model: Model, epochs: int, rows: int, variance: Callable[[], Array]
-    ) -> list[Logs]:
-        """The logs of the first `epochs` slots."""
+    def logs(self, epochs: int, rows: int, variance: Callable[[KeyPath], Array]) -> list[Logs]:
+        """The logs of the first `epochs` slots. `variance` gives that of one array of targets."""
         columns = {}
         for name, each in self.sums.items():
-            averages = np.asarray(each.past.data)[:epochs].astype(FLOAT64) / rows
-            metric = model.objective.metrics.get(name)
-            with np.errstate(all="ignore"):
-                columns[name] = (metric.finish(averages, variance) if metric else averages).tolist()
+            scores = np.asarray(each.past.data)[:epochs].astype(FLOAT64) / rows
+            if name in self._metrics:
+                metric, path = self._metrics[name]
+                with np.errstate(all="ignore"):
+                    scores = metric.finish(scores, partial(variance, path))
+            columns[name] = scores.tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _as_logs(result: object) -> dict[str, Tensor]:
+def _as_logs(result: object) -> tuple[dict[str, Tensor], Tree]:
+    """What a step returned, as values to log and the predictions, which may be None."""
     logs = {"loss": result} if isinstance(result, Tensor) else result
-    if not (
-        isinstance(logs, dict)
-        and "loss" in logs
-        and all(isinstance(value, Tensor) for value in logs.values())
-    ):
-        raise InputError(
-            "A model's step must return the loss, or a dictionary of tensors with the key 'loss', "
-            f"but returned {result!r:.80}."
-        )
-    return {"loss": logs["loss"], **logs}
+    if isinstance(logs, dict) and "loss" in logs:
+        logs = {"loss": logs["loss"], **logs}
+        predictions = logs.pop("predictions", None)
+        if all(isinstance(value, Tensor) for value in logs.values()):
+            return logs, predictions
+    raise InputError(
+        "A model's step must return the loss, or a dictionary of tensors with the key 'loss', "
+        f"but returned {result!r:.80}."
+    )

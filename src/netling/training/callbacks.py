@@ -6,15 +6,12 @@ import math
 import time
 from collections.abc import Callable
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netling.core.dtypes import Array
 from netling.core.variable import Variable
 from netling.errors import InputError, choose, number, whole_number
 from netling.training.logs import Logs
-
-if TYPE_CHECKING:
-    from netling.training.model import Model
 
 
 class Callback:
@@ -23,7 +20,7 @@ class Callback:
     `self.model` is the model in training; set `self.model.stop_training = True` to stop.
     """
 
-    model: Model
+    model: Any  # an `nl.Model`
     kept_epoch: int | None = None  # set it on going back to an earlier epoch's weights
 
     def on_train_begin(self, logs: Logs) -> None: ...

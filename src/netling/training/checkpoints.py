@@ -20,12 +20,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.core.pytree import leaves
 from netling.core.variable import Variable
-from netling.data.arrays import Rows
+from netling.data.arrays import Rows, unconverted
 from netling.errors import InputError, ModelFileError
+from netling.messages import Message
 from netling.serialization import state_file
+from netling.training.base import BaseModel
+from netling.training.callbacks import Callback
 from netling.training.history import History
-from netling.training.record import RunRecord
 
 FEWEST_SECONDS = 3.0  # between two checkpoints, so that a short run writes none
 _PAUSE = 50  # times as long as the last one took to write, which keeps their cost at 2%
@@ -57,7 +60,7 @@ class Checkpoints:
 current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=None)
 
 
-class _Moment(NamedTuple):
+class _FitState(NamedTuple):
     """A fit between two epochs. Taking one copies no array."""
 
     values: Values
@@ -71,20 +74,26 @@ class Checkpoint:
     """Of one fit, which starts from the values `first`."""
 
     def __init__(
-        self, store: Checkpoints, record: RunRecord, run: History, sets: list[Rows], first: Values
+        self,
+        store: Checkpoints,
+        model: BaseModel,
+        callbacks: list[Callback],
+        run: History,
+        sets: list[Rows],
+        first: Values,
     ) -> None:
-        self.store, self.model, self.callbacks = store, record.model, record.callbacks
+        self.store, self.model, self.callbacks = store, model, callbacks
         self.run, self.sets, self.first = run, sets, first
         store.fits += 1
         self.name = FILE_NAME.format(store.fits)
         self.epochs_written = 0
-        self._latest: _Moment | None = None
+        self._latest: _FitState | None = None
         self._started = time.perf_counter()
         self._due = self._started + FEWEST_SECONDS
 
     @cached_property
     def _fingerprint(self) -> str:
-        arrays = [each for rows in self.sets for each in rows if each is not None]
+        arrays = [unconverted(each) for each in leaves(tuple(self.sets))]
         arrays += map(np.asarray, self.first.values())
         text = self.store.options + str([(each.dtype.name, each.shape) for each in arrays])
         return state_file.checksum(text, {str(at): each for at, each in enumerate(arrays)})
@@ -100,8 +109,12 @@ class Checkpoint:
             return
         if saved.get("fingerprint") != self._fingerprint:
             raise InputError(
-                f"The checkpoint {path} was made from other data, or by another version of "
-                "netling. Restore the data, or start again with --overwrite in place of --resume."
+                Message(
+                    "The checkpoint {path} was made from other data, or by another version of "
+                    "netling. Restore the data, or start again with `overwrite=True` in place of "
+                    "`resume=True`.",
+                    path=path,
+                )
             )
         state_file.restore_variables(self.model, arrays)
         parts = {"array": arrays, "variable": state_file.variables_of(self.model)}
@@ -119,27 +132,27 @@ class Checkpoint:
         ]
         now, run = time.perf_counter(), self.run
         seconds = run.seconds + now - self._started
-        self._latest = _Moment(values, callbacks, run.epochs, self.model.stop_training, seconds)
+        self._latest = _FitState(values, callbacks, run.epochs, self.model.stop_training, seconds)
         if now >= self._due:
             self.write()
 
     def write(self) -> None:
-        """Write the latest moment that was noted. Training goes on even if that fails."""
-        moment, started = self._latest, time.perf_counter()
-        if moment is None or moment.epochs == self.epochs_written:
+        """Write the latest state that was noted. Training goes on even if that fails."""
+        state, started = self._latest, time.perf_counter()
+        if state is None or state.epochs == self.epochs_written:
             return
         names = {variable: name for name, variable in state_file.variables_of(self.model).items()}
-        arrays = {names[each]: np.asarray(value) for each, value in moment.values.items()}
+        arrays = {names[each]: np.asarray(value) for each, value in state.values.items()}
         description = {
             "fingerprint": self._fingerprint,
-            "callbacks": [_packed(each, names, arrays) for each in moment.callbacks],
-            "history": {name: each[: moment.epochs] for name, each in self.run.history.items()},
-            "is_stopped": moment.is_stopped,
-            "seconds": moment.seconds,
+            "callbacks": [_packed(each, names, arrays) for each in state.callbacks],
+            "history": {name: each[: state.epochs] for name, each in self.run.history.items()},
+            "is_stopped": state.is_stopped,
+            "seconds": state.seconds,
         }
         try:
             state_file.write(self.store.make_folder() / self.name, description, arrays)
-            self.epochs_written = moment.epochs
+            self.epochs_written = state.epochs
         except OSError as error:
             if not self.store.has_warned:
                 print(f"Cannot write a checkpoint: {error}. Training goes on.", file=sys.stderr)

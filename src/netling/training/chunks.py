@@ -1,4 +1,4 @@
-"""Arrays that are too large for the device, of which it holds one chunk at a time."""
+"""Putting arrays where compiled code reads them: whole, or else one chunk of rows at a time."""
 
 from __future__ import annotations
 
@@ -8,32 +8,40 @@ from typing import Any
 import numpy as np
 
 from netling.backends.interface import Backend
+from netling.core.pytree import leaves, map_leaves
 from netling.core.variable import Variable
-from netling.data.arrays import Rows
+from netling.data.arrays import LazyArray, Rows
+from netling.data.batches import for_compiled_code
 
 _LARGEST_CHUNK = 2**28  # bytes; each is first put together in the host's memory
+_LAZY_CHUNK = 2**21  # bytes, of arrays that are converted as they are read
 
 
 def chunk_lengths(sets: Sequence[Rows], batch_sizes: Sequence[int], capacity: float) -> list[int]:
-    """For each set the rows in a chunk, which are whole batches; or zeros if all the data fits."""
-    # A split shares its arrays with the rest.
-    sizes = {id(array): array.nbytes for rows in sets for array in rows if array is not None}
-    if sum(sizes.values()) <= capacity:
+    """For each set the rows in a chunk, which are whole batches; or zeros if none are needed."""
+    arrays = {id(array): array for array in leaves(tuple(sets))}.values()  # a split shares them
+    is_lazy = LazyArray in map(type, arrays)
+    if not is_lazy and sum([array.nbytes for array in arrays]) <= capacity:
         return [0] * len(sets)
-    room = min(capacity / (len(sets) + 1), _LARGEST_CHUNK)  # one more while it replaces another
+    room = capacity / (len(sets) + 1)  # one more while it replaces another
+    room = min(room, _LAZY_CHUNK if is_lazy else _LARGEST_CHUNK)
     lengths = []
     for rows, size in zip(sets, batch_sizes, strict=True):
-        batch_bytes = size * sum(array[:1].nbytes for array in rows[:3] if array is not None)
-        needed = -(-len(rows.chosen) // size)
-        lengths.append(size * max(1, min(int(room // batch_bytes), needed)))
+        batch_bytes = size * sum(array.nbytes // len(array) for array in leaves(rows[:3]))
+        lengths.append(size * max(1, min(int(room // batch_bytes), -(-rows.size // size))))
     return lengths
 
 
 def placed(sets: Sequence[Rows], backend: Backend) -> list[Any]:
     """The sets on the device. An array that they share goes there once."""
-    arrays = {id(array): array for rows in sets for array in rows if array is not None}
-    copies: dict[int, Any] = {key: backend.place(array) for key, array in arrays.items()}
-    return [Rows._make(copies.get(id(array)) for array in rows) for rows in sets]
+    copies: dict[int, Any] = {}
+
+    def place(array: Any) -> Any:
+        if id(array) not in copies:
+            copies[id(array)] = map_leaves(backend.place, for_compiled_code(array))
+        return copies[id(array)]
+
+    return [map_leaves(place, rows) for rows in sets]
 
 
 class Chunks:
@@ -59,7 +67,7 @@ class Chunks:
     def _cut(self, start: int) -> Any:
         order = self.rows.chosen if self.shuffled is None else np.asarray(self.shuffled.data)
         picked = order.take(np.arange(start, start + self.length), mode="clip")
-        parts = [
-            None if each is None else self.backend.place(each[picked]) for each in self.rows[:3]
-        ]
-        return Rows._make([*parts, self._chosen])
+        x, y, weights = map_leaves(
+            self.backend.place, for_compiled_code(self.rows.take(picked)[:3])
+        )
+        return Rows(x, y, weights, self._chosen)

@@ -1,4 +1,4 @@
-"""EpochRunner over data, in stretches short enough for Python to look in between.
+"""Running epochs, in calls of compiled code that are short enough for Python to look in between.
 
 Arrays are batched inside compiled code, many epochs at a time if they are short. A stream of
 batches is fed from Python. The fit loop sees no difference.
@@ -7,9 +7,10 @@ batches is fed from Python. The fit loop sees no difference.
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,20 +19,20 @@ from netling.core.creation import arange, zeros
 from netling.core.dtypes import FLOAT64, INT32, Array
 from netling.core.indexing import gather
 from netling.core.loop import loop
+from netling.core.pytree import KeyPath, leaves_by_path, map_leaves
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.data.arrays import Rows
+from netling.data.arrays import Rows, row_size, row_slices, take_rows
+from netling.data.batches import for_compiled_code
 from netling.data.streams import Stream
 from netling.errors import InputError
-from netling.training.accumulator import EPOCHS_KEPT, MetricAccumulator
+from netling.training.accumulator import EPOCH_SLOTS, MetricAccumulator
+from netling.training.base import BaseModel
 from netling.training.chunks import Chunks, chunk_lengths, placed
 from netling.training.logs import Logs, validation_logs
 
-if TYPE_CHECKING:
-    from netling.training.model import Model
-
-STRETCH_SECONDS = 0.02  # Ctrl-C is noticed, and the use of threads adjusted, only between stretches
-_DEVICE_STRETCH = 5  # times as long: a call to a device costs more, and tunes no threads
+CALL_SECONDS = 0.02  # Ctrl-C is noticed, and the use of threads adjusted, only between calls
+_DEVICE_CALL_SECONDS = 0.1  # a call to a device costs more, and tunes no threads
 EVALUATION_BATCH = 256
 _MANY_BATCHES = 400  # after so many, the speed of a short last batch no longer matters
 
@@ -42,27 +43,27 @@ class EpochRunner(Protocol):
     batches: int  # how many are done in the current epoch
     rows: int  # the same, in rows
     share: float  # the same as a share of the epoch, or 0 if its length is unknown
-    tally: MetricAccumulator
+    accumulator: MetricAccumulator
 
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
-        """Do a stretch of work, and return the logs of the epochs that it completed."""
+        """Work for about `CALL_SECONDS`, and return the logs of the epochs that were completed."""
 
     def restart(self) -> None:
         """Forget the current epoch."""
 
 
 class _Phase(NamedTuple):
-    """A part of an epoch: `turns` calls of `act(model, sets, epoch, turn)`."""
+    """A part of an epoch: `iterations` calls of `act(model, sets, epoch, iteration)`."""
 
-    turns: int
-    act: Callable[[Model, list[Any], Tensor, Tensor], None]
-    cost: int = 0  # of one turn, in rows of training
-    rows: int = 0  # that one turn adds to the first set's tally
+    iterations: int
+    act: Callable[[BaseModel, list[Any], Tensor, Tensor], None]
+    cost: int = 0  # of one iteration, in rows of training
+    rows: int = 0  # that one iteration adds to the first set's accumulator
     rare: bool = False
     reads: tuple[int, range] | None = None  # which set, and where in its order each batch starts
 
 
-class _Layout(NamedTuple):
+class _Batching(NamedTuple):
     rows: int
     batch_size: int
     training: bool
@@ -73,61 +74,65 @@ class _Layout(NamedTuple):
 class _Epoch:
     """The code of an epoch over sets of given sizes. A model keeps it for its next `fit`."""
 
-    def __init__(self, model: Model, layouts: tuple[_Layout, ...]) -> None:
-        self.tallies = [MetricAccumulator(layout.training) for layout in layouts]
+    def __init__(self, model: BaseModel, batchings: tuple[_Batching, ...]) -> None:
+        self.accumulators = [MetricAccumulator(batching.training) for batching in batchings]
         self.orders = [
             Variable(zeros(each.rows), trainable=False, dtype=INT32) if each.shuffle else None
-            for each in layouts
+            for each in batchings
         ]
-        self.phases = [phase for pair in enumerate(layouts) for phase in self._phases(*pair)]
+        self.phases = [phase for pair in enumerate(batchings) for phase in self._phases(*pair)]
         self.run = model.compiled(self._run)
 
-    def _phases(self, number: int, layout: _Layout) -> list[_Phase]:
-        rows, size, training, shuffle, chunk = layout
-        tally, (whole, rest) = self.tallies[number], divmod(rows, size)
+    def _phases(self, number: int, batching: _Batching) -> list[_Phase]:
+        rows, size, training, shuffle, chunk = batching
+        accumulator, (whole, rest) = self.accumulators[number], divmod(rows, size)
         shuffled = self.orders[number]
 
-        def reshuffle(model: Model, sets: list[Any], *_: Tensor) -> None:
+        def reshuffle(model: BaseModel, sets: list[Any], *_: Tensor) -> None:
             assert shuffled is not None
             shuffled.assign(gather(sets[number].chosen, model.random.permutation(rows)))
 
-        def batch(model: Model, sets: list[Any], pick: Callable[[Tensor], Tensor]) -> None:
-            x, y, weights, chosen = sets[number]
-            order = chosen if shuffled is None else shuffled
+        def batch(model: BaseModel, sets: list[Any], pick: Callable[[Tensor], Tensor]) -> None:
+            order = sets[number].chosen if shuffled is None else shuffled
             picked = pick(arange(rows) % chunk if chunk else order)  # a chunk comes in order
-            weights = None if weights is None else gather(weights, picked)
-            tally.add_batch(model, gather(x, picked), gather(y, picked), weights)
+            x, y, weights = map_leaves(lambda array: gather(array, picked), sets[number][:3])
+            accumulator.add_batch(model, x, y, weights)
 
-        def whole_batch(model: Model, sets: list[Any], epoch: Tensor, turn: Tensor) -> None:
+        def whole_batch(
+            model: BaseModel, sets: list[Any], epoch: Tensor, iteration: Tensor
+        ) -> None:
             batch(
-                model, sets, lambda order: gather(order[: rows - rest].reshape(whole, size), turn)
+                model,
+                sets,
+                lambda order: gather(order[: rows - rest].reshape(whole, size), iteration),
             )
 
-        def last_batch(model: Model, sets: list[Any], *_: Tensor) -> None:
+        def last_batch(model: BaseModel, sets: list[Any], *_: Tensor) -> None:
             batch(model, sets, lambda order: order[rows - rest :])
 
-        starts, counted = range(0, rows, size), number == 0
+        starts = range(0, rows, size)
+        whole_rows, last_rows = (size, rest) if number == 0 else (0, 0)
         cost, rare = size if training else -(-size // 3), whole >= _MANY_BATCHES
         phases = [
             _Phase(int(shuffle), reshuffle),
-            _Phase(whole, whole_batch, cost, size * counted, False, (number, starts[:whole])),
-            _Phase(int(rest > 0), last_batch, rest, rest * counted, rare, (number, starts[whole:])),
-            _Phase(1, lambda model, sets, epoch, turn: tally.close_epoch(epoch)),
+            _Phase(whole, whole_batch, cost, whole_rows, False, (number, starts[:whole])),
+            _Phase(int(rest > 0), last_batch, rest, last_rows, rare, (number, starts[whole:])),
+            _Phase(1, lambda model, sets, epoch, iteration: accumulator.close_epoch(epoch)),
         ]
-        return [phase for phase in phases if phase.turns]
+        return [phase for phase in phases if phase.iterations]
 
-    def _run(self, model: Model, sets: list[Any], epochs: Tensor, spans: Tensor) -> None:
-        """`spans` has the first turn and the number of turns to take in each phase."""
+    def _run(self, model: BaseModel, sets: list[Any], epochs: Tensor, spans: Tensor) -> None:
+        """`spans` has the first iteration and the number of iterations to take in each phase."""
 
         def run_phase(epoch: Tensor, number: int) -> None:
             phase, first = self.phases[number], spans[number, 0]
             loop(spans[number, 1], lambda n: phase.act(model, sets, epoch, first + n), phase.rare)
 
-        def run_epoch(epoch: Tensor) -> None:
+        def run_phases(epoch: Tensor) -> None:
             for number in range(len(self.phases)):
                 run_phase(epoch, number)
 
-        loop(epochs, run_epoch)
+        loop(epochs, run_phases)
 
 
 class ArrayRunner:
@@ -135,7 +140,7 @@ class ArrayRunner:
 
     def __init__(
         self,
-        model: Model,
+        model: BaseModel,
         data: Rows,
         batch_size: int,
         training: bool,
@@ -146,141 +151,185 @@ class ArrayRunner:
         backend = backend_for(model.device)
         sizes = [batch_size, max(batch_size, EVALUATION_BATCH)][: len(self.sets)]
         lengths = chunk_lengths(self.sets, sizes, backend.capacity())
-        layouts = (_Layout(len(data.chosen), batch_size, training, shuffle, lengths[0]),)
+        batchings = (_Batching(data.size, batch_size, training, shuffle, lengths[0]),)
         if validation is not None:
-            layouts += (_Layout(len(validation.chosen), sizes[1], False, False, lengths[1]),)  # type: ignore[assignment]
-        key = layouts, data.weights is None
-        self.epoch: _Epoch = model.remembered(key, lambda: _Epoch(model, layouts))
-        self.tally = self.epoch.tallies[0]
+            batchings += (_Batching(validation.size, sizes[1], False, False, lengths[1]),)  # type: ignore[assignment]
+        key = batchings, data.weights is None, *leaves_by_path(data.y)
+        self.epoch: _Epoch = model.remembered(key, lambda: _Epoch(model, batchings))
+        self.accumulator = self.epoch.accumulators[0]
         self._chunks = [
             Chunks(rows, length, order, backend)
             for rows, length, order in zip(self.sets, lengths, self.epoch.orders, strict=True)
             if length
         ]
         self._placed = [] if self._chunks else placed(self.sets, backend)
-        self._variances = [cache(each.target_variance) for each in self.sets]
-        self._epoch_cost = sum(phase.turns * phase.cost for phase in self.epoch.phases)
-        self._seconds = STRETCH_SECONDS * (1 if model.device == "cpu" else _DEVICE_STRETCH)
-        self._budget = 0.0  # what fits in a stretch, learnt as they go by
+        self._variances: dict[tuple[int, KeyPath], Array] = {}
+        self._epoch_cost = sum(phase.iterations * phase.cost for phase in self.epoch.phases)
+        self._seconds = CALL_SECONDS if model.device == "cpu" else _DEVICE_CALL_SECONDS
+        self._budget = 0.0  # what fits in one call, learnt as they go by
         self.restart()
 
     def restart(self) -> None:
-        for tally in self.epoch.tallies:
-            tally.reset()
+        for accumulator in self.epoch.accumulators:
+            accumulator.reset()
         self._begin_epoch()
 
     def _begin_epoch(self) -> None:
         self._taken = [0] * len(self.epoch.phases)
         self.batches, self.rows, self.share = 0, 0, 0.0
 
-    def _next_turns(self, budget: float, one_batch: bool) -> list[int]:
-        """As many turns of each phase as the budget allows, and at least one that costs."""
-        turns = [0] * len(self._taken)
+    def _next_iterations(self, budget: float, one_batch: bool) -> list[int]:
+        """As many iterations of each phase as the budget allows, and at least one that costs."""
+        iterations = [0] * len(self._taken)
         spent = 0
         for number, phase in enumerate(self.epoch.phases):
-            left = phase.turns - self._taken[number]
+            left = phase.iterations - self._taken[number]
             affordable = int((budget - spent) // phase.cost) if phase.cost else left
             if one_batch and phase.rows:
                 affordable = 0
-            turns[number] = min(left, max(affordable, int(not spent)))
-            spent += turns[number] * phase.cost
-            if turns[number] < left or (one_batch and phase.rows and turns[number]):
+            iterations[number] = min(left, max(affordable, int(not spent)))
+            spent += iterations[number] * phase.cost
+            if iterations[number] < left or (one_batch and phase.rows and iterations[number]):
                 break
-        return turns
+        return iterations
 
-    def _load_chunk(self, turns: list[int]) -> list[int]:
-        """Bring the next batch's chunk to the device. Returns the turns that need no other."""
-        number, count = next((number, count) for number, count in enumerate(turns) if count)
+    def _load_chunk(self, iterations: list[int]) -> list[int]:
+        """Bring the next batch's chunk to the device. Returns the iterations that need no other."""
+        number, count = next((number, count) for number, count in enumerate(iterations) if count)
         if reads := self.epoch.phases[number].reads:
             chunks, starts = self._chunks[reads[0]], reads[1][self._taken[number] :]
             chunks.move_to(starts[0])
             count = min(count, (chunks.length - starts[0] % chunks.length) // starts.step)
-        return [count * (each == number) for each in range(len(turns))]
+        return [count if each == number else 0 for each in range(len(iterations))]
 
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
         phases = self.epoch.phases
-        turns, sets = self._next_turns(self._budget, one_batch), self._placed
+        iterations, sets = self._next_iterations(self._budget, one_batch), self._placed
         if self._chunks:
-            turns = self._load_chunk(turns)
+            iterations = self._load_chunk(iterations)
             sets = [each.current for each in self._chunks]
-        cost = sum(count * phase.cost for count, phase in zip(turns, phases, strict=True))
+        cost = sum(count * phase.cost for count, phase in zip(iterations, phases, strict=True))
         epochs = 1
-        if turns == [phase.turns for phase in phases]:
-            epochs = max(1, min(most_epochs, EPOCHS_KEPT, int(self._budget // cost)))
-        spans = np.array([self._taken, turns], INT32).T
+        if iterations == [phase.iterations for phase in phases]:
+            epochs = max(1, min(most_epochs, EPOCH_SLOTS, int(self._budget // cost)))
+        spans = np.array([self._taken, iterations], INT32).T
         started = time.perf_counter()
         self.epoch.run(self.model, sets, np.array(epochs, INT32), spans)
         if cost:
             affordable = cost * epochs * self._seconds / (time.perf_counter() - started + 1e-9)
             self._budget = min(affordable, 1024 * max(self._budget, cost))
-        for number, (count, phase) in enumerate(zip(turns, phases, strict=True)):
+        for number, (count, phase) in enumerate(zip(iterations, phases, strict=True)):
             self._taken[number] += count
-            self.batches += count * bool(phase.rows)
+            self.batches += count if phase.rows else 0
             self.rows += count * phase.rows
         self.share += cost / self._epoch_cost
         if not self._taken[-1]:
             return []
         self._begin_epoch()
         first, *others = (
-            tally.logs(self.model, epochs, len(rows.chosen), variance)
-            for tally, rows, variance in zip(
-                self.epoch.tallies, self.sets, self._variances, strict=True
-            )
+            accumulator.logs(epochs, self.sets[number].size, partial(self._variance, number))
+            for number, accumulator in enumerate(self.epoch.accumulators)
         )
         for more in others:
             first = [logs | validation_logs(extra) for logs, extra in zip(first, more, strict=True)]
         return first
 
+    def _variance(self, number: int, path: KeyPath) -> Array:
+        if (number, path) not in self._variances:
+            rows, moments = self.sets[number], _Moments()
+            targets = leaves_by_path(rows.y)[path]
+            for piece in row_slices(rows.size, row_size(targets)):
+                moments.add(take_rows(targets, rows.chosen[piece]))
+            self._variances[number, path] = moments.variance()
+        return self._variances[number, path]
+
+
+class _Moments:
+    """Sums over batches of targets, from which each column's variance follows, for R²."""
+
+    def __init__(self) -> None:
+        self.count, self.sums = 0, np.zeros((2, 1))
+        self.origin: Array | None = None  # subtracting it keeps the sums small, and so precise
+
+    def add(self, targets: Array) -> None:
+        rows = np.asarray(targets, FLOAT64).reshape(len(targets), -1)
+        self.origin = rows[0] if self.origin is None else self.origin
+        rows = rows - self.origin
+        self.count, self.sums = self.count + len(rows), self.sums + np.stack([rows, rows**2]).sum(1)
+
+    def variance(self) -> Array:
+        mean, mean_square = self.sums / self.count
+        return np.asarray(mean_square - mean**2)
+
 
 class StreamRunner:
-    def __init__(self, model: Model, stream: Stream, training: bool) -> None:
+    """Over batches that come from Python, with one call of compiled code for each."""
+
+    def __init__(self, model: BaseModel, stream: Stream, training: bool) -> None:
         self.model, self.stream = model, stream
         self.on_batch: Callable[[Rows, int], None] = lambda batch, place: None
-        self.tally, self._add_batch = model.remembered(
+        self.accumulator, self._add_batch = model.remembered(
             training, lambda: _batch_step(model, training)
         )
-        self._needs_variance = any(each.needs_variance for each in model.objective.metrics.values())
+        self._needs_variance = any(each.needs_variance for each in model.objective.all_metrics)
         self.restart()
 
     def restart(self) -> None:
-        self.tally.reset()
+        self.accumulator.reset()
         self._batches: Iterator[Rows] | None = None
-        self._moments = np.zeros((2, 1))
+        self._moments: dict[KeyPath, _Moments] = defaultdict(_Moments)
         self.batches, self.rows, self.share = 0, 0, 0.0
 
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
         self._batches = self._batches or iter(self.stream)
-        deadline = time.perf_counter() + (0 if one_batch else STRETCH_SECONDS)
+        deadline = time.perf_counter() + (0 if one_batch else CALL_SECONDS)
         for batch in self._batches:
             self.on_batch(batch, self.rows)
-            x, y, weights, _ = batch
-            self._add_batch(self.model, x, y, weights)
-            self.batches, self.rows = self.batches + 1, self.rows + len(x)
+            self._add_batch(self.model, *for_compiled_code(batch[:3]))
+            self.batches, self.rows = self.batches + 1, self.rows + batch.size
             if self._needs_variance:
-                targets = y.reshape(len(y), -1).astype(FLOAT64)
-                self._moments = self._moments + np.stack([targets, targets**2]).sum(1)
+                for path, targets in leaves_by_path(batch.y).items():
+                    self._moments[path].add(targets)
             if time.perf_counter() > deadline:
                 self.share = min(self.batches / (self.stream.length or np.inf), 1)
                 return []
         if not self.rows:
             raise InputError("There are no batches. Is the iterable empty, or already used up?")
-        self.tally.close_epoch(zeros((), INT32))
-        logs = self.tally.logs(self.model, 1, self.rows, self._variance)
+        self.accumulator.close_epoch(zeros((), INT32))
+        logs = self.accumulator.logs(1, self.rows, lambda path: self._moments[path].variance())
         self.restart()
         return logs
 
-    def _variance(self) -> Array:
-        mean, mean_square = self._moments / self.rows
-        return np.where(mean_square - mean**2 > 1e-13 * mean_square, mean_square - mean**2, 0)
+
+def _batch_step(model: BaseModel, training: bool) -> tuple[MetricAccumulator, Callable[..., None]]:
+    accumulator = MetricAccumulator(training)
+    return accumulator, model.compiled(accumulator.add_batch)
 
 
-def _batch_step(model: Model, training: bool) -> tuple[MetricAccumulator, Callable[..., None]]:
-    tally = MetricAccumulator(training)
-    return tally, model.compiled(tally.add_batch)
+def training_runners(
+    model: BaseModel,
+    source: Rows | Stream,
+    validation: Rows | Stream | None,
+    batch_size: int,
+    shuffle: bool,
+) -> tuple[EpochRunner, EpochRunner | None]:
+    """The runner that trains, and one that validates unless the first does that too."""
+    if isinstance(source, Rows) and not isinstance(validation, Stream):
+        return ArrayRunner(model, source, batch_size, True, shuffle, validation), None
+    second = None if validation is None else evaluation_runner(model, validation, EVALUATION_BATCH)
+    if isinstance(source, Rows):
+        return ArrayRunner(model, source, batch_size, True, shuffle), second
+    return StreamRunner(model, source, training=True), second
 
 
-def complete(passes: EpochRunner) -> Logs:
+def evaluation_runner(model: BaseModel, source: Rows | Stream, batch_size: int) -> EpochRunner:
+    if isinstance(source, Rows):
+        return ArrayRunner(model, source, batch_size, training=False)
+    return StreamRunner(model, source, training=False)
+
+
+def run_epoch(runner: EpochRunner) -> Logs:
     """Go through one whole epoch."""
-    while not (logs := passes.advance(1)):
+    while not (logs := runner.advance(1)):
         pass
     return logs[0]

@@ -3,38 +3,126 @@
 from collections.abc import Callable
 from os import PathLike
 
+import numpy as np
+
 from netling.backends.onnx import Builder, Value, add_function, write
-from netling.backends.onnx.builder import ROWS, Lengths
-from netling.core.dtypes import FLOAT32, Shape
+from netling.backends.onnx.builder import INT64, ROWS, Lengths
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT32, DType, Shape
+from netling.core.mode import switched
+from netling.core.pytree import KeyPath, Tree, leaf_name, leaves, leaves_by_path, with_leaves
+from netling.core.random import Generator
 from netling.core.tensor import Tensor
+from netling.data.batches import ArraySpec, Float64Pair
 from netling.errors import InputError
-from netling.training.model import Model
+from netling.training.base import BaseModel
+from netling.training.inputs import takes_integers
+from netling.training.integers import IntegerUse
 from netling.training.prediction import infer
 
 
-def export_onnx(model: Model, path: str | PathLike[str]) -> None:
+def export_onnx(model: BaseModel, path: str | PathLike[str]) -> None:
     builder = Builder()
-    builder.output("output", *add_model(model, add_input(builder, model)))
+    x = add_input(builder, model)
+    results = _add_outputs(model, x, lambda outputs: outputs)
+    taken = {value.name for value in leaves(x)}
+    paths = leaves_by_path(model._signature(model._input_spec).outputs)
+    for key, result in zip(paths, results, strict=True):
+        builder.output(_unused(leaf_name("output", key), taken), *result)
     write(builder, path)
 
 
-def add_input(builder: Builder, model: Model) -> Value:
+def _unused(name: str, taken: set[str]) -> str:
+    """ONNX needs one name for each input and output, so a repeat gets an underscore."""
+    while not name or name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def add_input(builder: Builder, model: BaseModel) -> Tree:
+    """Declare the model's input, or the tree of its inputs."""
+    specs = _input_spec(model)
+    signature, taken, inputs = model._signature(specs), set[str](), []
     if model.columns is not None:
         builder.metadata["columns"] = model.columns
-    return builder.input("input", FLOAT32, (ROWS, *_row_shape(model)))
+    for (path, spec), use in zip(leaves_by_path(specs).items(), signature.uses, strict=True):
+        dtype = _declared_type(model, path, spec, use, signature.keeps_float64)
+        name = _unused(leaf_name("input", path), taken)
+        inputs.append(builder.input(name, dtype, (ROWS, *spec.shape)))
+    return with_leaves(specs, inputs)
+
+
+def _declared_type(
+    model: BaseModel, path: KeyPath, spec: ArraySpec, use: IntegerUse, keeps_float64: bool
+) -> DType:
+    """Integers in a tree keep their type. All else is float32, unless that would lose something."""
+    if path:
+        is_exact = spec.is_integer or (keeps_float64 and spec.dtype == "float64")
+        return np.dtype(spec.dtype) if is_exact else FLOAT32
+    if takes_integers(path, spec, use) and (spec.is_large or not _accepts_floats(model, spec)):
+        return np.dtype(spec.dtype)
+    return FLOAT64 if keeps_float64 else FLOAT32
+
+
+def _accepts_floats(model: BaseModel, spec: ArraySpec) -> bool:
+    try:
+        model._signature(ArraySpec(spec.shape))
+    except InputError:  # as from `table[x]`
+        return False
+    return True
 
 
 def add_model(
-    model: Model, x: Value, then: Callable[[Tensor], Tensor] = lambda outputs: outputs
+    model: BaseModel, x: Value, then: Callable[[Tensor], Tensor] = lambda outputs: outputs
 ) -> tuple[Value, Lengths]:
     """`then(model.predict(x))`, and its shape."""
-    return add_function(x.builder, lambda x: then(infer(model, x)), [x], [_row_shape(model)])[0]
+    return _add_outputs(model, x, then)[0]
 
 
-def _row_shape(model: Model) -> Shape:
-    if model.input_shape is None:
+def _add_outputs(
+    model: BaseModel, x: Tree, then: Callable[[Tree], Tree]
+) -> list[tuple[Value, Lengths]]:
+    specs = _input_spec(model)
+    signature = model._signature(specs)
+    inputs: list[Value | Float64Pair] = []
+    shapes: list[Shape] = []
+    described = zip(leaves_by_path(specs).items(), signature.uses, leaves(x), strict=True)
+    for (path, spec), use, value in described:
+        if value.dtype.kind == "i" and takes_integers(path, spec, use):
+            inputs.append(value.astype(INT32))
+        elif value.dtype != FLOAT32 and signature.keeps_float64:
+            rounded = value.astype(FLOAT32)
+            remainder = value.astype(FLOAT64) - rounded.astype(FLOAT64)
+            inputs.append(Float64Pair(rounded, remainder.astype(FLOAT32)))
+        else:
+            inputs.append(value.astype(FLOAT32))
+        shapes += [spec.shape] * len(leaves(inputs[-1]))
+    tree = with_leaves(specs, inputs)
+    values = leaves(tree)
+    if signature.draws_random_numbers:
+        values, shapes = [*values, _random_seeds(values[0])], [*shapes, ()]
+
+    def forward(*tensors: Tensor) -> list[Tensor]:
+        generator = Generator(0)
+        if signature.draws_random_numbers:
+            generator.state.assign(tensors[-1][0])
+        with switched("generator", generator if signature.draws_random_numbers else None):
+            return leaves(then(infer(model, with_leaves(tree, tensors))))
+
+    return add_function(values[0].builder, forward, values, shapes)
+
+
+def _random_seeds(x: Value) -> Value:
+    """For each row the same seed, which the runtime draws anew in each run."""
+    builder = x.builder
+    seed = builder.add("RandomUniform", [], FLOAT32, shape=[1], high=2.0**31)
+    return seed.astype(UINT32).apply("Expand", builder.add("Shape", [x], INT64, end=1))
+
+
+def _input_spec(model: BaseModel) -> Tree:
+    if model._input_spec is None:
         raise InputError(
             "export_onnx needs the shape of a row, but the model has seen no data yet. Call "
             "model.predict on some rows first, or start it with an nl.Input."
         )
-    return model.input_shape
+    return model._input_spec

@@ -5,55 +5,81 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netling.backends.jit import CompiledCall
-from netling.core.dtypes import FLOAT32, INT32, Array, Shape
+from netling.core.dtypes import FLOAT32, INT32, UINT8, Array, Shape
 from netling.core.free_memory import require_memory
 from netling.core.indexing import check_range
 from netling.core.maths import isfinite
 from netling.core.mode import no_grad
+from netling.core.pytree import (
+    BRANCHES,
+    Tree,
+    leaves,
+    leaves_by_path,
+    lists_as_tuples,
+    map_leaves,
+    subscripted,
+    with_leaves,
+)
 from netling.core.tensor import Tensor
+from netling.data.arrays import count_rows, row_size, take_rows
+from netling.data.batches import for_compiled_code, for_forward
 from netling.errors import InputError, OutOfRangeError
-
-if TYPE_CHECKING:
-    from netling.training.model import Model
+from netling.training.base import BaseModel
 
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
 _LARGEST_BATCH = 2**23  # elements of the input, or of any layer's output
 _ENOUGH_WORK = 2**21  # multiplications, beside which a call costs nothing
 
 
-def infer(model: Model, x: Tensor) -> Tensor:
+def infer(model: BaseModel, x: Tree) -> Tree:
+    """The model's outputs as in `predict`, as tensors."""
+    x, rows = for_forward(x), count_rows(x)
     with no_grad():
-        outputs = model(x.astype(FLOAT32), training=False)
-    if not isinstance(outputs, Tensor) or outputs.shape[:1] != x.shape[:1]:
-        raise InputError(
-            f"predict needs forward() to return one tensor with {len(x)} rows for as many input "
-            f"rows, but it returned {outputs!r:.80}. Call the model itself to get anything else."
-        )
+        outputs = lists_as_tuples(model(x, training=False))
+    for path, output in (leaves_by_path(outputs) or {(): outputs}).items():
+        if not isinstance(output, Tensor) or output.shape[:1] != (rows,):
+            place = subscripted(" as ", path) if path else ""
+            raise InputError(
+                f"predict needs forward() to return tensors with {rows} rows for as many input "
+                f"rows, but it returned {output!r:.80}{place}. Call the model itself to get "
+                "anything else."
+            )
     return outputs
 
 
-def _infer_finite(model: Model, x: Tensor) -> Tensor:
-    check_range((~isfinite(x)).astype(INT32), 1, "x has NaN or infinity.")
-    return infer(model, x)
+def _flat_outputs(model: BaseModel, x: Tree) -> list[Tensor]:
+    return [output.detach() for output in leaves(infer(model, x))]  # without their masks
 
 
-def suitable_batch(model: Model, x: Array, any_rows: bool = False) -> int:
+def _flat_outputs_if_finite(model: BaseModel, x: Tree) -> list[Tensor]:
+    if isinstance(x, Tensor) and x.dtype == FLOAT32:
+        check_range((~isfinite(x)).astype(INT32), 1, "x has NaN or infinity.")
+    return _flat_outputs(model, x)
+
+
+def suitable_batch(model: BaseModel, x: Tree, any_rows: bool = False) -> int:
     """How many rows to run at a time, for `x` or for any number of rows like it."""
-    model.output_shape_for(x.shape[1:])
+    if not isinstance(x, BRANCHES):
+        model.output_shape_for(x.shape[1:])
+    return _batch_size(model, x, any_rows)
+
+
+def _batch_size(model: BaseModel, x: Tree, any_rows: bool) -> int:
     layers = model.walk().values()  # a convolution can widen a row a hundredfold
-    width = max(x[0].size, *(math.prod(layer.output_shape or ()) for layer in layers))
+    width = max(row_size(x), *(math.prod(layer.output_shape or ()) for layer in layers))
     usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), 64), 256)
-    size = min(usual, _LARGEST_BATCH // width, usual if any_rows else 2 * len(x) - 1)
+    size = min(usual, _LARGEST_BATCH // width, usual if any_rows else 2 * count_rows(x) - 1)
     return 1 << max(size, 1).bit_length() - 1
 
 
 class _Programs(NamedTuple):
-    shape: Shape  # of a batch of one row
+    key: Any  # the shapes and types of the inputs that they are for
+    row_shape: Shape | None  # of a batch of one row, if one float32 array gives one array
     size: int
     one: CompiledCall
     many: CompiledCall
@@ -62,60 +88,87 @@ class _Programs(NamedTuple):
 class Prediction:
     """A model keeps it between calls of `predict`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BaseModel) -> None:
         self.model = model
-        self._many, self._one = model.compiled(infer), model.compiled(_infer_finite)
+        self._many = model.compiled(_flat_outputs)
+        self._one = model.compiled(_flat_outputs_if_finite)
         self._ready: _Programs | None = None
 
     def of_one_row(self, x: Array) -> Array | None:
         """The shortest way, for a row like the last. None leaves it to the way that explains."""
         ready = self._ready
-        if ready is None or x.shape != ready.shape or x.dtype is not FLOAT32:
+        if ready is None or x.shape != ready.row_shape or x.dtype is not FLOAT32:
+            return None
+        call = ready.one
+        if not call.guard.holds():
             return None
         try:
-            return _run(ready.one, np.ascontiguousarray(x)) if ready.one.guard.holds() else None
+            with call.lock:
+                result = call.runner([np.ascontiguousarray(x)])[0]
         except OutOfRangeError:
             return None
+        return result if result.base is None else result.copy()  # a device's memory is read-only
 
-    def of_rows(self, x: Array, batch_size: int | None) -> Array:
+    def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None) -> Tree:
+        """The results for converted inputs, in the structure of `outputs`."""
+        count = count_rows(x)
         if batch_size or self.model.run_eagerly:
-            size = batch_size or suitable_batch(self.model, x)
-            return _in_batches(lambda rows: np.asarray(self._many(self.model, rows).data), x, size)
-        _, size, one, many = self._programs_for(x)
-        whole = len(x) if len(x) % size > _FEW_ROWS else len(x) - len(x) % size
-        results = [_in_batches(partial(_run, many), x[:whole], size)] if whole else []
-        results += [_run(one, row[None].astype(FLOAT32)) for row in x[whole:]]
-        return results[0] if len(results) == 1 else np.concatenate(results)
+            size = batch_size or _batch_size(self.model, x, any_rows=False)
+            batches = [(start, size, self._call) for start in range(0, count, size)]
+        else:
+            *_, size, one, many = self._programs_for(x, outputs)
+            whole = count if count % size > _FEW_ROWS else count - count % size
+            run_one, run_many = partial(_run, one), partial(_run, many)
+            batches = [(start, size, run_many) for start in range(0, whole, size)]
+            batches += [(row, 1, run_one) for row in range(whole, count)]
+        return with_leaves(outputs, _in_batches(x, count, batches))
 
-    def _programs_for(self, x: Array) -> _Programs:
+    def _call(self, x: Tree) -> list[Array]:
+        return [np.asarray(output.data) for output in self._many(self.model, x)]
+
+    def _programs_for(self, x: Tree, outputs: Tree) -> _Programs:
         """Both are compiled at once, so that no later number of rows has to wait for one."""
+        key = [(a.shape[1:], FLOAT32 if a.dtype == UINT8 else a.dtype) for a in leaves(x)]
         ready = self._ready
-        if ready is None or ready.shape[1:] != x.shape[1:] or not ready.one.guard.holds():
-            size = suitable_batch(self.model, x, any_rows=True)
-            rows = x.take(np.arange(size), axis=0, mode="wrap").astype(FLOAT32)
-            one = self._one.prepare(self.model, rows[:1])
-            many = self._many.prepare(self.model, rows) if size > 1 else one
-            ready = self._ready = _Programs(rows[:1].shape, size, one, many)
+        if ready is None or ready.key != key or not ready.one.guard.holds():
+            size = _batch_size(self.model, x, any_rows=True)
+            rows = np.arange(size) % count_rows(x)
+            sample = map_leaves(lambda array: take_rows(array, rows), x)
+            one = self._one.prepare(self.model, _batch(sample, 0, 1))
+            many = self._many.prepare(self.model, _batch(sample, 0, size)) if size > 1 else one
+            is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
+            row_shape = (1, *x.shape[1:]) if is_plain and key[0][1] == FLOAT32 else None
+            ready = self._ready = _Programs(key, row_shape, size, one, many)
         return ready
 
 
-def _run(call: CompiledCall, rows: Array) -> Array:
+def _run(call: CompiledCall, x: Tree) -> list[Array]:
     with call.lock:
-        result = call.runner([rows])[0]
-    return result if result.base is None else result.copy()  # a device's memory is read-only
+        return call.runner(leaves(x))
 
 
-def _in_batches(forward: Callable[[Array], Array], x: Array, size: int) -> Array:
-    """A short last batch is filled up with copies of its last row."""
-    result = None
-    for start in range(0, len(x), size):
-        batch = x[start : start + size].astype(FLOAT32, copy=False)
-        count = len(batch)
-        outputs = forward(batch if count == size else batch.take(np.arange(size), 0, mode="clip"))
-        if result is None:
-            what = f"The result for {len(x):,} rows"
-            require_memory(len(x) * outputs[:1].nbytes, what, "Predict a part at a time.")
-            result = np.empty((len(x), *outputs.shape[1:]), outputs.dtype)
-        result[start : start + count] = outputs[:count]
-    assert result is not None
-    return result
+def _batch(x: Tree, start: int, size: int) -> Tree:
+    """So many rows for compiled code. A short batch is filled up with copies of its last row."""
+
+    def cut(array: Array) -> Array:
+        rows = array[start : start + size]
+        rows = rows if len(rows) == size else rows.take(np.arange(size), 0, mode="clip")
+        return rows.astype(FLOAT32) if rows.dtype == UINT8 else rows
+
+    return for_compiled_code(map_leaves(cut, x))
+
+
+def _in_batches(
+    x: Tree, count: int, batches: list[tuple[int, int, Callable[[Tree], list[Array]]]]
+) -> list[Array]:
+    """Each batch is its first row, its size, and the function that computes it."""
+    results: list[Array] = []
+    for start, size, forward in batches:
+        outputs = forward(_batch(x, start, size))
+        if not results:
+            needed = count * sum([output.nbytes for output in outputs]) // size
+            require_memory(needed, f"The result for {count:,} rows", "Predict a part at a time.")
+            results = [np.empty((count, *each.shape[1:]), each.dtype) for each in outputs]
+        for result, output in zip(results, outputs, strict=True):
+            result[start : start + size] = output[: count - start]
+    return results

@@ -1,175 +1,263 @@
-"""From the arguments of `fit` and `evaluate` to checked data, ready to be passed over."""
+"""From the arguments of `fit` and `evaluate` to checked data, ready to be iterated over."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, INT32, UINT8, Shape
-from netling.core.tensor import Tensor
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, Shape
+from netling.core.pytree import BRANCHES, Tree, leaves, leaves_by_path, map_leaves, subscripted
 from netling.data.arrays import (
+    LazyArray,
     Rows,
-    as_inputs,
-    as_numbers,
+    checked_array,
     class_labels,
     class_table,
-    is_stream,
+    converted,
+    count_rows,
+    row_size,
+    row_slices,
     row_weights,
+    tensor_type,
+    unconverted,
 )
+from netling.data.batches import are_arrays, is_tree, read_tree
 from netling.data.splitting import split
-from netling.data.streams import Stream
+from netling.data.streams import Stream, has_structure, is_stream
 from netling.errors import InputError, whole_number
-from netling.nn import losses
-from netling.nn.normalization import Normalization
-from netling.training.epochs import EVALUATION_BATCH, ArrayRunner, EpochRunner, StreamRunner
-from netling.training.samples import Examples
+from netling.nn.losses import Loss
+from netling.nn.normalization import Normalization, adapt_within
+from netling.training.base import BaseModel
+from netling.training.inputs import read_inputs
+from netling.training.objective import MISSING_TARGETS, for_output, required_targets
 
-if TYPE_CHECKING:
-    from netling.training.model import Model
-
+Source = Rows | Stream
 _ADAPTING_BATCH = 2**20  # elements
 
 
 def as_rows(
-    model: Model,
+    model: BaseModel,
     x: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     class_weight: Any = None,
-    output_shape_for: Callable[[Shape], Shape | None] | None = None,
+    keep_float64: bool = False,
 ) -> Rows:
     """Arrays that are known to suit the model and its loss."""
-    if y is None:
+    is_standard = model.has_standard_steps
+    if y is None and is_standard:
+        raise InputError(MISSING_TARGETS)
+    inputs, signature = read_inputs(model, x, _rows_in(y), keep_float64)
+    rows = count_rows(inputs)
+    targets = None if y is None else _read_targets(y, rows, signature.outputs)
+    if targets is not None and count_rows(targets) != rows:
+        shapes = [map_leaves(lambda array: array.shape, each) for each in (inputs, targets)]
         raise InputError(
-            "The targets are missing. Pass x and y, or an iterable that yields (x, y) batches."
+            f"x has {rows} rows, but y has {count_rows(targets)}. Each row needs one target; the "
+            f"shapes are {shapes[0]} and {shapes[1]}."
         )
-    inputs = as_inputs(x, model.columns, model.input_shape)
-    targets = as_numbers(y, "y")
-    if len(inputs) != len(targets):
-        raise InputError(
-            f"x has {len(inputs)} rows, but y has {len(targets)}. Each row needs one target; the "
-            f"shapes are {inputs.shape} and {targets.shape}."
-        )
-    targets = targets.astype(INT32) if targets.dtype == UINT8 else targets
-    weights = row_weights(targets, sample_weight, class_weight)
-    outputs = (output_shape_for or model.output_shape_for)(inputs.shape[1:])
-    if outputs is not None and model.has_standard_steps:
-        model.objective.loss.check(targets, (len(inputs), *outputs))
-        classes = range(max((2, *outputs[-1:])))
-        if isinstance(class_weight, Mapping) and not all(
-            map(classes.__contains__, class_table(class_weight))
-        ):
+    weights = _read_weights(rows, targets, sample_weight, class_weight)
+    if is_standard and signature.outputs is not None:
+        _check_targets(model, signature.outputs, targets, weights, class_weight)
+    return Rows(inputs, targets, weights, np.arange(rows, dtype=INT32))
+
+
+def _rows_in(y: Any) -> int | None:
+    """How many rows the targets have, where there is no doubt about it."""
+    while isinstance(y, Mapping) and y:
+        y = next(iter(y.values()))
+    if isinstance(y, list | tuple):
+        return None if are_arrays(y) or is_tree(y) else len(y)
+    return y.shape[0] if getattr(y, "shape", ()) else None
+
+
+def _read_targets(y: Any, rows: int, outputs: Tree) -> Tree:
+    def convert(array: Array) -> Any:
+        return converted(array, INT32 if array.dtype == UINT8 else tensor_type(array))
+
+    if are_arrays(y):  # one for each output, or else for each row
+        has_rows = any(len(each) == rows for each in y)
+        is_several = has_rows and (len(y) != rows or has_structure(y, outputs))
+    else:
+        is_several = is_tree(y)
+    return map_leaves(convert, read_tree(y, "y") if is_several else checked_array(y, "y"))
+
+
+def _read_weights(rows: int, y: Tree, sample_weight: Any, class_weight: Any) -> Tree:
+    """One array of weights for all outputs, or a tree like `y`."""
+    if not isinstance(y, BRANCHES):
+        return row_weights(rows, y, sample_weight, class_weight)
+    keys = list(y) if isinstance(y, dict) else list(range(len(y)))
+    samples = _by_output("sample_weight", sample_weight, keys)
+    classes = _by_output("class_weight", class_weight, keys)
+    if samples is None and classes is None:
+        return row_weights(rows, y, sample_weight, class_weight)
+    samples = samples or dict.fromkeys(keys, sample_weight)
+    classes = classes or dict.fromkeys(keys, class_weight)
+    weights = {key: _read_weights(rows, y[key], samples.get(key), classes.get(key)) for key in keys}
+    return weights if isinstance(y, dict) else tuple(weights.values())
+
+
+def _by_output(name: str, given: Any, keys: list[Any]) -> dict[Any, Any] | None:
+    """The entries of weights that are given for each output, or None if they are not."""
+    if isinstance(given, list | tuple) and not any(isinstance(x, int | float) for x in given):
+        if any(each is None or np.ndim(each) or isinstance(each, Mapping | str) for each in given):
+            given = dict(enumerate(given))
+        else:
+            return None
+    elif not isinstance(given, Mapping) or not any(isinstance(key, str) for key in given):
+        return None
+    if unknown := [key for key in given if key not in keys]:
+        raise InputError(f"{name}[{unknown[0]!r}] belongs to none of the targets, {keys}.")
+    return dict(given)
+
+
+def _check_targets(
+    model: BaseModel, outputs: Tree, y: Tree, weights: Tree, class_weight: Any
+) -> None:
+    model.objective.check_names(outputs, y, weights)
+    for output in model.objective.outputs(outputs, y):
+        if output.loss is None:
+            continue
+        targets, shape = required_targets(output), output.predictions.shape
+        try:
+            _check_in_pieces(output.loss, targets, shape)
+        except InputError as error:
+            if not output.path:
+                raise
+            raise type(error)(f"In {subscripted('y', output.target_path)}: {error}") from None
+        given = class_weight
+        for key in output.target_path:
+            given = given.get(key) if isinstance(given, Mapping) else None
+        classes = range(max((2, *shape[-1:])))
+        if isinstance(given, Mapping) and not all(each in classes for each in class_table(given)):
             raise InputError(
-                f"class_weight names {list(class_weight)}, but labels run from 0 to {classes[-1]}."
+                f"class_weight names {list(given)}, but labels run from 0 to {classes[-1]}."
             )
-    return Rows(inputs, targets, weights, np.arange(len(inputs), dtype=INT32))
+
+
+def _check_in_pieces(loss: Loss, targets: Array | LazyArray, shape: Shape) -> None:
+    pieces = list(row_slices(len(targets), row_size(targets), _ADAPTING_BATCH))
+    if len(pieces) > 1:
+        with suppress(InputError):  # whose message would count rows from the start of a piece
+            for rows in pieces:
+                loss.check(piece := targets[rows], (len(piece), *shape))
+            return
+    loss.check(unconverted(targets), (len(targets), *shape))
 
 
 def as_stream(
-    model: Model,
+    model: BaseModel,
     source: Any,
     class_weight: Any = None,
     steps: int | None = None,
     again: bool = False,
+    keep_float64: bool = False,
 ) -> Stream:
-    if isinstance(class_weight, str):
+    """Batches that are checked as they come. With `again`, they are needed more than once."""
+    if "balanced" in [each for each in leaves(class_weight) if isinstance(each, str)]:
         raise InputError("With batches, give class_weight as numbers, such as {0: 1.0, 1: 5.0}.")
 
-    shapes = lru_cache(64)(model.output_shape_for)  # or each batch would walk all layers
-
     def prepare(batch: Any) -> Rows:
-        if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
+        parts = batch if isinstance(batch, list | tuple) else [batch]
+        if not (2 if model.has_standard_steps else 1) <= len(parts) <= 3:
             raise InputError(f"Expected (x, y) or (x, y, sample_weight), but got {batch!r:.60}.")
-        return as_rows(model, *batch, class_weight=class_weight, output_shape_for=shapes)  # type: ignore[misc]
+        x, y, sample_weight = (*parts, None, None)[:3]
+        return as_rows(model, x, y, sample_weight, class_weight, keep_float64)
 
     return Stream(source, prepare, steps, again)
 
 
 def as_source(
-    model: Model, x: Any, y: Any, weights: tuple[Any, Any], steps: int | None, epochs: int
-) -> Rows | Stream:
-    sample_weight, class_weight = weights
-    if not is_stream(x, y):
+    model: BaseModel,
+    x: Any,
+    y: Any,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    steps: int | None = None,
+    again: bool = False,
+    keep_float64: bool = False,
+) -> Source:
+    if y is not None or not is_stream(x, model._input_spec):
         if steps is not None:
             raise InputError("steps_per_epoch is for batches. An epoch covers all of an array.")
-        return as_rows(model, x, y, sample_weight, class_weight)
+        return as_rows(model, x, y, sample_weight, class_weight, keep_float64)
     if sample_weight is not None:
         raise InputError("With batches, yield (x, y, sample_weight) instead.")
     steps = None if steps is None else whole_number("steps_per_epoch", steps)
-    return as_stream(model, x, class_weight, steps, again=epochs > 1 or bool(unadapted(model)))
+    return as_stream(model, x, class_weight, steps, again, keep_float64)
 
 
-def as_validation(model: Model, given: Any) -> Rows | Stream:
-    is_pair = isinstance(given, list | tuple) and len(given) in (2, 3)
-    try:
-        if is_pair and not is_stream(given):
-            return as_rows(model, *given)
-        if is_stream(given):
-            return as_stream(model, given, again=True)
-    except InputError as error:
-        raise type(error)(f"In validation_data: {error}") from None
+def validation_parts(model: BaseModel, given: Any, training: Source) -> tuple[Any, ...] | None:
+    """`validation_data` as `(x, y, sample_weight)` or the first of those. None for batches."""
+    spec = model._input_spec
+    lacks_targets = training.y is None if isinstance(training, Rows) else None
+    is_sequence = isinstance(given, list | tuple)
+    if lacks_targets and spec is not None and has_structure(given, spec):
+        return (given,)
+    is_triple = is_sequence and len(given) in (2, 3)
+    if is_triple and lacks_targets is False and has_structure(given[0], spec):
+        return tuple(given)
+    if is_stream(given):
+        return None
+    if is_triple or (is_sequence and len(given) == 1 and not model.has_standard_steps):
+        return tuple(given)
+    if not model.has_standard_steps and lacks_targets is not False:
+        return (given,)
     raise InputError(
         f"validation_data must be (x, y) or an iterable of such batches, but is {given!r:.60}."
     )
 
 
+def as_validation(model: BaseModel, given: Any, parts: tuple[Any, ...] | None) -> Source:
+    try:
+        return as_stream(model, given, again=True) if parts is None else as_rows(model, *parts)
+    except InputError as error:
+        raise type(error)(f"In validation_data: {error}") from None
+
+
 def hold_out(
-    model: Model, rows: Rows, share: float, shuffle: bool, sample_weight: Any
+    model: BaseModel, rows: Rows, share: float, shuffle: bool, sample_weight: Any
 ) -> tuple[Rows, Rows]:
     """The same model always holds out the same rows, so a second `fit` does not leak them."""
+    count, seed = count_rows(rows.x), model.split_seed if shuffle else None
+    training, held_out = split(count, share, _labels(model, rows.y), seed)
+    weights = _read_weights(count, rows.y, sample_weight, None)  # class weights steer training only
+    return rows._replace(chosen=training), rows._replace(chosen=held_out, weights=weights)
+
+
+def _labels(model: BaseModel, y: Tree) -> Array | None:
+    """The classes of the first output that has any, by which a split is stratified."""
     objective = model.objective
-    classifies = isinstance(objective.loss, losses.CrossEntropy | losses.BinaryCrossEntropy)
-    classifies |= any("acc" in name.lower() for name in objective.metrics)
-    labels = class_labels(rows.y) if classifies else None
-    kept, held = split(len(rows.x), share, labels, model.split_seed if shuffle else None)
-    weights = row_weights(rows.y, sample_weight, None)  # class weights only steer training
-    return rows._replace(chosen=kept), rows._replace(chosen=held, weights=weights)
+    for path, targets in leaves_by_path(y).items():
+        given = objective.given_loss[0]
+        candidates = [for_output(given, path)] if path else leaves(given)
+        is_classified = any(loss is not None and loss.is_classification for loss in candidates)
+        if is_classified or any("acc" in name.lower() for name in objective.metrics_of(path)):
+            return class_labels(unconverted(targets))
+    return None
 
 
-def adapt_normalizations(model: Model, training: Rows | Stream) -> None:
-    """Give each Normalization layer that has no statistics yet those of the training rows."""
-
-    def batches() -> Iterator[Tensor]:
-        for x, _, _, chosen in [training] if isinstance(training, Rows) else training:
-            step = max(_ADAPTING_BATCH // x[0].size, 1)
-            for start in range(0, len(chosen), step):
-                yield Tensor(x[chosen[start : start + step]].astype(FLOAT32, copy=False))
-
-    for layer in unadapted(model):
-        layer.adapt_within(model, batches())
-
-
-def unadapted(model: Model) -> list[Normalization]:
+def unadapted_normalizations(model: BaseModel) -> list[Normalization]:
     layers = [layer for layer in model.walk().values() if isinstance(layer, Normalization)]
     return [layer for layer in layers if not layer.is_adapted]
 
 
-def training_of(
-    model: Model, source: Rows | Stream, held: Rows | Stream | None, batch_size: int, shuffle: bool
-) -> tuple[EpochRunner, EpochRunner | None]:
-    """The passes that train, and those that validate unless the first ones do that too."""
-    if isinstance(source, Rows) and not isinstance(held, Stream):
-        return ArrayRunner(model, source, batch_size, True, bool(shuffle), held), None
-    validation = None if held is None else evaluation_of(model, held, EVALUATION_BATCH)
-    if isinstance(source, Rows):
-        return ArrayRunner(model, source, batch_size, True, bool(shuffle)), validation
-    return StreamRunner(model, source, training=True), validation
+def adapt_normalizations(model: BaseModel, training: Source) -> None:
+    """Give each Normalization layer that has no statistics yet those of the training rows."""
+
+    def batches() -> Iterator[Tree]:
+        for x, _, _, chosen in [training] if isinstance(training, Rows) else training:
+            for piece in row_slices(len(chosen), row_size(x), _ADAPTING_BATCH):
+                yield Rows(x, None, None, chosen[piece]).tensors()[0]
+
+    for layer in unadapted_normalizations(model):
+        adapt_within(model, layer, batches)
 
 
-def examples_of(
-    source: Rows | Stream, held: Rows | Stream | None, x: Any, y: Any, validation_data: Any
-) -> tuple[Examples, Examples | None]:
-    """What a run remembers of its training and validation sets."""
-    training = Examples(source, x, y)
-    if validation_data is not None:
-        x, y = validation_data[:2] if isinstance(held, Rows) else (validation_data, None)
-    return training, None if held is None else Examples(held, x, y)
-
-
-def evaluation_of(model: Model, source: Rows | Stream, batch_size: int) -> EpochRunner:
-    if isinstance(source, Rows):
-        return ArrayRunner(model, source, batch_size, training=False)
-    return StreamRunner(model, source, training=False)
+def rounded(x: Tree) -> Tree:
+    """Inputs that were kept as float64 for a Normalization, which turned out not to need that."""
+    return map_leaves(lambda a: converted(unconverted(a), FLOAT32) if a.dtype == FLOAT64 else a, x)

@@ -1,17 +1,12 @@
 """Going back to an earlier moment of training."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from netling.training.model import Model
+from netling.training.base import BaseModel
 
 
 class Snapshot:
     """Everything that training changes, at one moment. Arrays are copied only when written to."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BaseModel) -> None:
         self.optimizers, self.weights = list(model.optimizers().values()), model.weights
         variables, moments = [*self.weights, model.random.state], []
         for optimizer in self.optimizers:

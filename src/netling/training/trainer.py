@@ -7,24 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netling import extensions
 from netling.errors import Diverged
 from netling.training import checkpoints
+from netling.training.base import BaseModel
 from netling.training.callbacks import Callback, OutOfTime, TimeLimit
-from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, complete
+from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, run_epoch
 from netling.training.history import History
 from netling.training.logs import Logs, validation_logs
 from netling.training.progress import Progress
 from netling.training.record import RunRecord
 from netling.training.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    pass
-
 
 _deadline = ContextVar("deadline", default=math.inf)
 
@@ -43,10 +39,14 @@ class Trainer:
     """`validation` is for sets that `training` does not already evaluate by itself."""
 
     def __init__(
-        self, record: RunRecord, training: EpochRunner, validation: EpochRunner | None
+        self,
+        model: BaseModel,
+        record: RunRecord,
+        training: EpochRunner,
+        validation: EpochRunner | None,
     ) -> None:
         self.record, self.training, self.validation = record, training, validation
-        self.model, self.epochs = record.model, record.options["epochs"]
+        self.model, self.epochs = model, record.options["epochs"]
         self.callbacks = callbacks = record.callbacks
         if isinstance(training, StreamRunner):
             training.on_batch = record.see_batch
@@ -73,7 +73,7 @@ class Trainer:
         if (store := checkpoints.current.get()) and isinstance(self.training, ArrayRunner):
             self.record.start = first = Snapshot(model).without_moments
             self.checkpoint = checkpoints.Checkpoint(
-                store, self.record, self.run, self.training.sets, first
+                store, model, self.callbacks, self.run, self.training.sets, first
             )
             self.checkpoint.resume()
         progress = Progress(self.epochs, verbose, self.run.epochs)
@@ -124,7 +124,7 @@ class Trainer:
                 1 if self.one_at_a_time else self.epochs - done, bool(self.by_batch)
             )
             if training.batches > batches:
-                loss = training.tally.running_loss() / training.rows
+                loss = training.accumulator.running_loss() / training.rows
                 if not math.isfinite(loss):
                     return self._diverge(before, [{"loss": loss}])
                 for callback in self.by_batch:
@@ -136,7 +136,7 @@ class Trainer:
         ):
             return self._diverge(before, logs)
         if self.validation and logs:
-            logs[0] |= validation_logs(complete(self.validation))
+            logs[0] |= validation_logs(run_epoch(self.validation))
         return logs
 
     def _diverge(self, before: Snapshot, logs: list[Logs]) -> list[Logs]:

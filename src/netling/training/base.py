@@ -1,0 +1,239 @@
+"""What the training loop needs of a model: its state, its steps and its compiled code."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+from netling.backends.guards import Guard
+from netling.backends.interface import device_named
+from netling.backends.jit import Jitted
+from netling.core.dtypes import Shape
+from netling.core.mode import mode, switched
+from netling.core.pytree import Tree, leaves, leaves_by_path, map_leaves
+from netling.core.random import Generator, numpy_generator
+from netling.core.tensor import Tensor
+from netling.data.batches import ArraySpec
+from netling.errors import InputError
+from netling.nn.layer import Layer, keeps_float64
+from netling.optim import optimizers
+from netling.optim.optimizer import Optimizer
+from netling.training.integers import IntegerUse
+from netling.training.objective import MISSING_TARGETS, Objective
+from netling.training.signature import Signature, find_signature
+
+Cached = TypeVar("Cached")
+_MOST_PROGRAMS = 8
+_MOST_SIGNATURES = 64
+
+
+class BaseModel(Layer):
+    """The half of `Model` that knows one batch. `Model` adds the loops over many, and files."""
+
+    _unwatched = Layer._unwatched | {
+        *("history", "stop_training", "columns", "metadata", "split_seed", "_cache"),
+        *("input_shape", "_input_spec"),
+    }
+    optimizer: Optimizer | None
+    objective: Objective
+    history: Any  # the `nl.Run` of the latest `fit`, also if that was interrupted
+    stop_training: bool
+    columns: list[str] | None  # of the data frame that it was trained on
+    metadata: dict[str, Any]  # anything that JSON can hold, saved with the model
+    random: Generator
+    run_eagerly: bool
+    split_seed: int
+    _input_spec: Tree  # an `ArraySpec` for each input, once the model has seen some
+    _device: str
+    _cache: _Cache
+
+    def __new__(cls, *arguments: Any, **named: Any) -> Self:
+        # Here instead of in `__init__`, which a subclass may forget to call.
+        model = super().__new__(cls)
+        model.optimizer = model.history = model.columns = model._input_spec = None
+        model.stop_training = model.run_eagerly = False
+        model._device = "cpu"
+        model.objective, model.metadata, model._cache = Objective(None, ()), {}, _Cache()
+        model.random, model.split_seed = Generator(), int(numpy_generator().integers(2**32))
+        return model
+
+    @property
+    def device(self) -> str:
+        """Where `fit`, `evaluate` and `predict` run. Setting it keeps the optimizer's state."""
+        return self._device
+
+    @device.setter
+    def device(self, name: str) -> None:
+        self._device, self._cache = _usable(name, self.run_eagerly), _Cache()
+
+    @property
+    def input_shape(self) -> Shape | None:
+        """The shape of one row, once it is known. None for a model with several inputs."""
+        return self._input_spec.shape if isinstance(self._input_spec, ArraySpec) else None
+
+    @input_shape.setter
+    def input_shape(self, shape: Shape | None) -> None:
+        self._input_spec = None if shape is None else ArraySpec(shape)
+
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self), _cache=_Cache())
+        return model
+
+    def __call__(self, x: Any, *more: Any, **settings: Any) -> Any:
+        with switched("generator", mode.generator or self.random):
+            result = super().__call__(x, *more, **settings)
+        if self._input_spec is None and not more and x is not None:
+            tensors = self._as_input(x)
+            if all(isinstance(each, Tensor) for each in leaves(tensors)):
+                self._input_spec = map_leaves(ArraySpec.of, tensors) or None
+        return result
+
+    def compile(
+        self,
+        optimizer: str | Optimizer = "adam",
+        loss: Any = None,
+        metrics: Any = None,
+        *,
+        loss_weights: Any = None,
+        device: str | None = None,
+        run_eagerly: bool = False,
+    ) -> None:
+        """Choose how to learn. Optimizers, losses and metrics may be given by name.
+
+        For a model with several outputs, `loss`, `metrics` and `loss_weights` may each be a
+        dictionary or a list, like what `forward` returns.
+        `device` is "cpu", "gpu", or "jax" for JAX's default device. Without it, the model stays
+        where it is, which at first is the CPU.
+        `run_eagerly` runs every step on NumPy, slowly, so that a debugger can stop in it.
+        """
+        device = _usable(self.device if device is None else device, run_eagerly)
+        objective = Objective(loss, metrics, loss_weights)
+        self.optimizer, self.objective = optimizers.get(optimizer), objective
+        self.run_eagerly, self._device, self._cache = run_eagerly, device, _Cache()
+
+    def compute_loss(self, predictions: Any, y: Any, sample_weight: Any = None) -> Tensor:
+        """The compiled loss of a batch. Override it to add a penalty."""
+        return self.objective.total_loss(predictions, y, sample_weight)
+
+    def train_step(self, x: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Learn from one batch. Returns the loss, or a dictionary with "loss" and more to log.
+
+        The compiled metrics use its "predictions"; without them, they run the model again.
+        """
+        predictions = self(x)
+        loss = call_with_batch(self.compute_loss, predictions, y, sample_weight)
+        if self.optimizer is None:
+            raise InputError("The model has no optimizer. Call model.compile(optimizer, loss).")
+        loss.backward()
+        self.optimizer.step(self)
+        return {"loss": loss, "predictions": predictions}
+
+    def test_step(self, x: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Like `train_step`, for a batch that is only evaluated."""
+        predictions = self(x)
+        loss = call_with_batch(self.compute_loss, predictions, y, sample_weight)
+        return {"loss": loss, "predictions": predictions}
+
+    def optimizers(self) -> dict[str, Optimizer]:
+        """The compiled optimizer, and any others in attributes, by their paths."""
+        return dict(self.parts(Optimizer))
+
+    @property
+    def has_standard_steps(self) -> bool:
+        """Whether the compiled loss gets the model's outputs and the targets as they are."""
+        kind = type(self)
+        return (
+            kind.train_step is BaseModel.train_step
+            and kind.test_step is BaseModel.test_step
+            and kind.compute_loss is BaseModel.compute_loss
+        )
+
+    def output_shape_for(self, row_shape: Shape) -> Shape | None:
+        """Build a model of one input for such rows, without computing, and return an output's."""
+        known = self._input_spec if isinstance(self._input_spec, ArraySpec) else ArraySpec(())
+        outputs = self._signature(replace(known, shape=tuple(row_shape))).outputs
+        return outputs.shape if isinstance(outputs, ArraySpec) else None
+
+    def _signature(self, specs: Tree) -> Signature:
+        """Build the model for inputs like these, and tell what it makes of them."""
+        if type(self).forward is Layer.forward and not self.has_standard_steps:
+            return Signature(None, [IntegerUse()] * len(leaves(specs)), keeps_float64(self))
+        cache = self._cache
+        key = tuple([(at, x.shape, x.is_integer) for at, x in leaves_by_path(specs).items()])
+        signatures = cache.signatures if cache.guard and cache.guard.holds() else {}
+        if key not in signatures:
+            is_first = self._input_spec is None
+            try:
+                found = find_signature(self, specs, self.run_eagerly)
+            finally:
+                if is_first:  # `__call__` saw only placeholders
+                    self._input_spec = None
+            self._input_spec = specs if is_first else self._input_spec
+            signatures = (signatures if len(signatures) < _MOST_SIGNATURES else {}) | {key: found}
+            cache.guard, cache.signatures = Guard([self]), signatures
+        return signatures[key]
+
+    def compiled(self, function: Callable[..., Any]) -> Jitted:
+        device = _usable(self.device, self.run_eagerly)
+        return Jitted(function, device, warn=False, eager=self.run_eagerly)
+
+    def remembered(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
+        """What `make` returned for this key, cached until the next `compile`."""
+        programs = self._cache.programs
+        if key not in programs:
+            if len(programs) >= _MOST_PROGRAMS:
+                programs.pop(next(iter(programs)), None)
+            programs[key] = make()
+        return programs[key]  # type: ignore[no-any-return]
+
+
+def call_with_batch(method: Callable[..., Any], first: Tree, y: Tree, weights: Tree) -> Any:
+    """Call a step or `compute_loss`, which may leave out the parameters that it has no use for."""
+    name, parameters = method.__name__, list(inspect.signature(method).parameters.values())[1:]
+    takes_targets = bool(parameters) and parameters[0].name != "sample_weight"
+    if y is not None and not takes_targets:
+        raise InputError(f"{name} has no parameter for y. Add one, or pass no targets.")
+    arguments, named = [first, y] if takes_targets else [first], {}
+    rest = parameters[1:] if takes_targets else parameters
+    if rest and rest[0].kind is rest[0].POSITIONAL_OR_KEYWORD:
+        if weights is not None or rest[0].default is rest[0].empty:
+            arguments.append(weights)
+    elif weights is not None:
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            arguments.append(weights)
+        elif rest:
+            named["sample_weight"] = weights
+        else:
+            raise InputError(f"{name} needs a parameter sample_weight to take the rows' weights.")
+    try:
+        return method(*arguments, **named)
+    except (TypeError, AttributeError, InputError) as error:
+        if y is None and takes_targets and "NoneType" in str(error):
+            raise InputError(f"{MISSING_TARGETS} With y=None, {name} failed: {error}") from error
+        raise
+
+
+class _Cache:
+    """Compiled code, and what tracing found. A copy of a model starts without any."""
+
+    def __init__(self) -> None:
+        self.programs: dict[Hashable, Any] = {}
+        self.prediction: Any = None  # its `Prediction`, which no other program displaces
+        self.signatures: dict[Hashable, Signature] = {}
+        self.guard: Guard | None = None  # holds for as long as the signatures do
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Cache, ()
+
+
+def _usable(name: str, run_eagerly: bool) -> str:
+    device = device_named(name)
+    if run_eagerly and device != "cpu":
+        raise InputError(
+            "run_eagerly=True computes with NumPy, so it needs the device 'cpu', but the device is "
+            f"{device!r}. Call compile() with only one of the two."
+        )
+    return device
