@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
+from netling.errors import number
+from netling.training.callbacks import TimeLimit
 from netling.training.history import History
 
 if TYPE_CHECKING:
-    from netling.diagnosis import Findings, LayerStatistics, Repair
+    from netling.diagnosis import Findings, LayerStatistics, References, Repair
     from netling.report import Page
 
 
@@ -25,12 +28,12 @@ class Run(History):
     @property
     def layers(self) -> list[LayerStatistics]:
         """Each layer's gradient and update sizes, and its dead and saturated units."""
-        from netling import diagnosis
+        from netling.diagnosis import layer_statistics
 
         if not self.is_finished:
-            return diagnosis.layer_statistics(self)
+            return layer_statistics(self.record)
         if self._layers is None:
-            self._layers = diagnosis.layer_statistics(self)
+            self._layers = layer_statistics(self.record)
         return self._layers
 
     def diagnose(self, probes: bool = True) -> Findings:
@@ -38,27 +41,46 @@ class Run(History):
 
         Doubts are settled by training small networks for a moment, unless `probes` is False.
         """
-        from netling import diagnosis
+        return self._diagnose(probes, None)
+
+    def _diagnose(self, probes: bool, limit: TimeLimit | None) -> Findings:
+        from netling.diagnosis import diagnose
 
         if self._findings is not None:
             return self._findings.copy()
-        findings, layers = diagnosis.diagnose(self, probes)
+        findings, context = diagnose(self, probes, self._references, limit)
         if self.is_finished and self.record is not None:
-            self._layers, self._findings = layers, findings.copy() if probes else None
+            self._layers = context.layers
+            if context.may_probe:
+                self._findings = findings.copy()
         return findings
 
     def repair(self, seconds: float = 30) -> Repair:
-        """Train copies of the model with a fix for each finding, for at most about `seconds`.
+        """Train clones of the model with a fix for each finding, for at most about `seconds`.
 
         The result has the best `model`, the `code` that gives it, and all `trials`.
         """
-        from netling import diagnosis
+        from netling.diagnosis import repair_model
 
-        return diagnosis.repair(self, seconds)
+        limit = TimeLimit(number("seconds", seconds))
+        return repair_model(self, self._diagnose(True, limit), seconds, limit, self._references)
 
     def report(self, path: str | PathLike[str] | None = None) -> Page:
         """The run explained on one page. It is saved to `path` if that is given."""
-        from netling import report
+        from netling.report import report_of
 
-        page = report.report_of(self)
+        page = report_of(self, self.diagnose())
         return page if path is None else page.save(path)
+
+    @cached_property
+    def _references(self) -> References:
+        return {}
+
+    def followed_by(self, later: History) -> Self:
+        """This run and a later `fit` of the same model on the same data, as one run."""
+        both = super().followed_by(later)
+        both._references = self._references  # they depend on the data alone
+        return both
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_references": {}}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.diagnosis.findings import TITLES
+from netling.diagnosis.findings import RULES
 
 QUIET = {"validation_split": 0.2, "verbose": 0}
 
@@ -16,7 +16,7 @@ def codes(run, **options):
     return [each.code for each in run.diagnose(**options)]
 
 
-@pytest.mark.parametrize("code", TITLES)
+@pytest.mark.parametrize("code", RULES)
 def test_a_planted_fault_comes_first(planted, code):
     _, run, _ = planted.FAULTS[code][0].train(seed=500)
     first = run.diagnose()[0]

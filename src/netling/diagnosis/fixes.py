@@ -1,109 +1,125 @@
-"""The fixes that are worth trying for each finding, the plainest first."""
+"""What a fix can change, and the changes that the rules of several findings share."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
-from netling.diagnosis.case import Case
-from netling.diagnosis.plans import Plan
-from netling.diagnosis.probes import usual_rate
+from netling.diagnosis.context import DiagnosisContext
+from netling.options import NETWORK_OPTIONS
 from netling.text import counted, figure
 from netling.training.callbacks import EarlyStopping
+
+Change = dict[str, Any]  # new values for fields of a `RepairPlan`, or for options of `nl.train`
 
 _ADAM_RATE = 0.003
 _ENOUGH_STEPS, _MOST_EPOCHS = 6000, 500
 _SECONDS_PER_WORK, _SECONDS_PER_ROW = 2e-10, 3e-7  # slow guesses: a clock would not repeat
 
 
-def unchanged(case: Case) -> Plan:
+@dataclass(frozen=True)
+class RepairPlan:
+    """How to train a run's model again. Layers that are not pretrained always get new weights."""
+
+    epochs: int
+    rate: float
+    optimizer: str | None = None  # the class that replaces the run's
+    decays: bool = False  # the rate
+    clips: bool = False
+    weight_decay: float | None = None
+    stops_early: bool = False
+    scales_inputs: bool = False
+    scales_targets: bool = False
+    initializer: str | None = None
+    activation: str | None = None
+    normalizes: bool = False  # each hidden layer's batch
+    dropout: float | None = None
+    widening: float = 1
+    added_layers: int = 0
+
+
+def unchanged(context: DiagnosisContext) -> RepairPlan:
     """The run's own settings. A later `fit` of a model also counts the epochs before it."""
-    assert case.record is not None
-    optimizer, epochs = case.optimizer, case.record.options["epochs"]
-    if optimizer is not None and not case.is_pretrained:
-        epochs = max(epochs, round(float(optimizer.iterations.numpy()) / case.steps_per_epoch))
-    return Plan(
+    assert context.record is not None
+    optimizer, epochs = context.optimizer, context.record.options["epochs"]
+    if optimizer is not None and not context.is_pretrained:
+        epochs = max(epochs, round(float(optimizer.iterations.numpy()) / context.steps_per_epoch))
+    return RepairPlan(
         epochs,
-        float(f"{case.rate:.6g}") if optimizer else _ADAM_RATE,
+        float(f"{context.rate:.6g}") if optimizer else _ADAM_RATE,
         decays=optimizer is not None and optimizer.schedule is not None,
-        stops_early=any(isinstance(each, EarlyStopping) for each in case.record.callbacks),
+        stops_early=any(isinstance(each, EarlyStopping) for each in context.record.callbacks),
     )
 
 
-def candidates(code: str, plan: Plan, case: Case, seconds: float) -> list[Plan]:
-    """`code` was found in `case`, the run that `plan` gave. Each may take about `seconds`."""
-    usual = usual_rate(case.optimizer) if case.optimizer else _ADAM_RATE
-    longer = _longer(plan, case, seconds)
-    adam = {"optimizer": "Adam", "rate": _ADAM_RATE}
-    tuned = adam | longer
-    relu = {"activation": "relu", "initializer": "he_normal"}
-    fresh = {"initializer": "glorot_uniform"}
-    slower: list[dict[str, Any]] = [
-        {"rate": float(f"{plan.rate / 10:.2g}")},
-        {"rate": min(usual, float(f"{plan.rate / 100:.2g}"))},
-        tuned | {"clips": True, "decays": True},
-    ]
-    added = plan.added_layers + max(3 - len(case.last.mixing), 0)
-    larger = {"widening": 4 * plan.widening, "added_layers": added}
-    guarded = {"stops_early": True}
-    changes: dict[str, list[dict[str, Any]]] = {
-        "unscaled_inputs": [{"scales_inputs": True}, {"scales_inputs": True} | tuned],
-        "unscaled_targets": [{"scales_targets": True} | each for each in (adam, tuned)],
-        "missing_activation": [{"activation": "relu"}, {"activation": "relu"} | tuned],
-        "exploding_gradients": [fresh, fresh | tuned | {"clips": True}],
-        "vanishing_gradients": [relu, relu | tuned, {"normalizes": True} | tuned],
-        "dead_units": [fresh, fresh | {"activation": "leaky_relu"} | tuned],
-        "diverged": slower,
-        "unstable": slower,
-        "undertrained": [*[{"rate": usual}] * (plan.rate < usual / 8), longer, tuned],
-        "underfitting": [
-            larger,
-            larger
-            | adam
-            | _longer(plan, case, seconds / 10)
-            | {"dropout": 0.0, "activation": "relu"},
-        ],
-        "overfitting": [
-            guarded,
-            guarded | {"dropout": 0.4},
-            guarded | {"optimizer": "AdamW", "rate": _ADAM_RATE, "weight_decay": 2.0},
-            guarded | {"widening": plan.widening / 8},
-        ],
-        "no_better_than_baseline": [guarded, tuned],
-    }
-    return [replace(plan, **each) for each in changes[code]]
-
-
-def _longer(plan: Plan, case: Case, seconds: float) -> dict[str, Any]:
-    wanted = max(_ENOUGH_STEPS / case.steps_per_epoch, 4 * plan.epochs)
-    affordable = seconds / (case.rows * (case.last.work * _SECONDS_PER_WORK + _SECONDS_PER_ROW))
-    epochs = int(float(f"{min(wanted, affordable, _MOST_EPOCHS):.1g}"))
-    return {"epochs": max(epochs, plan.epochs), "stops_early": True}
-
-
-def difference(plan: Plan, case: Case) -> str:
+def difference(plan: RepairPlan, context: DiagnosisContext) -> str:
     """In words, how a plan differs from the run."""
-    start, dropout = unchanged(case), plan.dropout
-    kinds = {type(each.layer).__name__ for each in case.last.calls}
-    is_new = plan.optimizer != type(case.optimizer).__name__
+    start, layers = unchanged(context), context.last.matrix_layers
     words = {
         "scales_inputs": "scale the inputs",
         "scales_targets": "scale the targets",
         "activation": f"{plan.activation} activations",
         "initializer": "new first weights",
         "normalizes": "batch normalization",
-        "widening": ("wider" if plan.widening > 1 else "narrower") + " layers",
+        "widening": "wider layers" if plan.widening > 1 else "narrower layers",
         "added_layers": counted(plan.added_layers, "more hidden layer"),
-        "dropout": f"dropout {dropout:g}" if dropout else "no dropout" * ("Dropout" in kinds),
-        "optimizer": f"{plan.optimizer}" * is_new,
+        "dropout": f"dropout {plan.dropout:g}" if plan.dropout else "no dropout",
+        "optimizer": str(plan.optimizer),
         "rate": f"learning rate {figure(plan.rate)}",
-        "decays": "a falling rate",
-        "clips": "clipping",
+        "decays": "learning rate decay",
+        "clips": "gradient clipping",
         "weight_decay": "weight decay",
         "epochs": counted(plan.epochs, "epoch"),
         "stops_early": "early stopping",
     }
-    if len(case.last.mixing) < 2:
-        words["widening"] = words["activation"] = ""
-    if any(each.is_bent_in_forward for each in case.last.mixing):  # which a plan cannot change
-        words["activation"] = ""
-    changed = (text for name, text in words.items() if getattr(plan, name) != getattr(start, name))
-    return ", ".join(filter(None, changed)) or "new first weights"
+    changed = [name for name in words if getattr(plan, name) != getattr(start, name)]
+    without_effect = set()
+    has_dropout = any(type(each.layer).__name__ == "Dropout" for each in context.last.calls)
+    if not context.wiring.hidden(context.last):
+        without_effect |= {"widening", "activation", "normalizes"}
+    if not has_dropout and (not plan.dropout or "widening" in without_effect):
+        without_effect.add("dropout")
+    if any(each.is_activated_in_forward for each in layers):
+        without_effect.add("activation")
+    if plan.optimizer == type(context.optimizer).__name__:
+        without_effect.add("optimizer")
+    shown = [words[name] for name in changed if name not in without_effect]
+    return ", ".join(shown) or "new first weights"
+
+
+class ModelFixes:
+    """Changes to the `plan` that gave the run of `context`. Each may take about `seconds`."""
+
+    def __init__(self, plan: RepairPlan, context: DiagnosisContext, seconds: float) -> None:
+        self.plan, self.context, self._seconds = plan, context, seconds
+        self.usual_rate = context.usual_rate if context.optimizer else _ADAM_RATE
+        self.adam: Change = {"optimizer": "Adam", "rate": _ADAM_RATE}
+        self.tuned = self.adam | self.longer()
+        self.lower_rates: list[Change] = [
+            {"rate": _rounded(plan.rate / 10)},
+            {"rate": min(self.usual_rate, _rounded(plan.rate / 100))},
+            self.tuned | {"clips": True, "decays": True},
+        ]
+
+    def longer(self, time_share: float = 1.0) -> Change:
+        context = self.context
+        wanted = max(_ENOUGH_STEPS / context.steps_per_epoch, 4 * self.plan.epochs)
+        per_epoch = context.rows * (context.last.work * _SECONDS_PER_WORK + _SECONDS_PER_ROW)
+        epochs = min(wanted, time_share * self._seconds / per_epoch, _MOST_EPOCHS)
+        return {"epochs": max(int(float(f"{epochs:.1g}")), self.plan.epochs), "stops_early": True}
+
+
+class OptionFixes:
+    """Changes to the `options` of `nl.train` that gave the run of `context`."""
+
+    def __init__(self, options: dict[str, Any], context: DiagnosisContext) -> None:
+        self.options, self.context = options, context
+        self.usual_rate: Change = {}
+        self.lower_rates: list[Change] = []
+        # netling's own networks bring their own rates, which are not in doubt.
+        if context.optimizer and any(options.get(name) is not None for name in NETWORK_OPTIONS):
+            self.usual_rate = {"learning_rate": context.usual_rate}
+            rates = [_rounded(context.rate / factor) for factor in (10, 100) if context.rate > 0]
+            self.lower_rates = [*({"learning_rate": rate} for rate in rates), self.usual_rate]
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.2g}")

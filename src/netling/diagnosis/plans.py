@@ -1,19 +1,20 @@
-"""A way to train a run's model again: first as code, and then doing just what that code says."""
-
-from __future__ import annotations
+"""A run trained again by a `RepairPlan`: first as code, and then doing just what that code says."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from netling.core.dtypes import Array
 from netling.core.random import Generator, seeded
-from netling.diagnosis.blueprint import Blueprint, Slot
-from netling.diagnosis.case import Case
+from netling.diagnosis.context import DiagnosisContext
+from netling.diagnosis.dry_run import LayerRecord
+from netling.diagnosis.evaluation import OutputLoss
+from netling.diagnosis.fixes import RepairPlan
+from netling.diagnosis.model_spec import ModelSpec, Slot
 from netling.diagnosis.source import (
     Description,
-    Own,
+    Verbatim,
     call,
     compile_statement,
     described,
@@ -21,71 +22,62 @@ from netling.diagnosis.source import (
     made,
     objective_of,
 )
-from netling.training.callbacks import EarlyStopping
+from netling.preprocessing.scaling import Standardizer
+from netling.training.callbacks import EarlyStopping, TimeLimit
 from netling.training.model import Model
 
 _WIDE, _WIDEST = 64, 512
+_MOST_SCALES = 16  # targets with more columns share one scale
+_LINEAR = {"function": "linear"}
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How to differ from the run. Layers that are not pretrained always get new weights."""
-
-    epochs: int
-    rate: float
-    optimizer: str | None = None  # the class that replaces the run's
-    decays: bool = False  # the rate
-    clips: bool = False
-    weight_decay: float | None = None
-    stops_early: bool = False
-    scales_inputs: bool = False
-    scales_targets: bool = False
-    initializer: str | None = None
-    activation: str | None = None
-    normalizes: bool = False  # each hidden layer's batch
-    dropout: float | None = None
-    widening: float = 1
-    added_layers: int = 0
-
-
-class Attempt:
+class PlannedRun:
     """A plan applied to a run. `options` are those of `fit`."""
 
-    def __init__(self, case: Case, plan: Plan, options: dict[str, Any]) -> None:
-        assert case.record is not None
-        self.case, self.plan, self.record = case, plan, case.record
+    def __init__(
+        self, context: DiagnosisContext, plan: RepairPlan, options: dict[str, Any]
+    ) -> None:
+        assert context.record is not None
+        self.context, self.plan, self.record = context, plan, context.record
         self.options: dict[str, Any] = options | {"epochs": plan.epochs}
-        self.blueprint = blueprint = Blueprint(self.record, case.is_pretrained)
-        self.original = blueprint.model
-        found = [(blueprint.slot_of(each.path), each) for each in case.first.mixing]
-        self._mixing = list({id(slot): slot for slot, _ in found if slot}.values())
-        self._bent = {id(slot) for slot, seen in found if seen.activation}
+        self.spec = ModelSpec(self.record, context.is_pretrained)
+        self.original, self._device = self.spec.model, self.record.end.settings.device
+        self._smallest_target_scale = 1.0
         self._change_layers()
-        self._change_scales()
+        if plan.scales_inputs:
+            self._scale_inputs()
+        if plan.scales_targets and context.evaluator:
+            for output in context.evaluator.outputs:
+                self._scale_targets(output)
+
+    def _slots(self, layers: list[LayerRecord]) -> list[Slot]:
+        return self.spec.slots_of(each.path for each in layers)
 
     def _change_layers(self) -> None:
-        plan, slots = self.plan, self.blueprint.slots
+        plan, slots, first = self.plan, self.spec.slots, self.context.first
+        heads = self._slots(self.context.wiring.heads(first))
+        inner = slots[: slots.index(heads[0])] if heads else []
         for slot in slots:
-            kind, settings = _kind(slot), _settings(slot)
-            if plan.initializer and "kernel_initializer" in settings:
-                settings.pop("bias_initializer", None)
-                settings["kernel_initializer"] = plan.initializer
-            is_inner = bool(self._mixing) and slot in slots[: slots.index(self._mixing[-1])]
-            if plan.activation and kind == "Activation" and is_inner:
-                settings["activation"] = plan.activation
-            if plan.dropout is not None and kind == "Dropout":
-                settings["rate"] = plan.dropout
-        for slot in self._mixing[:-1]:
-            self._change_hidden(slot)
-        if self._mixing and _kind(self._mixing[-1]) == "Dense":
-            added = [call("Dense", units=_WIDE, activation="relu")] * plan.added_layers
-            self._mixing[-1].parts[:0] = added
+            if plan.initializer and "kernel_initializer" in slot.settings:
+                slot.settings.pop("bias_initializer", None)
+                slot.settings["kernel_initializer"] = plan.initializer
+            if plan.activation and slot.kind == "Activation" and slot in inner:
+                slot.settings["activation"] = plan.activation
+            if plan.dropout is not None and slot.kind == "Dropout":
+                slot.settings["rate"] = plan.dropout
+        activated = self._slots([each for each in first.matrix_layers if each.activation])
+        for slot in self._slots(first.matrix_layers):
+            if slot not in heads:
+                self._change_hidden(slot, slot in activated)
+            elif slot.kind == "Dense":
+                slot.parts[:0] = [call("Dense", units=_WIDE, activation="relu")] * plan.added_layers
 
-    def _change_hidden(self, slot: Slot) -> None:
-        plan, settings = self.plan, _settings(slot)
-        if plan.activation and _kind(slot).startswith(("Dense", "Conv")):
-            is_bent_outside = id(slot) in self._bent and settings["activation"] == _LINEAR
-            settings["activation"] = settings["activation"] if is_bent_outside else plan.activation
+    def _change_hidden(self, slot: Slot, is_activated: bool) -> None:
+        plan, settings = self.plan, slot.settings
+        if plan.activation and slot.kind.startswith(("Dense", "Conv")):
+            is_activated_outside = is_activated and settings["activation"] == _LINEAR
+            if not is_activated_outside:
+                settings["activation"] = plan.activation
         for name, least in ("units", _WIDE), ("filters", _WIDE // 4):
             if name in settings and plan.widening > 1:
                 wanted = max(round(settings[name] * plan.widening), least)
@@ -95,30 +87,41 @@ class Attempt:
                 settings[name] = min(wanted, settings[name])
         if plan.normalizes:
             slot.parts.append(call("BatchNormalization"))
-        if plan.dropout and not any(_kind(each) == "Dropout" for each in self.blueprint.slots):
+        if plan.dropout and not any(each.kind == "Dropout" for each in self.spec.slots):
             slot.parts.append(call("Dropout", rate=plan.dropout))
 
-    def _change_scales(self) -> None:
-        """A step of the user's own would be lost in a wrapper, so there the layers go inside."""
-        blueprint = self.blueprint
-        wraps = self.original.has_standard_steps or not self._mixing
-        if self.plan.scales_inputs:
-            (blueprint.before if wraps else self._mixing[0].parts).insert(0, call("Normalization"))
-        if self.plan.scales_targets:
-            scale, offset = self._target_scale()
-            layer = call("Rescaling", scale=scale, offset=offset)
-            (blueprint.after if wraps else self._mixing[-1].parts).append(layer)
+    def _scale_inputs(self) -> None:
+        """A step of the user's own would be lost in a wrapper, so there the layer goes inside."""
+        entries, first = self.context.wiring.entries, self.context.first
+        is_whole_input = not first.has_lookup and not any(each.name for each in entries)
+        if is_whole_input and self.original.has_standard_steps:
+            self.spec.before.append(call("Normalization"))
+            return
+        for layer in first.matrix_layers:
+            columns = [n for each in entries if each.layer is layer for n in each.columns.tolist()]
+            for slot in self._slots([layer] if columns else []):
+                slot.parts.insert(0, _scaling_of(layer.inputs, set(columns)))
 
-    def _target_scale(self) -> tuple[Any, Any]:
-        case = self.case
-        if not (case.judge and case.training):
-            return 1.0, 0.0
-        targets = case.judge.truth(case.training)
-        by_column = 0 if targets.ndim == 2 and 1 < targets.shape[1] <= 16 else None
-        spread, mean = targets.std(by_column), targets.mean(by_column)
-        digits = 2 - math.floor(math.log10(np.min(spread, where=spread > 0, initial=1e30)))
-        digits = digits if np.any(spread) else 6
-        return np.where(spread > 0, spread, 1).round(digits).tolist(), mean.round(digits).tolist()
+    def _scale_targets(self, output: OutputLoss) -> None:
+        context = self.context
+        if not (output.is_regression and context.training):
+            return
+        targets = output.truth(context.training)
+        by_column = targets.ndim == 2 and 1 < targets.shape[1] <= _MOST_SCALES
+        scaler = Standardizer.fit(targets if by_column else targets.reshape(-1))
+        smallest = min(filter(None, scaler.deviations), default=None)
+        digits = 6 if smallest is None else 2 - math.floor(math.log10(smallest))
+        scale = [round(each or 1.0, digits) for each in scaler.deviations]
+        offset = [round(each, digits) for each in scaler.means]
+        self._smallest_target_scale = min(self._smallest_target_scale, *scale)
+        layer = call("Rescaling", scale=scale, offset=offset)
+        if not by_column:
+            layer = call("Rescaling", scale=scale[0], offset=offset[0])
+        heads = self._slots(context.wiring.heads(context.first, output.name))
+        if not output.name and (self.original.has_standard_steps or not heads):
+            self.spec.after.append(layer)
+        elif heads:
+            heads[-1].parts.append(layer)
 
     def _optimizer(self) -> Description:
         plan, own = self.plan, self.original.optimizer
@@ -127,7 +130,7 @@ class Attempt:
         settings = description["settings"]
         settings["learning_rate"] = plan.rate
         if plan.decays:
-            steps = plan.epochs * math.ceil(self.case.rows / self.options["batch_size"])
+            steps = plan.epochs * math.ceil(self.context.rows / self.options["batch_size"])
             settings["learning_rate"] = call(
                 "CosineDecay", initial_learning_rate=plan.rate, decay_steps=steps
             )
@@ -135,52 +138,65 @@ class Attempt:
             settings["global_clipnorm"] = 1.0
         if plan.weight_decay is not None:
             settings["weight_decay"] = plan.weight_decay
-        smallest = np.min(self._target_scale()[0]) if plan.scales_targets else 1
+        smallest = self._smallest_target_scale
         if smallest < 0.1 and description["class"] in ("Adam", "AdamW"):
             settings["epsilon"] = float(f"{max(1e-8 * smallest**2, 1e-30):.0e}")  # as the gradients
         return description
 
-    def _callbacks(self) -> list[Own]:
+    def _callbacks(self) -> list[Verbatim]:
         """The user's own stay out, since a checkpoint would overwrite their file."""
         if not self.plan.stops_early:
             return []
         patience = max(self.plan.epochs // 5, 10)
-        return [Own(EarlyStopping(patience=patience), f"nl.EarlyStopping(patience={patience})")]
+        return [
+            Verbatim(EarlyStopping(patience=patience), f"nl.EarlyStopping(patience={patience})")
+        ]
 
     def code(self) -> str:
-        blueprint, original = self.blueprint, self.original
+        spec, original = self.spec, self.original
         loss, metrics = objective_of(original, "earlier")
-        lines = ["# Here `model` is yours, as it was before the run."] * blueprint.keeps_weights
-        lines += ["earlier = model"] * any(isinstance(each, Own) for each in (loss, *metrics))
-        lines += ["nl.seed(0)", *blueprint.code()]
-        lines.append(compile_statement(self._optimizer(), loss, metrics, self.record.device))
+        lines = []
+        if spec.keeps_weights:
+            lines.append("# Here `model` is yours, as it was before the run.")
+        if any(isinstance(each, Verbatim) for each in (loss, *metrics)):
+            lines.append("earlier = model")
+        lines += ["nl.seed(0)", *spec.code()]
+        lines.append(compile_statement(self._optimizer(), loss, metrics, self._device))
         if self.options["validation_split"] and self.options["shuffle"]:
             lines.append(f"model.split_seed = {original.split_seed}  # the same validation rows")
-        has_validation = self.record.validation is not None
-        return "\n".join([*lines, fit_statement(self.options, self._callbacks(), has_validation)])
+        return "\n".join([*lines, fit_statement(self.record, self.options, self._callbacks())])
 
-    def train(self, x: Any, y: Any, validation_data: Any) -> Model:
+    def train(self, x: Any, y: Any, validation_data: Any, limit: TimeLimit) -> Model:
         loss, metrics = objective_of(self.original, "earlier")
         optimizer, eager = made(self._optimizer()), self.original.run_eagerly
         with seeded(0):
             Generator()  # as `nl.seed` makes one, which uses up the first number
-            model = self.blueprint.build()
+            model = self.spec.build()
             model.compile(
-                optimizer, made(loss), made(metrics), device=self.record.device, run_eagerly=eager
+                optimizer, made(loss), made(metrics), device=self._device, run_eagerly=eager
             )
-            model.split_seed, callbacks = self.original.split_seed, made(self._callbacks())
-            options = self.options | {"validation_data": validation_data, "callbacks": callbacks}
-            model.fit(x, y, **options, verbose=0)
+            model.split_seed, callbacks = (
+                self.original.split_seed,
+                [*made(self._callbacks()), limit],
+            )
+            model.fit(
+                x,
+                y,
+                **self.options,
+                validation_data=validation_data,
+                callbacks=callbacks,
+                verbose=0,
+            )
         return model
 
 
-_LINEAR = {"function": "linear"}
-
-
-def _kind(slot: Slot) -> str:
-    """That of the layer which was there, if it is built anew."""
-    return "" if isinstance(slot.parts[0], Own) else str(slot.parts[0]["class"])
-
-
-def _settings(slot: Slot) -> dict[str, Any]:
-    return {} if isinstance(slot.parts[0], Own) else slot.parts[0]["settings"]
+def _scaling_of(inputs: Array, columns: set[int]) -> Description:
+    """A layer that standardizes only these columns, as the others change with the weights."""
+    if len(columns) == inputs.shape[-1]:
+        return call("Normalization")
+    scaler = Standardizer.fit(inputs.reshape(-1, inputs.shape[-1]))
+    scale, offset = np.ones(inputs.shape[-1]), np.zeros(inputs.shape[-1])
+    for column in columns:
+        scale[column] = float(f"{1 / (scaler.deviations[column] or 1):.3g}")
+        offset[column] = round(-scaler.means[column] * scale[column], 3)
+    return call("Rescaling", scale=scale.tolist(), offset=offset.tolist())

@@ -1,117 +1,165 @@
-"""Testing advice before giving it: train a copy with each fix, and keep the best."""
-
-from __future__ import annotations
+"""Testing advice before giving it: train with each fix, and keep the best."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from netling.core.pytree import leaves
 from netling.diagnosis import fixes
-from netling.diagnosis.case import FEWEST_TO_SPLIT, Case
+from netling.diagnosis.context import FEWEST_TO_SPLIT, HELD_SHARE, DiagnosisContext
+from netling.diagnosis.diagnosing import diagnose
+from netling.diagnosis.evaluation import row_size
 from netling.diagnosis.findings import FOLLOWS, Findings
-from netling.diagnosis.plans import Attempt, Plan
-from netling.diagnosis.trials import Repair, RepairTrial
-from netling.diagnosis.twins import twin
-from netling.errors import InputError, number
+from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes, RepairPlan
+from netling.diagnosis.plans import PlannedRun
+from netling.diagnosis.probes import References
+from netling.diagnosis.trials import Repair, RepairTrial, Training
+from netling.errors import Diverged, InputError, number
+from netling.messages import Interface
+from netling.options import NETWORK_OPTIONS
 from netling.training import preparation
-from netling.training.callbacks import OutOfTime
+from netling.training.callbacks import TimeLimit
+from netling.training.history import History
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.samples import Examples, copied, joined
-from netling.training.trainer import time_limit
 
-if TYPE_CHECKING:
-    from netling.training.history import History
+Trained = TypeVar("Trained")
 
 _ROUNDS = 3  # a fix may uncover the next fault
-_HELD_SHARE = 0.2
 _MOST_GATHERED = 2**26  # elements of batches
 
 
-def findings_in_time(run: History) -> Findings:
-    with suppress(OutOfTime):
-        return run.diagnose()
-    return run.diagnose(probes=False)
+def repair_options(
+    run: History,
+    findings: Findings,
+    options: dict[str, Any],
+    seconds: float,
+    *,
+    interface: Interface,
+    source: str | None,
+    score: Callable[[Change, TimeLimit], tuple[int, dict[str, float]]],
+    train: Callable[[Change], Trained],
+) -> tuple[Repair, Trained | None]:
+    """Try changes to the `options` of `nl.train` for `seconds`, and then `train` with the best.
+
+    `score` trains with a change, passing the limit to each `fit`, and returns the number of its
+    validation rows and the scores on them, "loss" among them.
+    Each trial's code is the `interface`'s call of `train` on the file `source`.
+    """
+    started, repair = time.perf_counter(), Repair(findings, None)
+    limit = TimeLimit(number("The repair's seconds", seconds))
+    fix = OptionFixes(options, DiagnosisContext(run))
+    changes = [change for each in findings[:2] for change in each.rule.option_fixes(fix)]
+    if findings:
+        changes.append(dict.fromkeys([*NETWORK_OPTIONS, "epochs"]))  # back to netling's defaults
+    changes = [{k: v for k, v in each.items() if v != options.get(k)} for each in changes]
+    by_code = {interface.train_call(source, options | each): each for each in changes if each}
+    if not by_code:
+        return repair, None
+    repair.before, rows = RepairTrial("none", failure="diverged" if run.has_diverged else None), 1
+    if not run.has_diverged:
+        rows = repair.before.carry_out(partial(score, {}, limit))
+    trials = [
+        (RepairTrial(_in_words(change, interface), text), partial(score, change, limit))
+        for text, change in by_code.items()
+    ]
+    repair.try_fixes(trials, rows, limit)
+    repair.seconds = time.perf_counter() - started
+    while (best := repair.best) is not None:
+        try:
+            return repair, train(by_code[best.code])
+        except Diverged:
+            best.failure, best.helped = "diverged", False
+    return repair, None
 
 
-def repair(run: History, seconds: float) -> Repair:
-    started = time.perf_counter()
+def _in_words(change: Change, interface: Interface) -> str:
+    words = [interface.option(name, value) for name, value in change.items() if value is not None]
+    if dropped := [interface.option(name) for name, value in change.items() if value is None]:
+        words.append(f"without {', '.join(dropped)}")
+    return ", ".join(words)
+
+
+def repair_model(
+    run: History, findings: Findings, seconds: float, limit: TimeLimit, references: References
+) -> Repair:
+    """Train clones of a run's model with fixes, until the `limit` of `seconds` has passed."""
     if run.record is None or not run.is_finished:
         raise InputError(
             "repair() needs a finished run with its model and data, which a pickled or copied run "
             "does not keep. Call it on the run that fit() returns."
         )
-    with time_limit(number("seconds", seconds)), np.errstate(all="ignore"):
-        result = Repair(findings_in_time(run), twin(run.record))
-        if result.findings:
-            _Workshop(run, run.record, seconds).work(result, started + seconds)
-    result.seconds = time.perf_counter() - started
-    return result
+    repair = Repair(findings, run.record.clone())
+    if findings:
+        with np.errstate(all="ignore"):
+            _ModelTrials(run, run.record, limit).search(repair, seconds, references)
+    repair.seconds = time.perf_counter() - (limit.deadline - seconds)
+    return repair
 
 
-class _Workshop:
-    def __init__(self, run: History, record: RunRecord, seconds: float) -> None:
-        self.case, self.record = Case(run), record
-        if not self.case.last.is_faithful:
+class _ModelTrials:
+    """The data on which every trial is trained and scored."""
+
+    def __init__(self, run: History, record: RunRecord, limit: TimeLimit) -> None:
+        self.context, self.record, self.limit = DiagnosisContext(run), record, limit
+        if not self.context.last.is_self_contained:
             raise InputError(
                 "repair() cannot train a copy of this model: its training step uses weights or an "
                 "optimizer that are not among the model's attributes. Keep them there."
             )
-        if (
-            not record.of_model["objective"].has_loss
-            and type(record.model).test_step is Model.test_step
-        ):
+        model = record.end.settings
+        self.can_evaluate = model.objective.has_loss or type(model).test_step is not Model.test_step
+        if not self.can_evaluate and len(model.optimizers()) > 1:  # as in a GAN
             raise InputError(
                 "repair() has to score copies of the model. Give compile() a loss, or the model a "
                 "test_step."
             )
         self.options: dict[str, Any] = record.options | {"steps_per_epoch": None}
-        self.options["batch_size"] = self.case.batch_size
-        self.x, self.y, *weights = self._arrays(record.training)
-        if weights:  # they came with the batches, and include those of the classes
-            self.options |= {"sample_weight": weights[0], "class_weight": None}
+        self.options["batch_size"] = self.context.batch_size
+        self.x, self.y, weights = self._arrays(record.training)
+        if weights is not None:  # they came with the batches, and include those of the classes
+            self.options |= {"sample_weight": weights, "class_weight": None}
         self.validation_data = None
-        self.adds_split = record.validation is None and self.case.rows >= FEWEST_TO_SPLIT
+        can_split = self.can_evaluate and self.context.rows >= FEWEST_TO_SPLIT
+        self.adds_split = can_split and record.validation is None
         if self.adds_split:
-            self.options["validation_split"] = _HELD_SHARE
+            self.options["validation_split"] = HELD_SHARE
         elif record.validation and not self.options["validation_split"]:
             self.validation_data = self._arrays(record.validation)
-        self.seconds = seconds
-        self.held = self._held_rows()
+        self.held = self.validation_data or self._held_rows()
 
     def _arrays(self, examples: Examples) -> tuple[Any, ...]:
-        """The set as `fit` takes it. Batches are joined; of a generator, the first are left."""
-        model, source = twin(self.record), examples.given[0]
+        """A set's x, y and weights. Batches are joined; of a generator, the first are left."""
+        source, is_training = examples.given[0], examples is self.record.training
         if not examples.are_batches:
-            if (rows := examples.whole(model.columns)) is None:
+            if (rows := examples.whole(self.record.end.settings.columns)) is None:
                 raise InputError(
                     "repair() needs the run's data, but its arrays have been changed in place or "
                     "let go since. Call fit() again and repair that run, or after nl.train, use "
                     "the result's own repair()."
                 )
-            has_weights = examples is self.record.validation and rows.weights is not None
-            return (*examples.given, *[rows.weights] * has_weights)
+            return (*examples.given, None if is_training else rows.weights)
         rows = examples.sample()
         assert rows is not None
         if source is not None:
-            weights = self.options["class_weight"] if examples is self.record.training else None
-            most = min(examples.count, _MOST_GATHERED // rows.x[0].size)
-            batches = preparation.as_stream(model, source, weights)
+            weights = self.options["class_weight"] if is_training else None
+            most = min(examples.count, _MOST_GATHERED // row_size(rows.x))
+            batches = preparation.as_stream(self.record.clone(), source, weights)
             rows = joined(
                 copied(each, each.chosen)
                 for each in islice(batches, -(-most // examples.largest_batch))
             )
-        return tuple(each for each in rows[:3] if each is not None)
+        return rows[:3]
 
     def _held_rows(self) -> tuple[Any, ...]:
-        """The x, y and weights of the validation rows, which are the same in every trial."""
-        if self.validation_data is not None:
-            return (*self.validation_data, None)[:3]
-        model, options = twin(self.record), self.options
+        """The x, y and weights of the rows that `validation_split` holds out, or else of all."""
+        model, options = self.record.clone(), self.options
         rows = preparation.as_rows(model, self.x, self.y)
         if not options["validation_split"]:
             return rows[:3]
@@ -120,55 +168,54 @@ class _Workshop:
         )
         return copied(held, held.chosen)[:3]
 
-    def _scored(self, model: Model) -> tuple[Model, dict[str, float]]:
+    def _scores(self, model: Model, run: History) -> dict[str, float]:
+        if not self.can_evaluate:
+            return {"loss": run.history["loss"][-1 if run.kept_epoch is None else run.kept_epoch]}
         x, y, weights = self.held
-        return model, model.evaluate(x, y, sample_weight=weights)
+        return model.evaluate(x, y, sample_weight=weights)
 
-    def _as_it_was(self) -> tuple[Model, dict[str, float]]:
+    def _as_it_was(self) -> tuple[None, dict[str, float]]:
         """A model that has seen the validation rows has to be trained again without them."""
-        if not self.adds_split:
-            return self._scored(twin(self.record))
-        model = twin(self.record, at_start=True)
-        model.fit(self.x, self.y, **self.options, verbose=0)
-        return self._scored(model)
+        model = self.record.clone(at_start=self.adds_split)
+        if self.adds_split:
+            model.fit(self.x, self.y, **self.options, callbacks=[self.limit], verbose=0)
+        return None, self._scores(model, self.context.run)
 
-    def _attempted(self, attempt: Attempt) -> tuple[Model, dict[str, float]]:
-        return self._scored(attempt.train(self.x, self.y, self.validation_data))
+    def _train(self, planned: PlannedRun) -> tuple[tuple[Model, RepairPlan], dict[str, float]]:
+        model = planned.train(self.x, self.y, self.validation_data, self.limit)
+        return (model, planned.plan), self._scores(model, model.history)
 
-    def work(self, result: Repair, deadline: float) -> None:
-        before = result.before = RepairTrial("none")
-        if not (self.adds_split or self.record.validation):
-            result.scored_on = "the training rows, which are too few to hold any out"
-        if self.case.run.has_diverged:
+    def _trials(
+        self, findings: Findings, fix: ModelFixes
+    ) -> Iterator[tuple[RepairTrial, Training]]:
+        """Those for the root cause, and for the next finding that does not follow from it."""
+        for finding in [each for each in findings if each.advice != FOLLOWS][:2]:
+            for change in finding.rule.model_fixes(fix):
+                planned = PlannedRun(self.context, replace(fix.plan, **change), self.options)
+                trial = RepairTrial(fixes.difference(planned.plan, self.context), planned.code())
+                yield trial, partial(self._train, planned)
+
+    def search(self, repair: Repair, seconds: float, references: References) -> None:
+        """Each round diagnoses the best model so far, and tries the fixes for that."""
+        before = repair.before = RepairTrial("none")
+        if not self.can_evaluate:
+            repair.scored_on = "the training loss, since the model has no test_step"
+        elif not (self.adds_split or self.record.validation):
+            repair.scored_on = "the training rows, which are too few to hold any out"
+        if self.context.run.has_diverged:
             before.failure = "diverged"
         else:
             before.carry_out(self._as_it_was)
         if before.failure and before.failure.startswith("failed"):
             raise InputError(f"repair() has to evaluate the model, but that {before.failure}")
-        plan, case, findings = fixes.unchanged(self.case), self.case, result.findings
-        tried: set[str] = set()
-        for _ in range(_ROUNDS * (before.failure != "out of time")):
-            leader, start = result.best, plan
-            for each in self._candidates(findings, start, case):
-                attempt = Attempt(self.case, each, self.options)
-                trial = RepairTrial(fixes.difference(each, self.case), attempt.code())
-                if trial.code in tried:
-                    continue
-                tried.add(trial.code)
-                result.trials.append(trial)
-                if time.perf_counter() > deadline:
-                    trial.failure = "out of time"
-                    break
-                model = trial.carry_out(partial(self._attempted, attempt))
-                trial.compare_with(before, len(self.held[0]))
-                if result.best is trial:
-                    result.model, plan = model, each
-            if result.best is leader or time.perf_counter() > deadline:
-                break
-            case = Case(result.model.history)
-            findings = result.remaining = findings_in_time(result.model.history)
-
-    def _candidates(self, findings: Findings, plan: Plan, case: Case) -> list[Plan]:
-        """Those for the root cause, and for the next finding that does not follow from it."""
-        codes = [each.code for each in findings if each.advice != FOLLOWS][:2]
-        return [p for code in codes for p in fixes.candidates(code, plan, case, self.seconds / 4)]
+        plan, context, findings = fixes.unchanged(self.context), self.context, repair.findings
+        rows = len(leaves(self.held[0])[0])
+        for _ in range(_ROUNDS):
+            trials = self._trials(findings, ModelFixes(plan, context, seconds / 4))
+            if (best := repair.try_fixes(trials, rows, self.limit)) is None:
+                return
+            repair.model, plan = best
+            if time.perf_counter() > self.limit.deadline:
+                return
+            findings, context = diagnose(repair.model.history, True, references, self.limit)
+            repair.remaining = findings

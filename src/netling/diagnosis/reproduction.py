@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from netling.diagnosis.blueprint import Blueprint
+from netling.diagnosis.model_spec import ModelSpec
 from netling.diagnosis.source import (
-    Own,
+    Verbatim,
     compile_statement,
     described,
     fit_statement,
@@ -18,39 +18,39 @@ from netling.training.summary import summarize
 
 
 def code_of_run(record: RunRecord) -> str:
-    """What is the user's own goes by its name."""
-    blueprint = Blueprint(record, keeps_weights=False)
-    model = blueprint.model
-    if blueprint.is_chain:
-        for slot in blueprint.slots:
+    """The user's own layers, losses and callbacks appear by their names."""
+    spec = ModelSpec(record, keeps_weights=False)
+    model = spec.model
+    if spec.is_chain:
+        for slot in spec.slots:
             for name, value in vars(slot.holder[slot.key]).items():
                 if name.endswith("_initializer") and value not in INITIALIZERS.values():
-                    slot.parts[0]["settings"][name] = _named(value)  # type: ignore[call-overload, index]
-        lines = blueprint.code()
+                    slot.settings[name] = _named(value)
+        lines = spec.code()
     else:
         lines = [f"# {line}" for line in summarize(model).splitlines()]
         lines.append(f"model = {type(model).__name__}(...)")
     loss, metrics = objective_of(model, "model")
     loss, *metrics = (
-        _named(each.value) if isinstance(each, Own) else each for each in (loss, *metrics)
+        _named(each.value) if isinstance(each, Verbatim) else each for each in (loss, *metrics)
     )
     if model.optimizer is not None:
         optimizer = described(model.optimizer) or _named(model.optimizer)
-        lines.append(compile_statement(optimizer, loss, metrics, record.device))
+        lines.append(compile_statement(optimizer, loss, metrics, record.end.settings.device))
     callbacks = list(map(_callback, record.callbacks))
-    return "\n".join([*lines, fit_statement(record.options, callbacks, bool(record.validation))])
+    return "\n".join([*lines, fit_statement(record, record.options, callbacks)])
 
 
-def _named(value: Any) -> Own:
+def _named(value: Any) -> Verbatim:
     value = getattr(value, "function", value)
     name = getattr(value, "__name__", f"{type(value).__name__}(...)")
-    return Own(value, "..." if name == "<lambda>" else name)
+    return Verbatim(value, "..." if name == "<lambda>" else name)
 
 
-def _callback(callback: Callback) -> Own:
+def _callback(callback: Callback) -> Verbatim:
     if type(callback) is not EarlyStopping:
         return _named(callback)
     usual, names = EarlyStopping(), ("monitor", "min_delta", "patience", "restore_best_weights")
     settings = {name: getattr(callback, name) for name in names}
     given = [f"{k}={written(v)}" for k, v in settings.items() if v != getattr(usual, k)]
-    return Own(callback, f"nl.EarlyStopping({', '.join(given)})")
+    return Verbatim(callback, f"nl.EarlyStopping({', '.join(given)})")

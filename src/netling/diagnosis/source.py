@@ -3,20 +3,39 @@
 import inspect
 import json
 import keyword
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from netling.data.arrays import class_table
-from netling.nn import initializers, losses
+from netling.nn import (
+    cells,
+    convolution,
+    embedding,
+    initializers,
+    layers,
+    losses,
+    normalization,
+    pooling,
+    recurrent,
+)
+from netling.optim import optimizers, schedules
 from netling.serialization import configuration
 from netling.training.model import Model
+from netling.training.record import RunRecord
+from netling.training.sequential import Sequential
 
 Description = dict[str, Any]  # as `configuration.encode` makes them
 _LINE = 92
+_MODULES = [layers, convolution, pooling, embedding, cells, recurrent, normalization]
+_PUBLIC: dict[str, Any] = {  # the classes that code can name as `nl.Dense` and so on
+    name: value
+    for module in [*_MODULES, losses, optimizers, schedules]
+    for name, value in vars(module).items()
+    if getattr(value, "__module__", None) == module.__name__
+} | {"Sequential": Sequential}
 
 
-class Own(NamedTuple):
-    """Something of the user's that cannot be rebuilt, and the code that refers to it."""
+class Verbatim(NamedTuple):
+    """A value that is used as it is, such as a layer of the user's, and the code for it."""
 
     value: Any
     code: str
@@ -42,23 +61,19 @@ def _is_public(description: Any) -> bool:
         return all(map(_is_public, description))
     if not isinstance(description, dict) or "function" in description:
         return True
-    is_named = "class" in description and _public(description["class"]) is not None
+    is_named = "class" in description and description["class"] in _PUBLIC
     return is_named and all(map(_is_public, description["settings"].values()))
 
 
-def _public(name: str) -> Any:
-    return getattr(import_module("netling.public"), name, None)
-
-
-def made(part: Description | Own | list[Any] | str) -> Any:
+def made(part: Description | Verbatim | list[Any] | str) -> Any:
     if isinstance(part, list):
         return [made(each) for each in part]
-    return part.value if isinstance(part, Own) else configuration.decode(part)
+    return part.value if isinstance(part, Verbatim) else configuration.decode(part)
 
 
 def written(part: Any) -> str:
     """The code that gives the same as `made`. Text stays text, as it is only ever quoted."""
-    if isinstance(part, Own):
+    if isinstance(part, Verbatim):
         return part.code
     if isinstance(part, list):
         return f"[{', '.join(map(written, part))}]"
@@ -69,7 +84,7 @@ def written(part: Any) -> str:
     if "function" in part:
         return written(part["function"])
     defaults: dict[str, Any] = {}
-    for kind in _public(part["class"]).__mro__[:-1]:
+    for kind in _PUBLIC[part["class"]].__mro__[:-1]:
         for parameter in list(inspect.signature(kind.__init__).parameters.values())[1:]:
             defaults.setdefault(parameter.name, parameter.default)
     arguments, is_positional = [], True
@@ -100,9 +115,9 @@ def objective_of(model: Model, owner: str) -> tuple[Any, list[Any]]:
     """The loss and metrics for `compile`. `owner` is the name by which code finds the model."""
     objective, path = model.objective, f"{owner}.objective"
     name = next((name for name, each in losses.LOSSES.items() if each is objective.loss), None)
-    loss = name or described(objective.loss) or Own(objective.loss, f"{path}.loss")
+    loss = name or described(objective.loss) or Verbatim(objective.loss, f"{path}.loss")
     metrics = [
-        each if isinstance(each, str) else Own(each, f"{path}.given_metrics[{place}]")
+        each if isinstance(each, str) else Verbatim(each, f"{path}.given_metrics[{place}]")
         for place, each in enumerate(objective.given_metrics)
     ]
     return loss if objective.has_loss else None, metrics
@@ -110,24 +125,34 @@ def objective_of(model: Model, owner: str) -> tuple[Any, list[Any]]:
 
 def compile_statement(optimizer: Any, loss: Any, metrics: list[Any], device: str) -> str:
     arguments = [written(optimizer), written(loss)]
-    arguments += [f"metrics={written(metrics)}"] * bool(metrics)
-    arguments += [f"device={written(device)}"] * (device != "cpu")
+    if metrics:
+        arguments.append(f"metrics={written(metrics)}")
+    if device != "cpu":
+        arguments.append(f"device={written(device)}")
     return statement("model.compile(", arguments, ")")
 
 
-def fit_statement(options: dict[str, Any], callbacks: list[Any], has_validation: bool) -> str:
+def fit_statement(record: RunRecord, options: dict[str, Any], callbacks: list[Any]) -> str:
     """It calls the user's data `x`, `y`, `x_val`, `y_val` and `sample_weight`."""
-    arguments = ["x", "y", *(f"{name}={options[name]}" for name in ("epochs", "batch_size"))]
+    sample = record.training.sample()
+    has_targets = sample is None or sample.y is not None
+    arguments = ["x", "y"] if has_targets else ["x"]
+    arguments += [f"{name}={options[name]}" for name in ("epochs", "batch_size")]
     if options["validation_split"]:
         arguments.append(f"validation_split={options['validation_split']}")
-    elif has_validation:
-        arguments.append("validation_data=(x_val, y_val)")
-    arguments += ["shuffle=False"] * (not options["shuffle"])
-    arguments += ["sample_weight=sample_weight"] * (options["sample_weight"] is not None)
+    elif record.validation:
+        arguments.append(
+            "validation_data=(x_val, y_val)" if has_targets else "validation_data=x_val"
+        )
+    if not options["shuffle"]:
+        arguments.append("shuffle=False")
+    if options["sample_weight"] is not None:
+        arguments.append("sample_weight=sample_weight")
     if (weights := options["class_weight"]) is not None:
         table = weights if isinstance(weights, str) else class_table(weights)
         arguments.append(f"class_weight={table!r}")
-    arguments += [f"callbacks={written(callbacks)}"] * bool(callbacks)
+    if callbacks:
+        arguments.append(f"callbacks={written(callbacks)}")
     return statement("run = model.fit(", arguments, ")")
 
 

@@ -1,19 +1,23 @@
-"""What came of the fixes that were tried."""
+"""Trying fixes within a time limit, and what came of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from textwrap import indent
 from typing import Any
 
+from netling.diagnosis.dry_run import USER_CODE_ERRORS
 from netling.diagnosis.findings import Findings
 from netling.errors import Diverged
 from netling.text import figure, table
-from netling.training.callbacks import OutOfTime
+from netling.training.callbacks import OutOfTime, TimeLimit
 
 _LEAST_GAIN = 0.03  # of the loss
+
+Training = Callable[[], tuple[Any, dict[str, float]]]  # gives a result, and its scores
 
 
 @dataclass
@@ -31,7 +35,7 @@ class RepairTrial:
         loss = self.scores.get("loss", math.inf)
         return loss if math.isfinite(loss) else math.inf
 
-    def carry_out(self, train: Callable[[], tuple[Any, dict[str, float]]]) -> Any:
+    def carry_out(self, train: Training) -> Any:
         """Take the scores that `train` returns after its result. A failure is noted instead."""
         try:
             result, self.scores = train()
@@ -39,7 +43,7 @@ class RepairTrial:
             self.failure = "diverged"
         except OutOfTime:
             self.failure = "out of time"
-        except Exception as error:  # the user's own `forward` may not bear a changed layer
+        except USER_CODE_ERRORS as error:  # the user's own `forward` may not bear a changed layer
             self.failure = f"failed: {error!s:.80}"
         else:
             return result
@@ -50,10 +54,10 @@ class RepairTrial:
         self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss)
         if before.loss == math.inf and before.failure in (None, "diverged"):
             self.helped = self.loss < math.inf
-        for name in filter(lambda name: "acc" in name.lower(), before.scores):
-            share = before.scores[name]
-            chance = math.sqrt(max(share * (1 - share), 0) / rows)
-            self.helped &= self.scores.get(name, 0) >= share - chance
+        for name, share in before.scores.items():
+            if "accuracy" in name.lower() or "acc" in name.lower().split("_"):
+                chance = math.sqrt(max(share * (1 - share), 0) / rows)
+                self.helped &= self.scores.get(name, 0) >= share - chance
 
 
 @dataclass(repr=False)
@@ -81,6 +85,30 @@ class Repair:
     def code(self) -> str | None:
         return self.best.code if self.best else None
 
+    def try_fixes(
+        self, fixes: Iterable[tuple[RepairTrial, Training]], rows: int, limit: TimeLimit
+    ) -> Any:
+        """Carry out new trials until the time is up. They are scored on so many `rows`.
+
+        Returns the result of the one that is now the best, or None if none of them is.
+        """
+        assert self.before is not None
+        best = None
+        if self.before.failure == "out of time":
+            return None
+        for trial, train in fixes:
+            if any(trial.code == each.code for each in self.trials):
+                continue
+            self.trials.append(trial)
+            if time.perf_counter() > limit.deadline:
+                trial.failure = "out of time"
+                break
+            result = trial.carry_out(train)
+            trial.compare_with(self.before, rows)
+            if self.best is trial:
+                best = result
+        return best
+
     def table(self) -> list[list[str]]:
         """A header, and a row for the run and for each trial."""
         trials = [*filter(None, [self.before]), *self.trials]
@@ -89,7 +117,9 @@ class Repair:
         for each in trials:
             scores = [figure(each.scores[name]) if each.scores else "" for name in names]
             outcome = "best" if each is self.best else "helped" if each.helped else "no gain"
-            rows.append([*scores, each.failure or outcome * (each is not self.before), each.change])
+            if each is self.before:
+                outcome = ""
+            rows.append([*scores, each.failure or outcome, each.change])
         return rows
 
     def to_json(self) -> dict[str, Any]:
@@ -110,6 +140,8 @@ class Repair:
         lines += [indent(table(rows, left=range(len(rows[0]))), "  ")]
         if self.best is None:
             is_late = any(each.failure == "out of time" for each in (self.before, *self.trials))
-            return "\n".join([*lines, "No fix helped." + " Allow more time." * is_late])
+            return "\n".join(
+                [*lines, "No fix helped. Allow more time." if is_late else "No fix helped."]
+            )
         lines += [f"Still: {each.title.lower()}." for each in self.remaining[:1]]
         return "\n".join([*lines, "To get the best one:", self.best.code])

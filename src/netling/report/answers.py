@@ -16,7 +16,7 @@ _MISTAKES, _PICTURES = 8, 12
 
 
 class Answers(NamedTuple):
-    """Labels and a probability for each class, or else a column for each quantity in both."""
+    """Labels and a probability for each class, or for a regression a column for each target."""
 
     truth: Array
     outputs: Array
@@ -25,13 +25,14 @@ class Answers(NamedTuple):
     names: Sequence[str] | None = None  # by which the user finds each row
     pictures: Array | None = None
     cells: Mapping[str, Sequence[object]] | None = None  # some of the rows' inputs, by column
+    output: str = ""  # its name, if the model has several
 
 
 def add_answers(page: Page, answers: Answers, rows: str, *more: TextTable | None) -> None:
     """`rows` says which these are, as in "179 held-out rows"."""
     if not len(answers.truth) or not np.isfinite(answers.outputs).all():
         return
-    heading = f"Predictions for {rows}"
+    heading = f"Predictions{_of_output(answers)} for {rows}"
     if answers.classes is None:
         charts = [
             scatter_chart(name, answers.truth[:, place], answers.outputs[:, place])
@@ -44,6 +45,10 @@ def add_answers(page: Page, answers: Answers, rows: str, *more: TextTable | None
     else:
         page.section(heading, _confusion(answers, answers.classes), *more)
     _add_mistakes(page, answers)
+
+
+def _of_output(answers: Answers) -> str:
+    return f" of {answers.output!r}" if answers.output else ""
 
 
 def _confusion(answers: Answers, classes: Sequence[object]) -> Matrix | TextTable:
@@ -89,23 +94,25 @@ def _of_classes(truth: Array, outputs: Array, classes: Sequence[object]) -> _Mis
     )
 
 
-def _of_quantities(truth: Array, outputs: Array, targets: Sequence[str]) -> _Mistakes:
+def _of_regression(truth: Array, outputs: Array, targets: Sequence[str]) -> _Mistakes:
     errors = outputs.astype(FLOAT64) - truth
     scaled = np.abs(errors) / np.where(truth.std(0) > 0, truth.std(0), 1)
 
     def facts(row: int) -> list[str]:
         at = row, int(scaled[row].argmax())
-        error = "+" * int(errors[at] > 0) + amount(errors[at])
+        error = f"+{amount(errors[at])}" if errors[at] > 0 else amount(errors[at])
         return [amount(truth[at]), amount(outputs[at]), error, targets[at[1]]][: len(header)]
 
-    header = ["actual", "predicted", "error", *["of"] * (len(targets) > 1)]
+    header = ["actual", "predicted", "error"]
+    if len(targets) > 1:
+        header.append("of")
     return _Mistakes(np.argsort(-scaled.max(1), kind="stable"), header, facts)
 
 
 def _add_mistakes(page: Page, answers: Answers) -> None:
-    truth, outputs, classes, targets, names, pictures, cells = answers
+    truth, outputs, classes, targets, names, pictures, cells, _ = answers
     if classes is None:
-        worst, header, facts = _of_quantities(truth, outputs, targets)
+        worst, header, facts = _of_regression(truth, outputs, targets)
         text = "The largest errors."
     else:
         worst, header, facts = _of_classes(truth, outputs, classes)
@@ -128,9 +135,10 @@ def _add_mistakes(page: Page, answers: Answers) -> None:
         for row in worst[: 10 * _MISTAKES].tolist():
             shown = *facts(row), *(_cell(column[row]) for column in (cells or {}).values())
             rows.setdefault(shown if cells else (str(row),), [*name(row), *shown])
-        header = [*["where"] * (names is not None), *header, *(cells or ())]
+        header = [*([] if names is None else ["where"]), *header, *(cells or ())]
         block = TextTable(header, list(rows.values())[:_MISTAKES])
-    page.section("The worst mistakes", f"{text} Some may be errors in the data.", block)
+    heading = f"The worst mistakes{_of_output(answers)}"
+    page.section(heading, f"{text} Some may be errors in the data.", block)
 
 
 def _cell(value: object) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.core.dtypes import UINT8, Array
+from netling.data.images import are_images, channels_last
 from netling.diagnosis import Finding
 
 _LARGEST_PICTURE = 192  # pixels a side
@@ -82,7 +83,7 @@ class Matrix(Block):
 
 @dataclass
 class Pictures(Block):
-    """Images of shape (height, width) or (height, width, 1 or 3), each with lines of caption."""
+    """Images, each with lines of caption."""
 
     images: Array
     captions: Sequence[Sequence[str]]
@@ -90,13 +91,13 @@ class Pictures(Block):
     def sources(self) -> list[str]:
         from PIL import Image
 
-        images = np.asarray(self.images)
+        images = channels_last(np.asarray(self.images))
         if images.dtype != UINT8 or images.max() < 128:
             low, high = float(images.min()), float(images.max())
             images = ((images - low) * (255 / (high - low or 1))).round().astype(UINT8)
         sources = []
         for image in images:
-            picture = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+            picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
             picture.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
             picture.save(file := io.BytesIO(), "PNG")
             sources.append(_embedded(file.getvalue(), "png"))
@@ -120,5 +121,6 @@ def _embedded(content: bytes, kind: str) -> str:
 
 
 def are_pictures(x: Array) -> bool:
-    """Rows of two axes could also be sequences, so those have to be square."""
-    return (x.ndim == 3 and x.shape[1] == x.shape[2] > 4) or (x.ndim == 4 and x.shape[3] in (1, 3))
+    """Standardized images count too. Without channels they must be square, unlike sequences."""
+    may_be_standardized = x.ndim == 4 or (x.ndim == 3 and x.shape[1] == x.shape[2])
+    return are_images(x - x.min() if may_be_standardized else x)

@@ -1,136 +1,154 @@
 """The report of a call of `fit`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from netling.core.dtypes import Array
+from netling.core.pytree import Tree, leaves, with_leaves
 from netling.data.arrays import Rows
-from netling.diagnosis.case import Case
-from netling.diagnosis.judging import Judge
+from netling.diagnosis import Findings
+from netling.diagnosis.context import DiagnosisContext
+from netling.diagnosis.evaluation import OutputLoss, named_leaves, row_size
 from netling.diagnosis.reproduction import code_of_run
+from netling.nn.logits import logits_of
 from netling.report import sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import Tile, Tiles, are_pictures
 from netling.report.page import Page
 from netling.text import counted, figure
+from netling.training.history import History
 from netling.training.model import Model
-from netling.training.record import RunRecord
 from netling.training.samples import copied
-
-if TYPE_CHECKING:
-    from netling.training.history import History
 
 _MOST_ROWS, _MOST_ELEMENTS = 10_000, 2**24
 _MOST_COLUMNS, _SHUFFLED_ROWS = 100, 1000
 
 
-def report_of(run: History) -> Page:
-    findings = run.diagnose()
+def report_of(run: History, findings: Findings) -> Page:
     with np.errstate(all="ignore"):
-        case = Case(run)
-        page = sections.page_for("Training report", _subtitle(case), findings, _detail(case))
+        context = DiagnosisContext(run)
+        page = sections.page_for("Training report", _subtitle(context), findings, _detail(context))
         if not run.epochs:
             page.verdict, page.tone = "Nothing was trained.", "warning"
-        page.section("", Tiles(tiles) if (tiles := _tiles(case)) else None)
+        page.section("", Tiles(tiles) if (tiles := _tiles(context)) else None)
         sections.add_findings(page, findings)
-        sections.add_learning(page, run)
-        if case.record and case.model and case.judge and len(case.curve):
-            _add_predictions(page, case, case.record, case.model, case.judge)
-    if case.record is not None:
+        sections.add_learning(page, context)
+        _add_predictions(page, context)
+    if run.record is not None:
         text = "For the very same numbers, start with the nl.seed that the program used."
-        sections.add_settings(page, code_of_run(case.record), text)
+        sections.add_settings(page, code_of_run(run.record), text)
     return page
 
 
-def _subtitle(case: Case) -> str:
-    facts = [f"{counted(case.run.epochs, 'epoch')} in {case.run.seconds:.2g} s"]
-    if case.model is not None:
-        name = case.model.name or type(case.model).__name__
-        size = f"{name} with {counted(case.model.count_params(), 'weight')}"
-        facts = [size, counted(case.rows, "training row"), *facts]
+def _subtitle(context: DiagnosisContext) -> str:
+    facts = [f"{counted(context.run.epochs, 'epoch')} in {context.run.seconds:.2g} s"]
+    if (model := context.model) is not None:
+        size = (
+            f"{model.name or type(model).__name__} with {counted(model.count_params(), 'weight')}"
+        )
+        facts = [size, counted(context.rows, "training row"), *facts]
     return " · ".join(facts)
 
 
-def _detail(case: Case) -> str:
-    if case.run.has_diverged or not len(case.curve):
-        return "The model keeps its last finite weights." * case.run.has_diverged
-    if not len(case.held_curve):
+def _detail(context: DiagnosisContext) -> str:
+    if context.run.has_diverged:
+        return "The model keeps its last finite weights."
+    if not len(context.curve):
+        return ""
+    if not len(context.held_curve):
         return (
             "No rows were held out, so these figures may flatter the model. Pass "
             "validation_split=0.2 to fit() to see how it does on new rows."
         )
-    text = f"On the validation rows, the loss is {figure(case.held_curve[case.kept])}."
-    return text + f" A constant guess has {figure(case.held_baseline)}." * bool(case.judge)
+    text = f"On the validation rows, the loss is {figure(context.held_curve[context.kept])}."
+    if context.evaluator and context.validation:
+        text += f" A constant guess has {figure(context.evaluator.baseline(context.validation))}."
+    return text
 
 
-def _tiles(case: Case) -> list[Tile]:
-    history, tiles = case.run.history, []
-    if not len(case.curve):
+def _tiles(context: DiagnosisContext) -> list[Tile]:
+    history, kept, tiles = context.history, context.kept, []
+    if not len(context.curve):
         return []
     for name in [name for name in history if not name.startswith("val_")][:4]:
         shown = "{:.1%}".format if "accuracy" in name else figure
-        training = shown(history[name][case.kept])
+        training = shown(history[name][kept])
         if held := history.get(f"val_{name}"):
-            tiles.append(Tile(f"validation {name}", shown(held[case.kept]), f"training {training}"))
+            tiles.append(Tile(f"validation {name}", shown(held[kept]), f"training {training}"))
         else:
             tiles.append(Tile(f"training {name}", training))
-    if best := sections.best_epoch(case.run):
-        kept = ", and kept" * (case.run.kept_epoch is not None)
-        tiles.append(Tile("best epoch", f"{best:,}", f"of {case.run.epochs:,}{kept}"))
+    if best := sections.best_epoch(context):
+        note = f"of {context.run.epochs:,}" + ("" if context.kept_epoch is None else ", and kept")
+        tiles.append(Tile("best epoch", f"{best:,}", note))
     return tiles
 
 
-def _add_predictions(page: Page, case: Case, record: RunRecord, model: Model, judge: Judge) -> None:
+def _add_predictions(page: Page, context: DiagnosisContext) -> None:
+    record, model, evaluator = context.record, context.model, context.evaluator
+    if not (record and model and evaluator and len(context.curve)):
+        return
     examples = record.validation or record.training
     whole = examples.whole(model.columns)
-    source = whole or examples.sample()
-    if source is None or len(judge.shape) > 1 or not (judge.classifies or judge.measures):
+    source, outputs = whole or examples.sample(), list(filter(_can_be_shown, evaluator.outputs))
+    if source is None or not outputs:
         return
-    if judge.is_binary and np.prod(judge.shape) > 1:  # a row may have several labels
-        return
-    most = max(min(_MOST_ROWS, _MOST_ELEMENTS // source.x[0].size), 1)
+    most = max(min(_MOST_ROWS, _MOST_ELEMENTS // row_size(source.x)), 1)
     positions = source.chosen[:: -(-len(source.chosen) // most)]
     rows = copied(source, positions)
-    is_squashed = case.outputs is not None and bool(case.outputs.squashed)
-    is_raw = judge.classifies and not is_squashed and getattr(judge.loss, "from_logits", False)
-
-    def predict(x: Array) -> Array:
-        outputs = model.predict(x).reshape(len(x), -1)
-        outputs = judge.squashed(outputs).numpy() if is_raw else outputs
-        return np.hstack([1 - outputs, outputs]) if judge.is_binary else outputs
-
-    outputs, truth = predict(rows.x), judge.truth(rows).reshape(len(rows.x), -1)
-    width = outputs.shape[1]
-    if judge.classifies:
-        truth = (truth[:, 0] > 0.5).astype(int) if judge.is_binary else truth.argmax(1)
-    answers = Answers(
-        truth,
-        outputs,
-        range(width) if judge.classifies else None,
-        ["Predicted against actual"] if width == 1 else [f"output {n}" for n in range(width)],
-        [f"row {place}" for place in positions] if whole else None,
-        rows.x if are_pictures(rows.x) else None,
-    )
-    kind = "validation" if record.validation else "training"
-    add_answers(page, answers, counted(len(truth), f"{kind} row"))
-    is_table = rows.x.ndim == 2 and all(each.mixes for each in case.last.layers[:1])
-    if is_table and 1 < rows.x.shape[1] <= _MOST_COLUMNS:
+    predictions = model.predict(rows.x)
+    which = counted(len(positions), "validation row" if record.validation else "training row")
+    names = [f"row {place}" for place in positions] if whole else None
+    pictures = next(filter(are_pictures, leaves(rows.x)), None)
+    for output in outputs:
+        answers = _answers(context, output, rows, output.select(predictions))
+        add_answers(page, answers._replace(names=names, pictures=pictures), which)
+    is_table = context.last.starts_with_a_matrix and leaves(rows.x)[0].ndim == 2
+    if len(leaves(rows.x)) > 1:
+        sections.add_importance(page, _importance(model, rows), "the loss", "input")
+    elif is_table and 1 < row_size(rows.x) <= _MOST_COLUMNS:
         sections.add_importance(page, _importance(model, rows), "the loss")
 
 
+def _can_be_shown(output: OutputLoss) -> bool:
+    has_several_labels = output.is_binary and np.prod(output.shape) > 1
+    has_truth = output.loss.is_classification or output.is_regression
+    return has_truth and len(output.shape) <= 1 and not has_several_labels
+
+
+def _answers(context: DiagnosisContext, output: OutputLoss, rows: Rows, values: Array) -> Answers:
+    values, truth = (each.reshape(len(each), -1) for each in (values, output.truth(rows)))
+    width = values.shape[1]
+    if output.is_regression:
+        titles = (
+            [f"output {n}" for n in range(width)] if width > 1 else ["Predicted against actual"]
+        )
+        return Answers(truth, values, None, titles, output=output.name)
+    are_probabilities = logits_of(output.select(context.outputs)) is not None
+    if not are_probabilities and getattr(output.loss, "from_logits", False):
+        values = output.probabilities(values).numpy()
+    if output.is_binary:
+        values, truth = (np.hstack([1 - each, each]) for each in (values, truth))
+    return Answers(truth.argmax(1), values, range(values.shape[1]), [], output=output.name)
+
+
 def _importance(model: Model, rows: Rows) -> list[tuple[str, float, str]]:
-    """A small set is gone through several times, with other shuffles."""
+    """Of each input, or of each column of the only one. A small set is gone through repeatedly."""
     random = np.random.default_rng(0)
     x, y, weights, _ = copied(rows, np.resize(random.permutation(rows.chosen), _SHUFFLED_ROWS))
-    order, before = random.permutation(len(x)), model.evaluate(x, y, sample_weight=weights)["loss"]
-    names = model.columns or [f"column {place}" for place in range(x.shape[1])]
-    bars = []
+    order, inputs = random.permutation(_SHUFFLED_ROWS), leaves(x)
+
+    def shuffled(place: int) -> Tree:
+        arrays = [each.copy() for each in inputs]
+        if len(inputs) > 1:
+            arrays[place] = inputs[place][order]
+        else:
+            arrays[0][:, place] = inputs[0][order, place]
+        return with_leaves(x, arrays)
+
+    names = list(named_leaves(x))
+    if len(inputs) == 1:
+        names = model.columns or [f"column {place}" for place in range(row_size(x))]
+    before, bars = model.evaluate(x, y, sample_weight=weights)["loss"], []
     for place, name in enumerate(names):
-        shuffled = x.copy()
-        shuffled[:, place] = x[order, place]
-        rise = model.evaluate(shuffled, y, sample_weight=weights)["loss"] - before
-        bars.append((name, rise, "+" * (rise >= 0) + figure(rise)))
+        rise = model.evaluate(shuffled(place), y, sample_weight=weights)["loss"] - before
+        bars.append((name, rise, f"+{figure(rise)}" if rise >= 0 else figure(rise)))
     return sorted(bars, key=lambda bar: -bar[1]) if np.isfinite(before) else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -13,17 +13,23 @@ from netling.report.charts import Chart, Series, line_chart
 from netling.report.page import Page
 from netling.text import counted, figure
 
-if TYPE_CHECKING:
-    from netling.training.history import History
-
 _MOST_CHARTS, _MOST_BARS, _MOST_LAYERS = 4, 15, 40
-_MILD = "overfitting", "undertrained", "underfitting", "unstable"
+
+
+class LearningRecord(Protocol):
+    """The curves and the layer statistics of a run, as an `nl.Run` has them."""
+
+    history: dict[str, list[float]]
+    kept_epoch: int | None
+
+    @property
+    def layers(self) -> list[LayerStatistics]: ...
 
 
 def page_for(title: str, subtitle: str, findings: Findings, detail: str) -> Page:
     if not findings:
         return Page(title, "Training went well.", detail, "good", subtitle)
-    is_mild = all(each.code in _MILD for each in findings)
+    is_mild = all(each.rule.is_mild for each in findings)
     return Page(title, f"{findings[0].title}.", detail, "warning" if is_mild else "bad", subtitle)
 
 
@@ -42,7 +48,7 @@ def add_repair(page: Page, repair: Repair) -> None:
         page.section("The fixes that were tried", text, TextTable(header, rows, left, best))
 
 
-def best_epoch(run: History) -> int | None:
+def best_epoch(run: LearningRecord) -> int | None:
     """Counted from 1: the one that a callback kept, or that of the lowest loss."""
     if run.kept_epoch is not None:
         return run.kept_epoch + 1
@@ -50,11 +56,11 @@ def best_epoch(run: History) -> int | None:
     return int(np.nanargmin(losses)) + 1 if np.isfinite(losses).any() else None
 
 
-def add_learning(page: Page, run: History) -> None:
+def add_learning(page: Page, run: LearningRecord) -> None:
     """The learning curves, and what went on in each layer."""
     blocks: list[Block | str] = []
     if (best := best_epoch(run)) is not None:
-        if run.kept_epoch is not None and best < run.epochs:
+        if run.kept_epoch is not None and best < len(run.history["loss"]):
             blocks.append(
                 f"The model did best at epoch {best} and keeps its weights from about then, so "
                 "it does no harm if the curves get worse later."
@@ -68,12 +74,12 @@ def add_learning(page: Page, run: History) -> None:
     page.section("How it learnt", *blocks)
 
 
-def _curve(run: History, name: str, best: int) -> Chart:
+def _curve(run: LearningRecord, name: str, best: int) -> Chart:
     sets = ("training", name), ("validation", f"val_{name}")
     series = [Series(label, run.history[key]) for label, key in sets if key in run.history]
     values = np.concatenate([np.asarray(each.y) for each in series])
     values = values[np.isfinite(values)]
-    is_wide = name == "loss" and values.max() > 100 * values.min() > 0
+    is_wide = name.endswith("loss") and len(values) and values.max() > 100 * values.min() > 0
     title = {"brier": "Brier score", "r2": "R²"}.get(name, name[:1].upper() + name[1:])
     return line_chart(title, series, log=bool(is_wide), mark=(best, f"best epoch: {best}"))
 
@@ -88,10 +94,10 @@ def _layer_table(layers: list[LayerStatistics]) -> TextTable:
             each.name,
             ", ".join(filter(None, [each.kind, each.activation])),
             f"{each.parameters:,}",
-            figure(each.first_gradient) * (not starts_at_zero),
+            "" if starts_at_zero else figure(each.first_gradient),
             f"{figure(100 * each.update)}%",
-            f"{each.dead:.0%}" * (each.activation == "relu"),
-            f"{each.saturated:.0%}" * (each.activation in ("tanh", "sigmoid")),
+            f"{each.dead:.0%}" if each.activation == "relu" else "",
+            f"{each.saturated:.0%}" if each.activation in ("tanh", "sigmoid") else "",
         ]
         for each in layers
     ]
@@ -100,12 +106,18 @@ def _layer_table(layers: list[LayerStatistics]) -> TextTable:
     return TextTable(header, rows, left=(0, 1))
 
 
-def add_importance(page: Page, bars: Sequence[tuple[str, float, str]], measure: str) -> None:
-    if bars:
-        hidden = max(len(bars) - _MOST_BARS, 0)
-        text = f"The rise in {measure} when a column's values are shuffled among the rows."
-        text += f" Left out: {counted(hidden, 'column')} with less." * bool(hidden)
-        page.section("Which columns matter", text, Bars(bars[:_MOST_BARS]))
+def add_importance(
+    page: Page, bars: Sequence[tuple[str, float, str]], measure: str, feature: str = "column"
+) -> None:
+    if not bars:
+        return
+    text = (
+        f"Permutation importance: the rise in {measure} when the values of one {feature} are "
+        "shuffled among the rows."
+    )
+    if len(bars) > _MOST_BARS:
+        text += f" Left out: {counted(len(bars) - _MOST_BARS, feature)} with less."
+    page.section("Feature importance", text, Bars(bars[:_MOST_BARS]))
 
 
 def add_settings(page: Page, code: str, text: str) -> None:

@@ -1,6 +1,6 @@
 """Independent copies of a model, as it is now or as it was earlier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from types import MethodType
 from typing import Any, Generic, TypeVar
@@ -13,6 +13,7 @@ from netling.nn.layer import Layer
 from netling.optim.optimizer import Optimizer
 
 AnyModel = TypeVar("AnyModel", bound=Layer)
+_PLAIN = frozenset({bool, int, float, str, type(None)})
 
 
 def clone(model: AnyModel) -> AnyModel:
@@ -32,55 +33,71 @@ class ModelState(Generic[AnyModel]):
     """
 
     def __init__(self, model: AnyModel, with_moments: bool = False) -> None:
-        layers = list(model.walk().values())
-        helpers = [each for layer in layers for _, each in layer.parts(Optimizer | Generator)]  # type: ignore[arg-type,var-annotated]
-        self._model = model
-        self._copies: dict[int, tuple[object, object]] = {}
-        variables = model.weights
-        for part in *layers, *helpers:
-            kept = copy(part)  # a model's shallow copy leaves the compiled code behind
-            self._copies[id(part)] = part, kept
-            attributes = vars(kept)
-            if isinstance(part, Optimizer):
-                attributes["slots"] = part.slots if with_moments else {}
-                variables += [each for slots in kept.slots.values() for each in slots.values()]
-            for name, value in attributes.items():
-                if isinstance(value, Variable):
-                    variables.append(value)
-                elif type(value) in (list, dict):
-                    attributes[name] = value.copy()
-        if "history" in (attributes := vars(self._copies[id(model)][1])):
-            attributes["history"] = None  # or each run would keep the one before it alive
-        self.values = {each: each.hold() for each in variables}
+        self.values: dict[Variable, Any] = {}
+        self._original = model
+        self._parts: dict[int, tuple[object, Any]] = {}  # each with its shallow copy
+        pending: list[object] = [model]
+
+        def note(value: Any) -> Any:
+            if isinstance(value, Variable):
+                self.values[value] = value.hold()
+            elif isinstance(value, Layer | Optimizer | Generator):
+                pending.append(value)
+            return value
+
+        while pending:
+            if id(part := pending.pop()) in self._parts:
+                continue
+            shallow = copy(part)  # that of a model leaves the compiled code behind
+            self._parts[id(part)] = part, shallow
+            attributes = vars(shallow)
+            if part is model and "history" in attributes:
+                attributes["history"] = None  # or each run would keep the one before it alive
+            if isinstance(part, Optimizer) and not with_moments:
+                attributes["slots"] = {}
+            attributes.update(_rebuilt(attributes, note))
         self._frozen = {each for each in self.values if not each.trainable}
+
+    @property
+    def settings(self) -> AnyModel:
+        """The model's attributes as they were. Its layers are the original's, and may change."""
+        model: AnyModel = self._parts[id(self._original)][1]
+        return model
 
     def clone(
         self, values: Mapping[Variable, Any] | None = None, kind: type[Variable] = Variable
     ) -> AnyModel:
         """A new model with variables of this `kind`. Those in `values` start from other arrays."""
-        arrays = {**self.values, **(values or {})}
-        made: dict[int, Any] = {key: copy(kept) for key, (_, kept) in self._copies.items()}
+        made: dict[int, Any] = {key: copy(shallow) for key, (_, shallow) in self._parts.items()}
+        for variable, held in self.values.items():
+            array = np.asarray(values.get(variable, held) if values else held)
+            new = made[id(variable)] = kind(array, variable.learns, variable.dtype)
+            new.trainable = variable not in self._frozen
 
-        def rebuilt(value: Any) -> Any:
-            if id(value) in made:
-                return made[id(value)]
-            if isinstance(value, Variable):
-                array = np.asarray(arrays[value] if value in arrays else value.hold())
-                new = made[id(value)] = kind(array, value.learns, value.dtype)
-                new.trainable = value not in self._frozen if value in arrays else value.trainable
-                return new
+        def counterpart(value: Any) -> Any:
             if isinstance(value, MethodType) and id(value.__self__) in made:
                 return MethodType(value.__func__, made[id(value.__self__)])
-            if isinstance(value, dict):
-                mapping = copy(value)
-                mapping.clear()
-                mapping.update({rebuilt(key): rebuilt(item) for key, item in value.items()})
-                return mapping
-            if isinstance(value, tuple) and hasattr(value, "_fields"):
-                return type(value)(*map(rebuilt, value))
-            return type(value)(map(rebuilt, value)) if type(value) in (list, tuple) else value
+            return made.get(id(value), value)
 
-        for key in self._copies:
-            vars(made[key]).update(rebuilt(vars(made[key])))
-        model: AnyModel = made[id(self._model)]
+        for key in self._parts:
+            vars(made[key]).update(_rebuilt(vars(made[key]), counterpart))
+        model: AnyModel = made[id(self._original)]
         return model
+
+
+def _rebuilt(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """New lists, tuples and dictionaries around what `replace` gives for each thing in them."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, dict):
+        mapping = copy(value)  # it may be of a subclass
+        mapping.clear()
+        for key, item in value.items():
+            mapping[_rebuilt(key, replace)] = _rebuilt(item, replace)
+        return mapping
+    if isinstance(value, list | tuple):
+        items = [_rebuilt(item, replace) for item in value]
+        if hasattr(value, "_fields"):
+            return type(value)(*items)
+        return type(value)(items) if type(value) in (list, tuple) else value
+    return replace(value)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class History:
-    """`history` maps "loss", each metric, and their "val_" twins to one value for each epoch.
+    """`history` maps "loss", each metric and the same with "val_" to one value for each epoch.
 
     Its `record` refers to the model and the data. A pickled or copied history has none.
     """

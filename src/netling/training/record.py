@@ -1,4 +1,4 @@
-"""What `fit` notes about a run, so that it can be examined afterwards.
+"""What `fit` keeps of a run, so that it can be examined afterwards.
 
 Nothing is computed here. The first and last weights and a few rows are enough to work out each
 layer's statistics when they are asked for, so they cost a run no time and cannot change it.
@@ -7,41 +7,43 @@ layer's statistics when they are asked for, so they cost a run no time and canno
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from netling.core.variable import Variable
 from netling.data.arrays import Rows
+from netling.training.cloning import ModelState
 from netling.training.samples import Examples
-
-if TYPE_CHECKING:
-    from netling.training.callbacks import Callback
-    from netling.training.model import Model
 
 
 @dataclass(eq=False, repr=False)
 class RunRecord:
     """`options` are those of `fit`. Weights are held, so they are copied only if they change."""
 
-    model: Model
+    model: Any
     training: Examples
     validation: Examples | None
     options: dict[str, Any]
-    callbacks: list[Callback]
-    start: dict[Variable, Any] = field(default_factory=dict)
-    end: dict[Variable, Any] = field(default_factory=dict)
-    frozen: set[Variable] = field(default_factory=set)
-    attributes: list[tuple[object, dict[str, Any]]] = field(default_factory=list)
+    callbacks: list[Any]
+    start: dict[Variable, Any] = field(default_factory=dict)  # the values before the first step
+    _end: ModelState[Any] | None = None
 
     @property
-    def of_model(self) -> dict[str, Any]:
-        """The model's attributes when the run ended."""
-        return self.attributes[0][1]
+    def end(self) -> ModelState[Any]:
+        """The model as the run left it, or as it is now while the run goes on."""
+        return self._end or ModelState(self.model)
 
-    @property
-    def device(self) -> str:
-        return str(self.of_model["_device"])
+    def close(self) -> None:
+        """Keep the model as it is now, so that nothing done to it later changes the run."""
+        self._end = ModelState(self.model)
+
+    def clone(self, at_start: bool = False, kind: type[Variable] = Variable) -> Any:
+        """The model as the run found or left it, on the CPU, with optimizers that start afresh."""
+        model = self.end.clone(self.start if at_start else None, kind)
+        model.device = "cpu"
+        return model
 
     def let_go(self) -> None:
+        """Keep samples in place of the data, which nobody else needs any more."""
         for examples in filter(None, (self.training, self.validation)):
             examples.let_go()
 
@@ -49,20 +51,3 @@ class RunRecord:
         if not self.training.count:  # a model without an Input has only now got its weights
             self.start = {weight: weight.hold() for weight in self.model.weights} | self.start
         self.training.see(batch, place)
-
-    def close(self) -> None:
-        """Note the model as it is now, so that nothing done to it later changes the run."""
-        model = self.model
-        self.attributes, self.end = [], {}
-        for part in *model.walk().values(), *model.optimizers().values(), model.random:
-            attributes = dict(vars(part))
-            for name, value in attributes.items():
-                if isinstance(value, Variable):
-                    self.end[value] = value.hold()
-                elif type(value) in (list, dict):
-                    attributes[name] = value.copy()
-            self.attributes.append((part, attributes))
-        self.end |= {each: each.hold() for each in self.start.keys() - self.end.keys()}
-        self.frozen = {each for each in self.end if not each.requires_grad}
-        # Each run would otherwise keep the one before it alive, and the compiled code.
-        self.of_model.update(history=None, _kept=None)

@@ -1,28 +1,27 @@
 """A run's model as parts that a fix can exchange, and the code that puts them together."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from netling.core.random import Generator
 from netling.diagnosis.source import (
     Description,
-    Own,
+    Verbatim,
     attribute,
     described,
     made,
     statement,
     written,
 )
-from netling.diagnosis.twins import twin
 from netling.nn.layer import Layer
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
     """A place in the model that holds a layer. `parts` are what shall be there, in turn."""
 
@@ -30,20 +29,33 @@ class Slot:
     code: str
     holder: Any  # a list or a dictionary, such as a layer's attributes
     key: Any
-    parts: list[Description | Own]
+    parts: list[Description | Verbatim]
+
+    @property
+    def kind(self) -> str:
+        """The class of the layer that was there, if it is built anew."""
+        return "" if isinstance(self.parts[0], Verbatim) else str(self.parts[0]["class"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its constructor's arguments, which a fix may change."""
+        return {} if isinstance(self.parts[0], Verbatim) else self.parts[0]["settings"]
 
     @property
     def is_kept(self) -> bool:
-        return len(self.parts) == 1 and isinstance(self.parts[0], Own)
+        return len(self.parts) == 1 and isinstance(self.parts[0], Verbatim)
 
 
-class Blueprint:
-    """Layers that can be described are built anew, unless their weights are to be kept."""
+class ModelSpec:
+    """A clone of the model as the run found it, and the places of its layers.
+
+    Layers that can be described are built anew, unless their weights are to be kept.
+    """
 
     def __init__(self, record: RunRecord, keeps_weights: bool) -> None:
-        self.model = model = twin(record, at_start=True)
+        self.model: Model = record.clone(at_start=True)
         self._keeps_weights = keeps_weights
-        places = list(_places(vars(model), "", "model", are_attributes=True))
+        places = list(_places(vars(self.model), "", "model", are_attributes=True))
         uses = Counter(id(holder[key]) for _, _, holder, key in places)
         self.slots = [
             Slot(path, code, holder, key, [self._part(holder[key], code)])
@@ -51,17 +63,17 @@ class Blueprint:
             if uses[id(holder[key])] == 1
         ]
         self.is_chain = (
-            type(model) is Sequential
+            type(self.model) is Sequential
             and len(self.slots) == len(places)
             and not any(slot.is_kept or slot.path.count(".") > 1 for slot in self.slots)
         )
         self.before: list[Description] = []  # around the whole model
         self.after: list[Description] = []
 
-    def _part(self, layer: Layer, code: str) -> Description | Own:
-        is_precious = layer.weights and (self._keeps_weights or not layer.trainable)
-        description = None if is_precious else described(layer)
-        return description or Own(layer, code)
+    def _part(self, layer: Layer, code: str) -> Description | Verbatim:
+        is_kept = layer.weights and (self._keeps_weights or not layer.trainable)
+        description = None if is_kept else described(layer)
+        return description or Verbatim(layer, code)
 
     @property
     def keeps_weights(self) -> bool:
@@ -70,13 +82,17 @@ class Blueprint:
         return len(renewed) < len(self.model.weights)
 
     def _renewed(self, slot: Slot) -> list[Any]:
-        is_own = any(isinstance(part, Own) for part in slot.parts)
+        is_own = any(isinstance(part, Verbatim) for part in slot.parts)
         return [] if is_own else slot.holder[slot.key].weights
 
-    def slot_of(self, path: str) -> Slot | None:
-        return next((each for each in self.slots if f"{path}.".startswith(f"{each.path}.")), None)
+    def slots_of(self, paths: Iterable[str]) -> list[Slot]:
+        """Those that hold the layers with these paths, once each."""
+        found = [
+            slot for path in paths for slot in self.slots if f"{path}.".startswith(f"{slot.path}.")
+        ]
+        return list(dict.fromkeys(found))
 
-    def _chain(self) -> list[Description | Own]:
+    def _chain(self) -> list[Description | Verbatim]:
         parts = [part for slot in self.slots for part in slot.parts]
         entry = int(bool(self.slots) and self.slots[0].path == "input")
         return [*parts[:entry], *self.before, *parts[entry:], *self.after]
@@ -104,7 +120,7 @@ class Blueprint:
         return [*lines, "model.random = nl.random.Generator()"]
 
     def build(self) -> Model:
-        """Do what `code` says. It uses up the blueprint."""
+        """Do what `code` says. It uses up the spec."""
         if self.is_chain:
             return Sequential(made(self._chain()))
         for slot in self._changed():

@@ -1,0 +1,146 @@
+"""Which layers each input reaches first, and which layers give each output."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from netling.core.dtypes import Array
+from netling.core.mode import switched
+from netling.core.pytree import Tree, leaves, with_leaves
+from netling.core.random import Generator
+from netling.core.tensor import Tensor
+from netling.core.variable import Variable
+from netling.diagnosis.dry_run import (
+    ROWS,
+    USER_CODE_ERRORS,
+    DryRun,
+    LayerCall,
+    LayerRecord,
+    observe,
+    own_weights,
+)
+from netling.diagnosis.evaluation import as_batch, named_leaves
+from netling.nn.layers import Rescaling
+from netling.training.record import RunRecord
+
+
+class InputEntry(NamedTuple):
+    """Where an input is first multiplied by weights. A model's only input has no `name`."""
+
+    name: str
+    place: int  # among the inputs
+    given: Array  # some of its rows
+    layer: LayerRecord
+    columns: Array  # those of the layer's inputs that come from it
+
+    @property
+    def values(self) -> Array:
+        """What arrives at the layer, by column or channel."""
+        return self.layer.inputs[..., self.columns].reshape(-1, len(self.columns))
+
+
+class Wiring:
+    """With one input and one output, the order of the calls tells. Otherwise it is tried out.
+
+    Frozen layers, embeddings and batch normalizations are content with the scale that they get,
+    so an input that reaches only those has no entry.
+    """
+
+    def __init__(self, record: RunRecord | None, run: DryRun) -> None:
+        self.entries: list[InputEntry] = []
+        self._heads = {"": [each.path for each in run.matrix_layers[-1:]]}  # by output
+        if record is None or not run.layers or (sample := record.training.sample()) is None:
+            return
+        if isinstance(sample.x, np.ndarray):
+            learning = (call for call in run.calls if any(w.learns for w in call.layer.weights))
+            first = next(learning, None)
+            self.entries = [
+                InputEntry("", 0, sample.x, layer, np.arange(layer.inputs.shape[-1]))
+                for layer in run.matrix_layers
+                if first and layer.call is first
+            ]
+        if len(leaves((sample.x, sample.y))) > 2 or isinstance(sample.x, dict | tuple):
+            with suppress(*USER_CODE_ERRORS):  # a model with a step of its own needs no `forward`
+                self._trace(_CutModel(record), sample.x, run)
+
+    def _trace(self, model: "_CutModel", x: Tree, run: DryRun) -> None:
+        layers = {each.path: each for each in run.matrix_layers if each.call}
+        heads = model.heads(x)
+        self._heads = {name: [each for each in layers if each in heads[name]] for name in heads}
+        if isinstance(x, np.ndarray):
+            return
+        usual = model.inputs_of_layers(x)
+        for place, (name, given) in enumerate(named_leaves(x).items()):
+            arrays = leaves(x)
+            arrays[place] = given[::-1]
+            changed = model.inputs_of_layers(with_leaves(x, arrays))
+            for path in [path for path in layers if path in usual and path in changed]:
+                differs = (usual[path] != changed[path]).reshape(-1, usual[path].shape[-1]).any(0)
+                if differs.any():
+                    columns = np.flatnonzero(differs)
+                    self.entries.append(InputEntry(name, place, given, layers[path], columns))
+
+    def heads(self, run: DryRun, output: str | None = None) -> list[LayerRecord]:
+        """The output layers: the last ones with a matrix on the way to this output, or to any."""
+        every = [path for paths in self._heads.values() for path in paths]
+        paths = every if output is None else self._heads.get(output, [])
+        return [each for each in run.matrix_layers if each.path in paths]
+
+    def hidden(self, run: DryRun) -> list[LayerRecord]:
+        heads = {each.path for each in self.heads(run)}
+        return [each for each in run.matrix_layers if each.path not in heads]
+
+    def chain(self, run: DryRun) -> list[LayerRecord]:
+        """The hidden layers, and the output layer that gets the largest gradient."""
+        return self.hidden(run) + sorted(self.heads(run), key=lambda each: each.gradient)[-1:]
+
+    def last_calls(self, output: str, run: DryRun) -> list[LayerCall]:
+        """The calls of layers after which `forward` has this output."""
+        if not output:
+            return run.calls[-1:]
+        calls = [each.call for each in self.heads(run, output) if each.call]
+        rescalings = [
+            call
+            for call in run.calls
+            if isinstance(call.layer, Rescaling)
+            and any(np.array_equal(call.inputs, each.outputs) for each in calls)
+        ]
+        return rescalings or calls
+
+
+class _CutModel:
+    """A clone whose layers with weights give zeros, so nothing passes from one to the next."""
+
+    def __init__(self, record: RunRecord) -> None:
+        self._model = record.clone(at_start=True)
+        self._paths = {id(layer): path for path, layer in observe(self._model, self._cut).items()}
+        self._calls: dict[str, tuple[Array, Variable]] = {}
+
+    def _cut(self, call: LayerCall, result: Tensor) -> Tensor:
+        if not any(each.learns for each in own_weights(call.layer)):
+            return result
+        zeros = Variable(np.zeros_like(call.outputs))
+        self._calls.setdefault(self._paths[id(call.layer)], (call.inputs, zeros))
+        return zeros.read()
+
+    def _run(self, x: Tree) -> Tree:
+        self._calls = {}
+        with switched("recording", True), switched("generator", Generator(0)):
+            return self._model(as_batch(x, ROWS), training=False)
+
+    def inputs_of_layers(self, x: Tree) -> dict[str, Array]:
+        """By their paths. They depend on `x` only where it arrives without passing any weights."""
+        self._run(x)
+        return {path: np.nan_to_num(inputs) for path, (inputs, _) in self._calls.items()}
+
+    def heads(self, x: Tree) -> dict[str, set[str]]:
+        """For each output, the paths of the layers that its gradient reaches."""
+        heads = {}
+        for name, output in named_leaves(self._run(x)).items():
+            if output.requires_grad:
+                output.sum().backward()
+            heads[name] = {path for path, (_, zeros) in self._calls.items() if zeros.has_gradient}
+            for _, zeros in self._calls.values():
+                zeros.grad = None
+        return heads
