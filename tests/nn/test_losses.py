@@ -32,11 +32,11 @@ def test_a_column_of_predictions_is_aligned_and_nothing_else_is_broadcast():
             nl.mse(np.zeros((3, 2)), np.zeros(shape))
 
 
-def test_squashed_outputs_are_not_squashed_twice():
+def test_probabilities_are_not_normalized_twice():
     scores = nl.tensor([[200.0, 0.0], [0.0, 1.0]])
     expected = (200 + np.log1p(np.exp(-1))) / 2
-    for squash in nl.softmax, nl.sigmoid, nl.log_softmax, lambda x: nl.softmax(x)[None][0]:
-        assert nl.cross_entropy(squash(scores), [1, 1]).item() == pytest.approx(expected)
+    for activation in nl.softmax, nl.sigmoid, nl.log_softmax, lambda x: nl.softmax(x)[None][0]:
+        assert nl.cross_entropy(activation(scores), [1, 1]).item() == pytest.approx(expected)
     expected = (200 + np.log(2)) / 2
     assert nl.binary_cross_entropy(nl.sigmoid(scores)[:, 0], [0, 0]).item() == pytest.approx(
         expected

@@ -17,7 +17,7 @@ from netling.backends.guards import Guard, global_random_state
 from netling.backends.interface import Backend, backend_for, device_named
 from netling.core.dtypes import FLOAT32, Array, as_array
 from netling.core.mode import mode, switched
-from netling.core.tensor import Origin, Tensor
+from netling.core.tensor import Companion, Origin, Tensor
 from netling.core.tracing import Trace
 from netling.core.variable import Variable
 from netling.errors import TracingError
@@ -27,7 +27,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _TRACES_KEPT = 32
 _MANY_TRACES = 64
 _LEAF = object()  # stands for a tensor in the tree structure of arguments or results
-_MASKED = object()  # and for one that is followed by its mask
 _is_trainable = attrgetter("requires_grad")
 
 
@@ -203,6 +202,14 @@ class _Static:
         return isinstance(other, _Static) and self.key == other.key
 
 
+class _WithCompanions(tuple[Companion, ...]):
+    """Stands for a tensor in a tree structure, whose companions of these kinds follow as leaves."""
+
+
+def _crossing(tensor: Tensor) -> list[Companion]:
+    return [kind for kind in tensor.companions if kind.crosses_jit]
+
+
 def _flatten(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     """Append a tree's tensors to `leaves`, and return its structure, which can be a cache key.
 
@@ -210,9 +217,10 @@ def _flatten(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     """
     if type(value) is np.ndarray and not results:
         leaves.append(_as_leaf(value))
-    elif isinstance(value, Tensor) and value.mask is not None:
-        leaves += [each.read() if results else _as_leaf(each) for each in (value, value.mask)]
-        return _MASKED
+    elif isinstance(value, Tensor) and value.companions and (kinds := _crossing(value)):
+        tensors = value, *(value.companions[kind] for kind in kinds)
+        leaves += [each.read() if results else _as_leaf(each) for each in tensors]
+        return _WithCompanions(kinds)
     elif results and isinstance(value, Tensor):
         leaves.append(value.read())
     elif not results and _is_input(value):
@@ -255,9 +263,10 @@ def _unflatten(structure: Any, tensors: Iterator[Tensor]) -> Any:
     """The inverse of `_flatten`: the tree with this structure and these leaves."""
     if structure is _LEAF:
         return next(tensors)
-    if structure is _MASKED:
+    if type(structure) is _WithCompanions:
         tensor = next(tensors)
-        tensor.mask = next(tensors)
+        for companion in structure:
+            companion.attach(tensor, next(tensors))
         return tensor
     if isinstance(structure, _Static):
         return structure.value

@@ -91,14 +91,6 @@ def as_axes(axis: Axes, ndim: int) -> Shape:
     return axes
 
 
-def _view(primitive: Primitive, x: Tensor, keeps_classes: bool, **attributes: Any) -> Tensor:
-    """Apply a view, and to the logits too, so that a loss still finds them behind the view."""
-    result = apply(primitive, x, **attributes)
-    if x.squashed and (x.squashed[0] == "sigmoid" or keeps_classes):
-        result.squashed = x.squashed[0], apply(primitive, x.squashed[1], **attributes)
-    return result
-
-
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape. One length may be -1, for whatever remains."""
     x, wanted = as_tensor(x), as_shape(shape)
@@ -108,7 +100,7 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
         return x.read()
     if math.prod(wanted) != x.size or min(wanted, default=0) < 0:
         raise InputError(f"Cannot reshape {x.size} elements of shape {x.shape} to {shape}.")
-    return _view(_RESHAPE, x, wanted[-1:] == x.shape[-1:], shape=wanted)
+    return apply(_RESHAPE, x, shape=wanted)
 
 
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Tensor:
@@ -119,7 +111,7 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Tensor:
         raise InputError(f"transpose needs all axes of shape {x.shape}, but got {axes}.")
     if order == tuple(range(x.ndim)):
         return x.read()
-    return _view(_TRANSPOSE, x, order[-1] == x.ndim - 1, axes=order)
+    return apply(_TRANSPOSE, x, axes=order)
 
 
 def broadcast_to(x: Operand, shape: int | Sequence[int]) -> Tensor:
@@ -135,7 +127,7 @@ def take_ranges(x: Tensor, ranges: Ranges) -> Tensor:
     ranges = tuple(range(r[0], r[0] + 1) if len(r) == 1 else r or range(0) for r in ranges)
     if ranges == tuple(map(range, x.shape)):
         return x.read()
-    return _view(_SLICE, x, ranges[-1] == range(x.shape[-1]), ranges=ranges)
+    return apply(_SLICE, x, ranges=ranges)
 
 
 def expand_dims(x: Operand, axis: int) -> Tensor:

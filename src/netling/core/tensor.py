@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
@@ -38,16 +39,14 @@ class Tensor:
     `data` is a NumPy array, or a graph node while the code is being traced for compilation.
     """
 
-    __slots__ = ("__weakref__", "data", "mask", "origin", "requires_grad", "squashed")
+    __slots__ = ("__weakref__", "companions", "data", "origin", "requires_grad")
 
     def __init__(self, data: Array | Node) -> None:
         is_foreign = type(data) in PYTHON_VALUES or data.dtype not in RANK
         self.data: Array | Node = as_array(data) if is_foreign else data
         self.requires_grad = False
         self.origin: Origin | None = None
-        # After softmax or sigmoid: which of them, and its input, so that losses can start there.
-        self.squashed: tuple[str, Tensor] | None = None
-        self.mask: Tensor | None = None  # of padded sequences: which steps of each row are real
+        self.companions: dict[Companion, Tensor] = {}
 
     def read(self) -> Tensor:
         """The value as of now. Only a variable has more than one."""
@@ -199,16 +198,58 @@ class Tensor:
         def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
 
 
+CompanionRule: TypeAlias = Callable[..., Tensor | None]
+_COMPANIONS: dict[str, Companion] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Companion:
+    """A kind of tensor that travels with another one, for a package above this one to define.
+
+    An operation drops its inputs' companions, unless `rules` has an entry for the primitive's name
+    or else its kind. `rule(primitive, result, *inputs, **attributes)` then returns the result's
+    companion, or None. With `crosses_jit`, it also enters and leaves functions under `nl.jit`.
+    """
+
+    name: str
+    rules: Mapping[str, CompanionRule] = field(default_factory=dict)
+    crosses_jit: bool = False
+
+    def __post_init__(self) -> None:
+        _COMPANIONS[self.name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _companion_named, (self.name,)  # a copy of a tensor has the same kinds
+
+    def of(self, tensor: Tensor) -> Tensor | None:
+        return tensor.companions.get(self)
+
+    def attach(self, tensor: Tensor, value: Tensor | None) -> None:
+        """Give the tensor this companion. None takes it away."""
+        companions = tensor.companions = tensor.companions.copy()  # `copy.copy` may share it
+        if value is None:
+            companions.pop(self, None)
+        else:
+            companions[self] = value
+
+
+def _companion_named(name: str) -> Companion:
+    return _COMPANIONS[name]
+
+
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Compute a primitive, or record it if an input is traced, and remember how for `backward`."""
     inputs, data = [], []
     traced = needs_gradient = False
+    companions = None
     for operand in operands:
         tensor = operand.read()
         inputs.append(tensor)
         data.append(tensor.data)
         traced |= type(tensor.data) is Node
         needs_gradient |= tensor.requires_grad
+        if tensor.companions:
+            companions = companions | tensor.companions if companions else tensor.companions
     if not traced:
         result = Tensor(_evaluate(primitive, data, attributes))
     elif (trace := mode.trace) is not None:
@@ -218,6 +259,10 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     if needs_gradient and primitive.gradients and mode.recording and result.dtype.kind == "f":
         result.requires_grad = True
         result.origin = Origin(primitive.gradients, inputs, attributes)
+    if companions:
+        for kind in companions:
+            if rule := kind.rules.get(primitive.name) or kind.rules.get(primitive.kind):
+                kind.attach(result, rule(primitive, result, *inputs, **attributes))
     return result
 
 

@@ -8,6 +8,7 @@ from netling.core.creation import as_tensor
 from netling.core.maths import erf, exp, expm1, log, log1p, maximum, tanh, where
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError, choose
+from netling.nn.logits import set_logits
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -53,7 +54,7 @@ def _sigmoid(x: Tensor) -> Tensor:
 def sigmoid(x: Operand) -> Tensor:
     """A probability from each logit. A cross-entropy loss still computes from the logits."""
     result = _sigmoid(x)
-    result.squashed = "sigmoid", as_tensor(x).read()
+    set_logits(result, "sigmoid", as_tensor(x).read())
     return result
 
 
@@ -88,7 +89,7 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
     """Probabilities that sum to 1 along `axis`. A cross-entropy loss still computes from `x`."""
     result = _softmax(x, axis)
     if axis in (-1, result.ndim - 1):
-        result.squashed = "softmax", as_tensor(x).read()
+        set_logits(result, "softmax", as_tensor(x).read())
     return result
 
 

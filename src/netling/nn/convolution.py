@@ -52,7 +52,7 @@ class _Convolution(Windowed):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.padding != "valid" and self.strides == (1,):  # the steps stay, and so does a mask
-            x = masking.filled(x, x.mask)
+            x = masking.filled(x, masking.mask_of(x))
         x = self._convolved(x)
         return self.activation(x if self.bias is None else x + self.bias)
 

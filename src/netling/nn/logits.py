@@ -1,8 +1,13 @@
-"""Logits: the raw scores from which a sigmoid or a softmax made probabilities."""
+"""Logits: the raw scores from which a sigmoid or a softmax made probabilities.
 
-from typing import NamedTuple
+They stay attached to the probabilities. So a cross-entropy loss can compute from the logits, which
+is exact where a probability has rounded to 0, and never applies softmax a second time.
+"""
 
-from netling.core.tensor import Tensor
+from typing import Any, NamedTuple
+
+from netling.core.primitive import Primitive
+from netling.core.tensor import Companion, Tensor, apply
 
 
 class Logits(NamedTuple):
@@ -12,4 +17,29 @@ class Logits(NamedTuple):
 
 def logits_of(outputs: Tensor) -> Logits | None:
     """The logits behind probabilities, or None if the outputs are not known to be such."""
-    return outputs.squashed and Logits(*outputs.squashed)
+    for activation, companion in _COMPANIONS.items():
+        if (values := companion.of(outputs)) is not None:
+            return Logits(activation, values)
+    return None
+
+
+def set_logits(probabilities: Tensor, activation: str, logits: Tensor) -> None:
+    _COMPANIONS[activation].attach(probabilities, logits)
+
+
+def _same_view(primitive: Primitive, result: Tensor, x: Tensor, **view: Any) -> Tensor | None:
+    """A reshape, transpose or slice of probabilities has that of their logits."""
+    logits = logits_of(x)
+    if logits is None or (logits.activation == "softmax" and not _keeps_classes(x, **view)):
+        return None
+    return apply(primitive, logits.values, **view)
+
+
+def _keeps_classes(x: Tensor, **view: Any) -> bool:
+    """Whether a view leaves the last axis, along which softmax sums to 1, whole and in place."""
+    unchanged = {"shape": x.shape[-1], "axes": x.ndim - 1, "ranges": range(x.shape[-1])}
+    return all(values[-1:] == (unchanged[name],) for name, values in view.items())
+
+
+_RULES = dict.fromkeys(["reshape", "transpose", "slice"], _same_view)
+_COMPANIONS = {name: Companion(f"{name} logits", _RULES) for name in ("sigmoid", "softmax")}

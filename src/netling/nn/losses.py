@@ -20,7 +20,8 @@ from netling.core.tensor import Operand, Tensor
 from netling.core.tracing import Trace
 from netling.errors import InputError, OutOfRangeError, choose, number
 from netling.nn.activations import log_softmax, softmax, softplus
-from netling.nn.masking import reweighted
+from netling.nn.logits import logits_of
+from netling.nn.masking import mask_of, reweighted
 
 Function = Callable[[Tensor, Tensor], Tensor]
 
@@ -76,7 +77,7 @@ class Loss(Watched):
     ) -> Tensor:
         """The mean over rows, each multiplied by its `sample_weight` if there is one."""
         outputs = as_tensor(predictions)
-        terms = reweighted(self.terms(outputs, as_tensor(targets, outputs.dtype)), outputs.mask)
+        terms = reweighted(self.terms(outputs, as_tensor(targets, outputs.dtype)), mask_of(outputs))
         if sample_weight is None:
             return terms.mean()
         weights = as_tensor(sample_weight, terms.dtype)
@@ -149,8 +150,8 @@ class CrossEntropy(Loss):
             targets = one_hot(targets.reshape(predictions.shape[:-1]), classes)
         if self.label_smoothing:
             targets = targets * (1 - self.label_smoothing) + self.label_smoothing / classes
-        if predictions.squashed:
-            predictions = predictions.squashed[1]
+        if logits := logits_of(predictions):
+            predictions = logits.values
         elif not self.from_logits:
             predictions = log(clip(predictions, 1e-30))
         # A class that is ruled out by a score of minus infinity must not give 0 * infinity.
@@ -192,10 +193,10 @@ class BinaryCrossEntropy(_OneTargetPerOutput):
         self.from_logits = from_logits
 
     def logits(self, predictions: Tensor) -> Tensor:
-        kind, scores = predictions.squashed or (None, predictions)
-        if kind == "sigmoid" or (kind is None and self.from_logits):
+        activation, scores = logits_of(predictions) or (None, predictions)
+        if activation == "sigmoid" or (activation is None and self.from_logits):
             return scores
-        probabilities = clip(softmax(scores) if kind else predictions, 1e-7, 1 - 1e-7)
+        probabilities = clip(softmax(scores) if activation else predictions, 1e-7, 1 - 1e-7)
         return log(probabilities / (1 - probabilities))
 
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
 from netling.errors import choose
 from netling.nn import losses
+from netling.nn.logits import logits_of
 from netling.nn.losses import Loss, aligned, row_means
-from netling.nn.masking import reweighted
+from netling.nn.masking import mask_of, reweighted
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,21 @@ class Metric:
 
 
 def _by_row(values: Tensor, predictions: Tensor) -> Tensor:
-    return row_means(reweighted(values, predictions.mask))
+    return row_means(reweighted(values, mask_of(predictions)))
 
 
 def _accuracy_by_row(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-    squashed = predictions.squashed[0] if predictions.squashed else None
+    activation, scores = logits_of(predictions) or (None, predictions)
+    has_classes = predictions.ndim > 1 and predictions.shape[-1] > 1
     is_binary = isinstance(loss, losses.BinaryCrossEntropy)
-    if (
-        predictions.ndim > 1
-        and predictions.shape[-1] > 1
-        and (squashed == "softmax" or not is_binary)
-    ):
-        predicted = (predictions.squashed[1] if predictions.squashed else predictions).argmax(-1)
+    if has_classes and (activation == "softmax" or not is_binary):
+        predicted = scores.argmax(-1)
         labels = targets.argmax(-1) if targets.shape == predictions.shape else targets
         is_correct = predicted == aligned(predicted, labels)
     else:
-        # Raw scores say yes above 0. Probabilities, and outputs fitted to 0 and 1, do above a half.
+        # Logits say yes above 0. Probabilities, and outputs fitted to 0 and 1, do above a half.
         is_raw = getattr(loss, "from_logits", isinstance(loss, losses.UserFunction))
-        threshold = 0 if is_raw and not squashed else 0.5
+        threshold = 0 if is_raw and not activation else 0.5
         is_correct = (predictions > threshold) == (aligned(predictions, targets) > 0.5)
     return _by_row(is_correct.astype(FLOAT32), predictions)
 

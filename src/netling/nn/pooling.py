@@ -126,7 +126,7 @@ class GlobalAveragePooling2D(Spatial):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
-        return masking.reweighted(x, x.mask).mean(range(1, self.rank + 1))
+        return masking.reweighted(x, masking.mask_of(x)).mean(range(1, self.rank + 1))
 
 
 class GlobalMaxPool2D(Spatial):
@@ -134,8 +134,9 @@ class GlobalMaxPool2D(Spatial):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
-        largest = masking.filled(x, x.mask, -math.inf).max(range(1, self.rank + 1))
-        return largest if x.mask is None else masking.filled(largest, x.mask.any(1))
+        mask = masking.mask_of(x)
+        largest = masking.filled(x, mask, -math.inf).max(range(1, self.rank + 1))
+        return largest if mask is None else masking.filled(largest, mask.any(1))
 
 
 class MaxPool1D(MaxPool2D):

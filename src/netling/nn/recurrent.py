@@ -63,8 +63,10 @@ class RNN(Layer):
             output = stacked[0].transpose(1, 0, 2)
             if self.go_backwards:
                 output, mask = output[:, ::-1], None if mask is None else mask[:, ::-1]
-            output.mask = mask
-            output = output if self.return_sequences else _last_real_step(output)
+            if self.return_sequences:
+                masking.set_mask(output, mask)
+            else:
+                output = _last_real_step(output, mask)
         return (output, *state) if self.return_state else output
 
     def _step(self, state: State, rows: State) -> tuple[State, State]:
@@ -90,7 +92,7 @@ class RNN(Layer):
                 f"{type(self).__name__} needs shape (rows, steps, values), but each row has shape "
                 f"{x.shape[1:]}. {advice} A recurrent layer before it needs return_sequences=True."
             )
-        mask = x.mask if given is None else as_tensor(given).astype(BOOL)
+        mask = masking.mask_of(x) if given is None else as_tensor(given).astype(BOOL)
         if mask is not None and mask.shape != x.shape[:2]:
             raise InputError(f"The mask needs shape {x.shape[:2]}, but has {mask.shape}.")
         return mask
@@ -109,11 +111,11 @@ def _as_list(state: Any) -> Sequence[Operand]:
     return state if isinstance(state, list | tuple) else [state]
 
 
-def _last_real_step(outputs: Tensor) -> Tensor:
-    if outputs.mask is None:
+def _last_real_step(outputs: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
         return outputs[:, -1]
     steps = arange(outputs.shape[1])
-    last = (outputs.mask.astype(INT32) * steps).max(1, keepdims=True)
+    last = (mask.astype(INT32) * steps).max(1, keepdims=True)
     return masking.filled(outputs, steps == last).sum(1)
 
 
@@ -210,5 +212,5 @@ class Bidirectional(Layer):
         )
         aligned = backwards[0][:, ::-1] if self.layer.return_sequences else backwards[0]
         output = _MERGES[self.merge_mode](forwards[0], aligned)
-        output.mask = forwards[0].mask
+        masking.set_mask(output, masking.mask_of(forwards[0]))
         return (output, *forwards[1:], *backwards[1:]) if self.layer.return_state else output
