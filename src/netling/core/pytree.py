@@ -22,7 +22,7 @@ def leaves_by_path(tree: Tree, path: KeyPath = ()) -> dict[KeyPath, Any]:
     """The leaves in order, by their paths. A tree that is a single leaf has the empty path."""
     if not isinstance(tree, BRANCHES):
         return {} if tree is None else {path: tree}
-    found = {}
+    found: dict[KeyPath, Any] = {}
     for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
         found |= leaves_by_path(branch, (*path, key))
     return found
@@ -30,19 +30,22 @@ def leaves_by_path(tree: Tree, path: KeyPath = ()) -> dict[KeyPath, Any]:
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """The same structure, with `function` applied to each leaf and its matches in `others`."""
-    if tree is None:
-        return None
+    if not isinstance(tree, BRANCHES):
+        return None if tree is None else function(tree, *others)
     if isinstance(tree, dict):
         return {key: map_leaves(function, tree[key], *(o[key] for o in others)) for key in tree}
-    if isinstance(tree, tuple):
+    if others:
         items = [map_leaves(function, *branches) for branches in zip(tree, *others, strict=True)]
-        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
-    return function(tree, *others)
+    else:
+        items = [map_leaves(function, branch) for branch in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
 
 
 def with_leaves(tree: Tree, new_leaves: Iterable[Any]) -> Tree:
     """The same structure around other leaves."""
     remaining = iter(new_leaves)
+    if not isinstance(tree, BRANCHES):
+        return None if tree is None else next(remaining)
     return map_leaves(lambda _: next(remaining), tree)
 
 

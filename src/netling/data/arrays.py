@@ -11,7 +11,7 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, DType
 from netling.core.free_memory import require_memory
-from netling.core.pytree import Tree, leaves, map_leaves
+from netling.core.pytree import BRANCHES, Tree, leaves, map_leaves
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
     def take(self, positions: Array) -> Rows:
         """The rows at these positions of the arrays, as a set that shares no memory with them."""
-        x, y, weights = map_leaves(lambda array: take_rows(array, positions), self[:3])
+        x, y, weights = [map_leaves(lambda a: take_rows(a, positions), tree) for tree in self[:3]]
         return Rows(x, y, weights, np.arange(len(positions), dtype=INT32))
 
     def tensors(self) -> tuple[Tree, Tree, Tree]:
@@ -92,7 +92,7 @@ def take_rows(array: Array | LazyArray, positions: Array) -> Array:
 
 
 def count_rows(tree: Tree) -> int:
-    return len(leaves(tree)[0])
+    return len(leaves(tree)[0] if isinstance(tree, BRANCHES) else tree)
 
 
 def row_size(tree: Tree) -> int:
@@ -173,12 +173,14 @@ def checked_array(value: Any, name: str) -> Array:
     return array.view(UINT8) if array.dtype.kind == "b" else array
 
 
-@np.errstate(over="ignore")
 def _first_not_finite(array: Array) -> int | None:
     """The flat position of the first number that is not finite as a float32."""
+    if array.size <= _PIECE and array.dtype is FLOAT32 and np.isfinite(array).all():
+        return None  # the usual case, made quick
     width = array.size // len(array)
     for rows in row_slices(len(array), width):
-        finite = np.isfinite(array[rows].astype(FLOAT32, copy=False))
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(array[rows].astype(FLOAT32, copy=False))
         if not finite.all():
             return int(rows.start * width + finite.argmin())
     return None

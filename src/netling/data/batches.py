@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, FLOAT64, UINT8, Array, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, UINT8, Shape
 from netling.core.graph import Node
 from netling.core.pytree import BRANCHES, KeyPath, Tree, leaves_by_path, map_leaves, subscripted
 from netling.core.tensor import Tensor
@@ -44,8 +44,9 @@ class ArraySpec:
         if dtype.kind not in "iu" or dtype.itemsize == 1:
             return cls(shape, "float64" if dtype.itemsize >= 8 else "float32")
         values = array.data if isinstance(array, Tensor) else array
-        has_values = isinstance(values, np.ndarray) and values.size
-        is_large = bool(has_values and largest_magnitude(values) > LARGEST_EXACT)
+        is_large = False
+        if isinstance(values, np.ndarray) and values.size:
+            is_large = largest_magnitude(values) > LARGEST_EXACT
         return cls(shape, "int64" if dtype.itemsize == 8 else "int32", is_large)
 
 
@@ -60,6 +61,8 @@ def are_arrays(value: object) -> bool:
 
 def is_tree(value: object) -> bool:
     """Whether it is a dictionary, or a list or tuple that starts with one. Rows never are."""
+    if type(value) is np.ndarray:
+        return False
     if isinstance(value, list | tuple):
         return any(isinstance(each, Mapping) for each in value[:8])
     return isinstance(value, Mapping)
@@ -86,13 +89,13 @@ def _read_branch(value: Any, name: str, like: Tree) -> Tree:
         _check_keys(value, name, like)
         expected = like or dict.fromkeys(value)
         return {key: _read(value[key], f"{name}[{key!r}]", expected[key]) for key in expected}
-    expected = like or [None] * len(value)
-    if not isinstance(value, list | tuple) or len(value) != len(expected):
+    specs = like or [None] * len(value)
+    if not isinstance(value, list | tuple) or len(value) != len(specs):
         raise InputError(
-            f"The model expects {name} to be a tuple of {len(expected)} arrays, but it is "
+            f"The model expects {name} to be a tuple of {len(specs)} arrays, but it is "
             f"{_described(value)}."
         )
-    pairs = enumerate(zip(value, expected, strict=True))
+    pairs = enumerate(zip(value, specs, strict=True))
     return tuple(_read(item, f"{name}[{position}]", spec) for position, (item, spec) in pairs)
 
 
@@ -143,15 +146,13 @@ class Float64Pair(NamedTuple):
 
 def for_compiled_code(tree: Tree) -> Tree:
     """Converted arrays in the form that compiled code takes. `for_forward` is the way back."""
-
-    def prepare(leaf: Array | LazyArray) -> Array | Float64Pair:
-        array = leaf[:] if isinstance(leaf, LazyArray) else leaf
-        if array.dtype != FLOAT64:
-            return array
-        rounded = array.astype(FLOAT32)
-        return Float64Pair(rounded, (array - rounded).astype(FLOAT32))
-
-    return map_leaves(prepare, tree)
+    if isinstance(tree, BRANCHES):
+        return map_leaves(for_compiled_code, tree)
+    array = tree[:] if isinstance(tree, LazyArray) else tree
+    if array is None or array.dtype != FLOAT64:
+        return array
+    rounded = array.astype(FLOAT32)
+    return Float64Pair(rounded, (array - rounded).astype(FLOAT32))
 
 
 def for_forward(x: Tree) -> Tree:

@@ -27,6 +27,7 @@ from netling.nn.pytorch_layout import PyTorchLayout
 Part = TypeVar("Part")
 _PLAIN = frozenset({bool, int, float, str, type(None), FunctionType})
 _CONTAINERS = list, tuple, dict
+_SHAPES = "output_shape", "_build_shape"  # attributes that are not worth searching for parts
 _INSTEAD = {  # for options that Keras has
     "input_": "Put nl.Input(shape) before the first layer, or leave the shape to the data.",
     "regularizer": "Give the optimizer a weight_decay, or add a penalty in Model.compute_loss.",
@@ -253,7 +254,7 @@ def _find(
             continue
         if isinstance(value, kind):
             found.append((f"{prefix}{key}", value))
-        elif isinstance(value, _CONTAINERS) and value:
+        elif isinstance(value, _CONTAINERS) and value and key not in _SHAPES:
             inner = value.items() if isinstance(value, dict) else enumerate(value)
             found += _find(kind, f"{prefix}{key}.", inner)
     return found

@@ -9,7 +9,7 @@ import numpy as np
 from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
 from netling.core.graph import Node
-from netling.core.maths import maximum, sqrt, square, where
+from netling.core.maths import maximum, minimum, sqrt, square, where
 from netling.core.mode import is_training, no_grad
 from netling.core.primitive import PRIMITIVES
 from netling.core.pytree import Tree, leaves, map_leaves
@@ -228,8 +228,8 @@ def _lost_in_rounding(node: Node) -> Tensor:
     if node.operation == "add":  # as `fit` and `predict` pass float64: a large and a small part
         return (inputs[0] - Tensor(node)) + inputs[1]
     if node.operation == "cast" and inputs[0].dtype == INT32:
-        low_bits = inputs[0] & 255  # float32 holds both these and the rest exactly
-        return ((inputs[0] - low_bits) - Tensor(node)) + low_bits
+        near = minimum(Tensor(node), 2.0**31 - 128)  # the largest float32 that int32 can hold
+        return (near - Tensor(node)) + (inputs[0] - near.astype(INT32))
     if primitive and (primitive.kind == "view" or node.operation == "concatenate"):
         return apply(primitive, *map(_lost_in_rounding, node.inputs), **node.attributes)
     return zeros(node.shape)

@@ -48,6 +48,7 @@ class MetricAccumulator:
     def __init__(self, training: bool) -> None:
         self.training = training
         self.sums: dict[str, _Sum] = {}
+        self.is_within_epoch = False  # runners keep it up to date, since compiled code cannot
         self._metrics: dict[str, tuple[Metric, KeyPath]] = {}  # with the path of their targets
 
     def add_batch(self, model: BaseModel, x: Tree, y: Tree, weights: Tree) -> None:
@@ -81,8 +82,8 @@ class MetricAccumulator:
         if objective.all_metrics and not with_targets:
             raise InputError(MISSING_TARGETS if y is None else _NOTHING_TO_SCORE)
         if len(outputs) > 1:
-            for output, loss in loss_values(with_targets, weights):
-                sums[output.log_name("loss")] = loss * rows
+            for output, value in loss_values(with_targets, weights):
+                sums[output.log_name("loss")] = value * rows
         for output in with_targets if objective.metrics else outputs:
             for name, metric in objective.metrics_of(output.path).items():
                 targets, loss = required_targets(output), output.loss or objective.loss
@@ -94,9 +95,15 @@ class MetricAccumulator:
         for each in self.sums.values():
             is_slot = (arange(EPOCH_SLOTS) == slot).reshape(-1, *[1] * each.total.ndim)
             each.past.assign(where(is_slot, each.total, each.past))
-        self.reset()
+        self._clear()
 
     def reset(self) -> None:
+        """Forget the batches of an epoch that was left unfinished."""
+        if self.is_within_epoch:
+            self._clear()
+            self.is_within_epoch = False
+
+    def _clear(self) -> None:
         for each in self.sums.values():
             each.total.assign(0)
             each.excess.assign(0)

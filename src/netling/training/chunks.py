@@ -54,7 +54,7 @@ class Chunks:
         self, rows: Rows, length: int, shuffled: Variable | None, backend: Backend
     ) -> None:
         self.rows, self.length, self.shuffled, self.backend = rows, length, shuffled, backend
-        self._chosen = backend.place(rows.chosen)
+        self._chosen: Any = backend.place(rows.chosen)
         self._start: int | None = None
         self.current = self._cut(0)  # compiled code needs an argument even while it reads none
 

@@ -213,6 +213,8 @@ class ArrayRunner:
         if iterations == [phase.iterations for phase in phases]:
             epochs = max(1, min(most_epochs, EPOCH_SLOTS, int(self._budget // cost)))
         spans = np.array([self._taken, iterations], INT32).T
+        for accumulator in self.epoch.accumulators:
+            accumulator.is_within_epoch = True
         started = time.perf_counter()
         self.epoch.run(self.model, sets, np.array(epochs, INT32), spans)
         if cost:
@@ -225,6 +227,8 @@ class ArrayRunner:
         self.share += cost / self._epoch_cost
         if not self._taken[-1]:
             return []
+        for accumulator in self.epoch.accumulators:
+            accumulator.is_within_epoch = False
         self._begin_epoch()
         first, *others = (
             accumulator.logs(epochs, self.sets[number].size, partial(self._variance, number))
@@ -283,9 +287,10 @@ class StreamRunner:
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
         self._batches = self._batches or iter(self.stream)
         deadline = time.perf_counter() + (0 if one_batch else CALL_SECONDS)
+        self.accumulator.is_within_epoch = True
         for batch in self._batches:
             self.on_batch(batch, self.rows)
-            self._add_batch(self.model, *for_compiled_code(batch[:3]))
+            self._add_batch(self.model, *map(for_compiled_code, batch[:3]))
             self.batches, self.rows = self.batches + 1, self.rows + batch.size
             if self._needs_variance:
                 for path, targets in leaves_by_path(batch.y).items():

@@ -1,5 +1,6 @@
 """A model's `predict` as an ONNX graph. Importing this module loads `onnx`."""
 
+import math
 from collections.abc import Callable
 from os import PathLike
 
@@ -12,6 +13,7 @@ from netling.core.mode import switched
 from netling.core.pytree import KeyPath, Tree, leaf_name, leaves, leaves_by_path, with_leaves
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
+from netling.core.variable import Variable
 from netling.data.batches import ArraySpec, Float64Pair
 from netling.errors import InputError
 from netling.training.base import BaseModel
@@ -103,13 +105,23 @@ def _add_outputs(
         values, shapes = [*values, _random_seeds(values[0])], [*shapes, ()]
 
     def forward(*tensors: Tensor) -> list[Tensor]:
-        generator = Generator(0)
-        if signature.draws_random_numbers:
-            generator.state.assign(tensors[-1][0])
-        with switched("generator", generator if signature.draws_random_numbers else None):
+        generator = _RuntimeGenerator(tensors[-1][0]) if signature.draws_random_numbers else None
+        with switched("generator", generator):
             return leaves(then(infer(model, with_leaves(tree, tensors))))
 
     return add_function(values[0].builder, forward, values, shapes)
+
+
+class _RuntimeGenerator(Generator):
+    """Starts from a traced seed, and keeps no constant that depends on the number of rows."""
+
+    def __init__(self, seed: Tensor) -> None:
+        self.state = Variable(seed, trainable=False, dtype=UINT32)
+
+    def bits(self, shape: Shape) -> Tensor:
+        positions = Tensor(np.arange(math.prod(shape), dtype=UINT32).reshape(shape))
+        one_for_each = _RuntimeGenerator(super().bits(()) + positions)
+        return Generator.bits(one_for_each, ())
 
 
 def _random_seeds(x: Value) -> Value:

@@ -15,14 +15,13 @@ from netling.core.pytree import (
     leaves,
     leaves_by_path,
     lists_as_tuples,
-    map_leaves,
     subscripted,
     with_leaves,
 )
 from netling.core.random import seeded
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
-from netling.data.arrays import as_inputs, converted, largest_magnitude, row_slices
+from netling.data.arrays import as_inputs, converted, largest_magnitude, row_size, row_slices
 from netling.data.batches import (
     LARGEST_EXACT,
     ArraySpec,
@@ -56,32 +55,42 @@ def read_inputs(
         raise InputError(f"The model takes one array as x, but got a {type(x).__name__}.")
     else:
         arrays = as_inputs(x, model.columns, model.input_shape)
-    specs = map_leaves(ArraySpec.of, arrays)
-    signature = model._signature(specs)
+        if known is not None and arrays.dtype is FLOAT32 and not known.is_large:  # the usual case
+            return converted(arrays, FLOAT32), model._signature(ArraySpec(arrays.shape[1:]))
+    by_path = leaves_by_path(arrays)
     if known is None:
-        known = model._input_spec = with_leaves(
-            specs,
-            (replace(s, columns=columns_at(x, at)) for at, s in leaves_by_path(specs).items()),
-        )
-    results, noted = [], []
-    inputs = zip(leaves_by_path(arrays).items(), leaves(specs), leaves(known), strict=True)
-    for position, ((path, array), spec, earlier) in enumerate(inputs):
-        if not spec.is_integer and earlier.is_large and _are_large_integers(array):
-            spec = replace(earlier, shape=spec.shape)  # a data frame makes floats of ids
-            signature = model._signature(_replaced(specs, position, spec))
-        dtype = UINT8 if array.dtype == UINT8 else FLOAT32
-        if spec.is_integer and _stays_integer(path, array, spec, earlier, signature.uses[position]):
+        specs = [replace(ArraySpec.of(a), columns=columns_at(x, at)) for at, a in by_path.items()]
+        earlier = specs
+    else:
+        earlier = leaves(known)
+        specs = list(map(_spec_of, by_path.values(), earlier))
+    signature = model._signature(with_leaves(arrays, specs))
+    keep_float64 |= signature.keeps_float64
+    results = []
+    for position, (path, array) in enumerate(by_path.items()):
+        spec, before, use = specs[position], earlier[position], signature.uses[position]
+        if spec.is_integer and _stays_integer(path, array, spec, before, use):
             dtype = INT32
-            if spec.is_large and not earlier.is_large:
-                earlier = replace(earlier, dtype=spec.dtype, is_large=True)
-        elif spec.dtype != "float32" and (keep_float64 or signature.keeps_float64):
-            dtype = FLOAT64
-        if dtype != INT32 and earlier.is_large and spec.is_large:
-            earlier = replace(earlier, dtype="float64", is_large=False)  # they are quantities
+            if not before.is_large and (spec.is_large or not path):
+                earlier[position] = replace(before, dtype=spec.dtype, is_large=spec.is_large)
+        elif spec.dtype == "float32":
+            dtype = UINT8 if array.dtype == UINT8 else FLOAT32
+        else:
+            dtype = FLOAT64 if keep_float64 else FLOAT32
+            if spec.is_large and before.is_large:  # they turn out to be quantities
+                earlier[position] = replace(before, dtype="float64", is_large=False)
         results.append(converted(array, dtype))
-        noted.append(earlier)
-    model._input_spec = with_leaves(known, noted)
+    model._input_spec = with_leaves(arrays, earlier)
     return with_leaves(arrays, results), signature
+
+
+def _spec_of(array: Array, earlier: ArraySpec) -> ArraySpec:
+    """Large ids may come as floats, as they do from a data frame that has other columns too."""
+    if earlier.is_large and array.dtype.kind == "f" and largest_magnitude(array) > LARGEST_EXACT:
+        pieces = (array[rows] for rows in row_slices(len(array), row_size(array)))
+        if all((piece == np.floor(piece)).all() for piece in pieces):
+            return replace(earlier, shape=array.shape[1:])
+    return ArraySpec.of(array)
 
 
 def takes_integers(path: KeyPath, spec: ArraySpec, use: IntegerUse) -> bool:
@@ -116,16 +125,6 @@ def _stays_integer(
     return takes_integers(path, earlier if earlier.is_large else spec, use)
 
 
-def _are_large_integers(array: Array) -> bool:
-    pieces = (array[rows] for rows in row_slices(len(array), array.size // len(array)))
-    is_whole = all((piece == np.floor(piece)).all() for piece in pieces)
-    return is_whole and largest_magnitude(array) > LARGEST_EXACT
-
-
-def _replaced(tree: Tree, position: int, leaf: object) -> Tree:
-    return with_leaves(tree, (leaf if at == position else x for at, x in enumerate(leaves(tree))))
-
-
 def _are_several(model: BaseModel, x: Any, rows: int | None) -> bool:
     """Whether `x` is several inputs of a model that has seen none. Arrays in a list may be rows."""
     if is_tree(x):
@@ -133,15 +132,16 @@ def _are_several(model: BaseModel, x: Any, rows: int | None) -> bool:
     if not are_arrays(x):
         return isinstance(x, tuple) and any(map(are_arrays, x)) and any(map(_is_array, x))
     lengths, shapes = {len(each) for each in x}, {each.shape for each in x}
-    if rows is not None and len(x) != rows:
-        return rows in lengths
-    if len(shapes) > 1:
-        return len(lengths) == 1 or (isinstance(x, tuple) and rows is None)
-    if rows is not None and lengths != {rows}:
+    if rows is not None and rows not in lengths:
         return False
+    is_miscounted = rows is not None and len(x) != rows  # if they were rows
+    if len(shapes) > 1:
+        return is_miscounted or len(lengths) == 1 or (isinstance(x, tuple) and rows is None)
     if type(model).forward is Layer.forward:
-        return rows is None and isinstance(x, tuple)
-    return not _accepts(model, x[0].shape) and _accepts(model, [each.shape[1:] for each in x])
+        return is_miscounted or (rows is None and isinstance(x, tuple))
+    if _accepts(model, x[0].shape):
+        return is_miscounted and _accepts(model, [each.shape[1:] for each in x])
+    return is_miscounted or _accepts(model, [each.shape[1:] for each in x])
 
 
 def _is_array(value: object) -> bool:

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from netling.core.pytree import map_leaves
-from netling.data.arrays import Rows, column_names
-from netling.data.streams import Stream, has_structure, is_stream
+from netling.data.arrays import column_names
+from netling.data.streams import has_structure, is_stream
 from netling.errors import InputError, ModelFileError, whole_number
-from netling.nn.layer import keeps_float64
 from netling.training import callbacks as callback_kinds
 from netling.training import cloning, preparation
 from netling.training.base import BaseModel
@@ -22,7 +21,6 @@ from netling.training.inputs import read_inputs
 from netling.training.logs import describe
 from netling.training.prediction import Prediction
 from netling.training.record import RunRecord
-from netling.training.samples import Examples
 from netling.training.snapshot import Snapshot
 from netling.training.summary import summarize
 from netling.training.trainer import Trainer
@@ -78,56 +76,22 @@ class Model(BaseModel):
             "class_weight": class_weight,
             "steps_per_epoch": steps_per_epoch,
         }
-        if validation_split and (validation_data is not None or (y is None and self._is_stream(x))):
-            raise InputError(
-                "validation_split needs arrays, and no validation_data beside it. With batches, "
-                "pass validation_data alone."
-            )
-        before, columns, earlier = Snapshot(self), self.columns, self.history
+        before = Snapshot(self)
+        known, earlier = (self.columns, self._input_spec), self.history
         try:
-            self.columns = columns or column_names(x)
-            training, validation = self._training_data(x, y, options)
-            examples = None if validation is None else Examples(validation, x, y)
-            if validation_data is not None:
-                parts = preparation.validation_parts(self, validation_data, training)
-                validation = preparation.as_validation(self, validation_data, parts)
-                examples = Examples(validation, *(parts or [validation_data])[:2])
+            self.columns = self.columns or column_names(x)
+            training, validation, examples = preparation.fit_data(
+                self, x, y, validation_data, options
+            )
             runners = training_runners(self, training, validation, batch_size, bool(shuffle))
-            record = RunRecord(self, Examples(training, x, y), examples, options, hooks)
+            record = RunRecord(self, *examples, options, hooks)
             return Trainer(self, record, *runners).fit(verbose)
         except InputError as error:
             has_trained = self.history is not earlier and self.history and self.history.epochs
             if not has_trained and not isinstance(error, ModelFileError):  # as from a checkpoint
                 before.restore()
-                self.columns, self.history = columns, earlier
+                (self.columns, self._input_spec), self.history = known, earlier
             raise
-
-    def _is_stream(self, x: Any) -> bool:
-        return is_stream(x, self._input_spec)
-
-    def _training_data(
-        self, x: Any, y: Any, options: dict[str, Any]
-    ) -> tuple[Rows | Stream, Rows | Stream | None]:
-        """What to train on, and the rows held out. Normalization layers adapt to the first."""
-        adapts = bool(preparation.unadapted_normalizations(self))
-        weights = options["sample_weight"], options["class_weight"]
-        training = preparation.as_source(
-            self,
-            *(x, y, *weights),
-            steps=options["steps_per_epoch"],
-            again=adapts or options["epochs"] > 1,
-            keep_float64=adapts,
-        )
-        held_out = None
-        if isinstance(training, Rows) and (share := options["validation_split"]):
-            training, held_out = preparation.hold_out(
-                self, training, share, options["shuffle"], weights[0]
-            )
-        preparation.adapt_normalizations(self, training)
-        if adapts and isinstance(training, Rows) and not keeps_float64(self):
-            training = training._replace(x=preparation.rounded(training.x))
-            held_out = held_out and held_out._replace(x=training.x)
-        return training, held_out
 
     def evaluate(
         self,
@@ -154,7 +118,7 @@ class Model(BaseModel):
         is_plain = type(x) is np.ndarray and batch_size is None
         if is_plain and prediction and (row := prediction.of_one_row(x)) is not None:
             return row
-        if self._is_stream(x):
+        if is_stream(x, self._input_spec):
             if parts := [self.predict(self._inputs_of(each), batch_size=batch_size) for each in x]:
                 return map_leaves(lambda *arrays: np.concatenate(arrays), *parts)
             x = []

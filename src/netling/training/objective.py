@@ -84,6 +84,12 @@ class Objective(Watched):
         loss = self.loss if is_plain or not self.has_loss else LossByOutput(*self.given_loss)
         return loss(predictions, y, sample_weight)
 
+    def is_plain(self, predictions: Tree, y: Tree) -> bool:
+        """Whether there is one output with one array of targets, and nothing is given by output."""
+        parts = predictions, y, self._metrics_by_output
+        has_trees = any(isinstance(each, BRANCHES) for each in parts)
+        return not has_trees and not isinstance(self.loss, LossByOutput)
+
     def outputs(self, predictions: Tree, y: Tree) -> list[Output]:
         """Each output with its targets and its loss."""
         return _outputs(predictions, y, self.given_loss[0])

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netling.backends.jit import CompiledCall
-from netling.core.dtypes import FLOAT32, INT32, UINT8, Array, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, Shape
 from netling.core.free_memory import require_memory
 from netling.core.indexing import check_range
 from netling.core.maths import isfinite
@@ -29,6 +29,7 @@ from netling.core.tensor import Tensor
 from netling.data.arrays import count_rows, row_size, take_rows
 from netling.data.batches import for_compiled_code, for_forward
 from netling.errors import InputError, OutOfRangeError
+from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
 
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
@@ -79,7 +80,7 @@ def _batch_size(model: BaseModel, x: Tree, any_rows: bool) -> int:
 
 class _Programs(NamedTuple):
     key: Any  # the shapes and types of the inputs that they are for
-    row_shape: Shape | None  # of a batch of one row, if one float32 array gives one array
+    row_shape: Shape | None  # of a batch of one row, if one array, rounded to float32, gives one
     size: int
     one: CompiledCall
     many: CompiledCall
@@ -97,8 +98,13 @@ class Prediction:
     def of_one_row(self, x: Array) -> Array | None:
         """The shortest way, for a row like the last. None leaves it to the way that explains."""
         ready = self._ready
-        if ready is None or x.shape != ready.row_shape or x.dtype is not FLOAT32:
+        if ready is None or x.shape != ready.row_shape:
             return None
+        if x.dtype is not FLOAT32:
+            if x.dtype is not FLOAT64:
+                return None
+            with np.errstate(over="ignore"):
+                x = x.astype(FLOAT32)
         call = ready.one
         if not call.guard.holds():
             return None
@@ -137,7 +143,8 @@ class Prediction:
             one = self._one.prepare(self.model, _batch(sample, 0, 1))
             many = self._many.prepare(self.model, _batch(sample, 0, size)) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
-            row_shape = (1, *x.shape[1:]) if is_plain and key[0][1] == FLOAT32 else None
+            is_plain = is_plain and key[0][1] == FLOAT32 and not self.model._input_spec.is_large
+            row_shape = (1, *x.shape[1:]) if is_plain and not keeps_float64(self.model) else None
             ready = self._ready = _Programs(key, row_shape, size, one, many)
         return ready
 
@@ -149,17 +156,16 @@ def _run(call: CompiledCall, x: Tree) -> list[Array]:
 
 def _batch(x: Tree, start: int, size: int) -> Tree:
     """So many rows for compiled code. A short batch is filled up with copies of its last row."""
-
-    def cut(array: Array) -> Array:
-        rows = array[start : start + size]
-        rows = rows if len(rows) == size else rows.take(np.arange(size), 0, mode="clip")
-        return rows.astype(FLOAT32) if rows.dtype == UINT8 else rows
-
-    return for_compiled_code(map_leaves(cut, x))
+    if isinstance(x, BRANCHES):
+        return map_leaves(lambda array: _batch(array, start, size), x)
+    rows = x[start : start + size]
+    if len(rows) < size:
+        rows = rows.take(np.arange(size), 0, mode="clip")
+    return rows.astype(FLOAT32) if rows.dtype == UINT8 else for_compiled_code(rows)
 
 
 def _in_batches(
-    x: Tree, count: int, batches: list[tuple[int, int, Callable[[Tree], list[Array]]]]
+    x: Tree, count: int, batches: Sequence[tuple[int, int, Callable[[Tree], list[Array]]]]
 ) -> list[Array]:
     """Each batch is its first row, its size, and the function that computes it."""
     results: list[Array] = []

@@ -28,14 +28,44 @@ from netling.data.batches import are_arrays, is_tree, read_tree
 from netling.data.splitting import split
 from netling.data.streams import Stream, has_structure, is_stream
 from netling.errors import InputError, whole_number
+from netling.nn.layer import keeps_float64
 from netling.nn.losses import Loss
 from netling.nn.normalization import Normalization, adapt_within
 from netling.training.base import BaseModel
 from netling.training.inputs import read_inputs
 from netling.training.objective import MISSING_TARGETS, for_output, required_targets
+from netling.training.samples import Examples
 
-Source = Rows | Stream
-_ADAPTING_BATCH = 2**20  # elements
+_MANY_TARGETS = 2**20  # more are checked a piece at a time, as they may not fit in memory
+
+
+def fit_data(
+    model: BaseModel, x: Any, y: Any, validation_data: Any, options: dict[str, Any]
+) -> tuple[Rows | Stream, Rows | Stream | None, tuple[Examples, Examples | None]]:
+    """What to train on, what to validate on, and what a run remembers of each.
+
+    `options` are those of `fit`. Normalization layers adapt to the training rows.
+    """
+    adapts, was_built = bool(_unadapted(model)), model.built
+    weights = options["sample_weight"], options["class_weight"]
+    again = adapts or options["epochs"] > 1
+    training = as_source(model, x, y, *weights, options["steps_per_epoch"], again, adapts)
+    validation, given = None, (x, y)
+    if validation_data is not None:
+        validation, given = _as_validation(model, validation_data, training, adapts)
+    if share := options["validation_split"]:
+        if validation is not None or not isinstance(training, Rows):
+            raise InputError(
+                "validation_split needs arrays, and no validation_data beside it. With batches, "
+                "pass validation_data alone."
+            )
+        training, validation = hold_out(model, training, share, options["shuffle"], weights[0])
+    if adapts or not was_built:  # building may have made further layers
+        _adapt_normalizations(model, training)
+    if adapts and not keeps_float64(model):
+        training, validation = _rounded(training, validation)
+    examples = None if validation is None else Examples(validation, *given)
+    return training, validation, (Examples(training, x, y), examples)
 
 
 def as_rows(
@@ -67,7 +97,7 @@ def as_rows(
 
 def _rows_in(y: Any) -> int | None:
     """How many rows the targets have, where there is no doubt about it."""
-    while isinstance(y, Mapping) and y:
+    while isinstance(y, dict) and y:
         y = next(iter(y.values()))
     if isinstance(y, list | tuple):
         return None if are_arrays(y) or is_tree(y) else len(y)
@@ -75,15 +105,18 @@ def _rows_in(y: Any) -> int | None:
 
 
 def _read_targets(y: Any, rows: int, outputs: Tree) -> Tree:
-    def convert(array: Array) -> Any:
-        return converted(array, INT32 if array.dtype == UINT8 else tensor_type(array))
-
-    if are_arrays(y):  # one for each output, or else for each row
+    if type(y) is np.ndarray:
+        is_several = False
+    elif are_arrays(y):  # one for each output, or else for each row
         has_rows = any(len(each) == rows for each in y)
         is_several = has_rows and (len(y) != rows or has_structure(y, outputs))
     else:
         is_several = is_tree(y)
-    return map_leaves(convert, read_tree(y, "y") if is_several else checked_array(y, "y"))
+    return map_leaves(_as_targets, read_tree(y, "y") if is_several else checked_array(y, "y"))
+
+
+def _as_targets(array: Array) -> Any:
+    return converted(array, INT32 if array.dtype == UINT8 else tensor_type(array))
 
 
 def _read_weights(rows: int, y: Tree, sample_weight: Any, class_weight: Any) -> Tree:
@@ -118,8 +151,12 @@ def _by_output(name: str, given: Any, keys: list[Any]) -> dict[Any, Any] | None:
 def _check_targets(
     model: BaseModel, outputs: Tree, y: Tree, weights: Tree, class_weight: Any
 ) -> None:
-    model.objective.check_names(outputs, y, weights)
-    for output in model.objective.outputs(outputs, y):
+    objective = model.objective
+    if class_weight is None and objective.is_plain(outputs, y):  # the usual case, made quick
+        _check_in_pieces(objective.loss, y, outputs.shape)
+        return
+    objective.check_names(outputs, y, weights)
+    for output in objective.outputs(outputs, y):
         if output.loss is None:
             continue
         targets, shape = required_targets(output), output.predictions.shape
@@ -140,10 +177,9 @@ def _check_targets(
 
 
 def _check_in_pieces(loss: Loss, targets: Array | LazyArray, shape: Shape) -> None:
-    pieces = list(row_slices(len(targets), row_size(targets), _ADAPTING_BATCH))
-    if len(pieces) > 1:
+    if targets.size > _MANY_TARGETS:
         with suppress(InputError):  # whose message would count rows from the start of a piece
-            for rows in pieces:
+            for rows in row_slices(len(targets), row_size(targets)):
                 loss.check(piece := targets[rows], (len(piece), *shape))
             return
     loss.check(unconverted(targets), (len(targets), *shape))
@@ -180,7 +216,7 @@ def as_source(
     steps: int | None = None,
     again: bool = False,
     keep_float64: bool = False,
-) -> Source:
+) -> Rows | Stream:
     if y is not None or not is_stream(x, model._input_spec):
         if steps is not None:
             raise InputError("steps_per_epoch is for batches. An epoch covers all of an array.")
@@ -191,7 +227,9 @@ def as_source(
     return as_stream(model, x, class_weight, steps, again, keep_float64)
 
 
-def validation_parts(model: BaseModel, given: Any, training: Source) -> tuple[Any, ...] | None:
+def _validation_parts(
+    model: BaseModel, given: Any, training: Rows | Stream
+) -> tuple[Any, ...] | None:
     """`validation_data` as `(x, y, sample_weight)` or the first of those. None for batches."""
     spec = model._input_spec
     lacks_targets = training.y is None if isinstance(training, Rows) else None
@@ -212,9 +250,16 @@ def validation_parts(model: BaseModel, given: Any, training: Source) -> tuple[An
     )
 
 
-def as_validation(model: BaseModel, given: Any, parts: tuple[Any, ...] | None) -> Source:
+def _as_validation(
+    model: BaseModel, given: Any, training: Rows | Stream, keep_float64: bool
+) -> tuple[Rows | Stream, tuple[Any, Any]]:
+    """The validation set, and the user's `x` and `y` behind it."""
+    parts = _validation_parts(model, given, training)
     try:
-        return as_stream(model, given, again=True) if parts is None else as_rows(model, *parts)
+        if parts is None:
+            return as_stream(model, given, again=True), (given, None)
+        x, y, sample_weight = (*parts, None, None)[:3]
+        return as_rows(model, x, y, sample_weight, keep_float64=keep_float64), (x, y)
     except InputError as error:
         raise type(error)(f"In validation_data: {error}") from None
 
@@ -241,23 +286,33 @@ def _labels(model: BaseModel, y: Tree) -> Array | None:
     return None
 
 
-def unadapted_normalizations(model: BaseModel) -> list[Normalization]:
+def _unadapted(model: BaseModel) -> list[Normalization]:
     layers = [layer for layer in model.walk().values() if isinstance(layer, Normalization)]
     return [layer for layer in layers if not layer.is_adapted]
 
 
-def adapt_normalizations(model: BaseModel, training: Source) -> None:
+def _adapt_normalizations(model: BaseModel, training: Rows | Stream) -> None:
     """Give each Normalization layer that has no statistics yet those of the training rows."""
 
     def batches() -> Iterator[Tree]:
         for x, _, _, chosen in [training] if isinstance(training, Rows) else training:
-            for piece in row_slices(len(chosen), row_size(x), _ADAPTING_BATCH):
+            for piece in row_slices(len(chosen), row_size(x)):
                 yield Rows(x, None, None, chosen[piece]).tensors()[0]
 
-    for layer in unadapted_normalizations(model):
+    for layer in _unadapted(model):
         adapt_within(model, layer, batches)
 
 
-def rounded(x: Tree) -> Tree:
-    """Inputs that were kept as float64 for a Normalization, which turned out not to need that."""
-    return map_leaves(lambda a: converted(unconverted(a), FLOAT32) if a.dtype == FLOAT64 else a, x)
+def _rounded(*sets: Any) -> list[Any]:
+    """Sets that were kept as float64 for a Normalization, which turned out not to need that."""
+    copies: dict[int, Any] = {}  # a split shares its arrays
+
+    def rounded(array: Any) -> Any:
+        if array.dtype == FLOAT64 and id(array) not in copies:
+            copies[id(array)] = converted(unconverted(array), FLOAT32)
+        return copies.get(id(array), array)
+
+    return [
+        each._replace(x=map_leaves(rounded, each.x)) if isinstance(each, Rows) else each
+        for each in sets
+    ]

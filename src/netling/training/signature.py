@@ -6,7 +6,15 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, INT32
 from netling.core.mode import no_grad, switched
-from netling.core.pytree import BRANCHES, Tree, leaves, lists_as_tuples, map_leaves
+from netling.core.pytree import (
+    BRANCHES,
+    Tree,
+    leaves,
+    leaves_by_path,
+    lists_as_tuples,
+    map_leaves,
+    subscripted,
+)
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
@@ -48,6 +56,14 @@ def find_signature(model: Layer, specs: Tree, eager: bool) -> Signature:
         except InputError:
             raise error from None
         return as_floats._replace(uses=[IntegerUse(as_float=True)])
+    except (LookupError, AttributeError, TypeError) as error:
+        if not isinstance(specs, BRANCHES):
+            raise
+        names = ", ".join(subscripted("x", path) for path in leaves_by_path(specs))
+        raise InputError(
+            f"The inputs are {names}, but forward() failed on them with {error!r}. It has to take "
+            "them apart, by these keys, and pass single tensors to netling's layers."
+        ) from error
 
 
 def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = TRACED_ROWS) -> Signature:
