@@ -29,8 +29,9 @@ def main():
             found = [each.code for each in run.diagnose()]
             seconds["diagnose"] += time.perf_counter() - started
             runs[planted] += 1
-            right[planted] += found[:1] == [planted] * bool(planted)
-            if found[:1] != [planted] * bool(planted):
+            is_right = (found[0] if found else None) == planted
+            right[planted] += is_right
+            if not is_right:
                 print(f"seed {seed}, run {number}: planted {planted}, found {found}")
             if planted and not arguments.no_repair:
                 repair = run.repair()

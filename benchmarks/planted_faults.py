@@ -136,8 +136,8 @@ class Setup:
         model.compile(self.optimizer(self.rate), loss, ["accuracy"] if classes else [])
         options = {
             "epochs": self.epochs,
-            "validation_split": 0.25 * self.validates,
-            "callbacks": [nl.EarlyStopping()] * self.stops_early,
+            "validation_split": 0.25 if self.validates else 0.0,
+            "callbacks": [nl.EarlyStopping()] if self.stops_early else [],
             "verbose": 0,
         }
         return model, (x[kept], y[kept]), options, (x[test], y[test])
@@ -168,11 +168,11 @@ class Setup:
 class Net(nl.Model):
     def __init__(self, hidden, out, activation):
         super().__init__()
-        self.hidden, self.out, self.bend = hidden, out, activation and getattr(nl, activation)
+        self.hidden, self.out, self.activation = hidden, out, activation and getattr(nl, activation)
 
     def forward(self, x):
         for layer in self.hidden:
-            x = self.bend(layer(x)) if self.bend else layer(x)
+            x = self.activation(layer(x)) if self.activation else layer(x)
         return self.out(x)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import netling as nl
+from netling import diagnosis
+from netling.diagnosis import probes
 from netling.diagnosis.findings import RULES
 
 QUIET = {"validation_split": 0.2, "verbose": 0}
@@ -119,6 +121,17 @@ def test_short_fits_join_into_one_run(network, waves):
         whole = whole.followed_by(model.fit(*waves, **QUIET))
     assert (whole.epochs, codes(whole), codes(first)[0]) == (41, [], "undertrained")
     assert whole.layers[0].first_gradient == first.layers[0].first_gradient
+
+
+def test_nothing_is_probed_twice(network, waves, monkeypatch):
+    model, trained, train = network(), [], probes._train_reference
+    monkeypatch.setattr(probes, "_train_reference", lambda *a: trained.append(a) or train(*a))
+    first = model.fit(*waves, **QUIET)
+    first.report()
+    first.followed_by(model.fit(*waves, **QUIET)).diagnose()
+    assert len(trained) == 1
+    monkeypatch.setattr(diagnosis, "diagnose", None)
+    assert codes(first)[0] == "undertrained"
 
 
 def test_runs_keep_neither_earlier_runs_nor_data_in_copies(network, random):

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.diagnosis import RepairTrial
+from netling.diagnosis import RepairTrial, repair_options, source
+from netling.messages import COMMAND, PYTHON
+from netling.serialization import configuration
 
 QUIET = {"validation_split": 0.2, "verbose": 0}
 
@@ -87,6 +89,52 @@ def test_nothing_is_trained_once_the_time_is_up(network, waves):
     repair = run.repair(seconds=0)
     assert [each.failure for each in repair.trials] == ["out of time"]
     assert "Allow more time" in repr(repair)
+
+
+def test_probes_that_run_out_of_time_leave_the_diagnosis_for_later():
+    model = nl.Sequential([nl.Dense(1, "sigmoid")])
+    model.compile(nl.SGD(0.5), "bce")
+    run = model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], epochs=300, verbose=0)
+    assert [each.code for each in run.repair(seconds=0).findings] == ["no_better_than_baseline"]
+    assert run.diagnose()[0].code == "underfitting"
+
+
+def test_options_are_tried_and_the_next_best_replaces_one_that_diverges(network, waves):
+    def fit(change, *callbacks):
+        nl.seed(0)
+        model = network(nl.SGD((options | change)["learning_rate"] or 1e-4))
+        return model.fit(*waves, epochs=20, callbacks=callbacks, **QUIET)
+
+    def score(change, limit):
+        return 80, {"loss": fit(change, limit).history["val_loss"][-1]}
+
+    def train(change):
+        trained.append(change)
+        return fit(change if len(trained) > 1 else {})
+
+    options, trained = {"learning_rate": 5.0}, []
+    with pytest.raises(nl.Diverged) as caught:
+        fit({})
+    run = caught.value.run
+    findings = run.diagnose().for_options(COMMAND)
+    assert "--learning-rate" in findings[0].advice
+    assert "learning_rate=" in run.diagnose().for_options(PYTHON)[0].advice
+    repair, result = repair_options(
+        run, findings, options, 30, interface=COMMAND, source="a.csv", score=score, train=train
+    )
+    changes = [each.change.removeprefix("--learning-rate ") for each in repair.trials]
+    assert changes == ["0.5", "0.05", "0.1", "without --learning-rate"]
+    assert len(trained) == 2
+    assert repair.code.startswith(
+        f"netling train a.csv --learning-rate {trained[1]['learning_rate']}"
+    )
+    assert result.history["val_loss"][-1] == repair.best.loss < 0.5
+
+
+def test_code_names_only_public_classes():
+    kinds = source._PUBLIC.keys() & configuration._CLASSES.keys()
+    assert len(kinds) > 40
+    assert [name for name in kinds if getattr(nl, name, None) is not source._PUBLIC[name]] == []
 
 
 def test_a_fix_may_use_names_that_the_program_has_not_asked_for():

@@ -10,18 +10,18 @@ import numpy as np
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.pytree import Tree
-from netling.data.arrays import Rows
+from netling.data.arrays import Rows, row_size
 from netling.data.splitting import split
 from netling.diagnosis import probes
 from netling.diagnosis.dry_run import USER_CODE_ERRORS, dry_run
-from netling.diagnosis.evaluation import LossEvaluator, OutputLoss, outputs_of, row_size
+from netling.diagnosis.evaluation import LossEvaluator, OutputLoss, outputs_of
 from netling.diagnosis.layers import compared
 from netling.diagnosis.probes import ProbeLosses
 from netling.diagnosis.wiring import Wiring
 from netling.training.callbacks import TimeLimit
 from netling.training.history import History
 from netling.training.model import Model
-from netling.training.samples import Examples, copied
+from netling.training.samples import Examples
 
 FEWEST_TO_SPLIT = 20  # rows
 HELD_SHARE = 0.2
@@ -73,7 +73,7 @@ class DiagnosisContext:
             return None
         most = min(_MOST_ELEMENTS / row_size(rows.x), _WORK_OF_A_LOOK / self.last.work)
         count = int(np.clip(most, _FEWEST_ROWS, _MOST_ROWS))
-        return copied(rows, np.random.default_rng(0).permutation(rows.chosen)[:count])
+        return rows.take(np.random.default_rng(0).permutation(rows.chosen)[:count])
 
     @cached_property
     def wiring(self) -> Wiring:
@@ -145,13 +145,18 @@ class DiagnosisContext:
     def affordable_steps(self, batch_size: int) -> int:
         return int(probes.WORK / (batch_size * self.last.work))
 
-    @cached_property
+    @property
+    def is_first_fit(self) -> bool:
+        """Whether the optimizer had taken no step before the run."""
+        if self.record is None or self.optimizer is None:
+            return False
+        iterations = self.record.end.settings.optimizer.iterations
+        return not np.asarray(self.record.start.get(iterations, 0))
+
+    @property
     def is_pretrained(self) -> bool:
         """Whether the run began with weights that had learnt something elsewhere."""
-        if self.record is None or self.optimizer is None or self.evaluator is None:
-            return False
-        earlier_steps = self.record.start.get(self.record.end.settings.optimizer.iterations, 0)
-        return not np.asarray(earlier_steps) and self.first.loss < 0.7 * self.baseline
+        return self.is_first_fit and bool(self.evaluator) and self.first.loss < 0.7 * self.baseline
 
     @cached_property
     def sets(self) -> tuple[Rows, Rows] | None:
@@ -161,10 +166,10 @@ class DiagnosisContext:
             return None
         if self.rows < FEWEST_TO_SPLIT:  # such as XOR: all that can be asked is whether they fit
             return (rows, rows) if self.loss > self.baseline / 2 else None
-        if self.validation and len(self.validation.chosen) >= FEWEST_TO_SPLIT:
+        if self.validation and self.validation.size >= FEWEST_TO_SPLIT:
             return rows, self.validation
-        training, held = split(len(rows.chosen), HELD_SHARE, labels=None, seed=None)
-        return copied(rows, training), copied(rows, held)
+        training, held = split(rows.size, HELD_SHARE, labels=None, seed=None)
+        return rows.take(training), rows.take(held)
 
     @cached_property
     def own(self) -> ProbeLosses:
@@ -183,7 +188,7 @@ class DiagnosisContext:
     @cached_property
     def reference(self) -> ProbeLosses | None:
         """The same for the whole loss."""
-        outputs = [each for each in self.evaluator.outputs if each.weight] if self.evaluator else []
+        outputs = self.evaluator.outputs if self.evaluator else []
         losses = [losses for each in outputs if (losses := self.reference_for(each))]
         if not outputs or len(losses) < len(outputs):
             return None

@@ -17,10 +17,11 @@ from netling.core.mode import mode, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.diagnosis.evaluation import as_batch
+from netling.data.arrays import Rows
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
 from netling.optim.optimizer import Optimizer, rehearsing
+from netling.training.base import call_with_batch
 from netling.training.record import RunRecord
 
 # What a user's own `forward` or step raises at a batch or a layer that it was not written for.
@@ -29,7 +30,7 @@ USER_CODE_ERRORS = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError),
     *(NotImplementedError, TypeError, ValueError),
 )
-ROWS = slice(256)  # of the run's sample
+_MOST_ROWS = 256
 _FLAT = 0.99  # of the way to its limit, beyond which a tanh or sigmoid has almost no slope
 
 
@@ -192,14 +193,21 @@ def observe(clone: Layer, observer: Any) -> dict[str, Layer]:
     }
     for layer in layers.values():
         if not layer.parts(Layer) or own_weights(layer):
-            layer.__class__ = _observed(layer.__class__)
+            kind: Any = type(layer)
+            layer.__class__ = _observed(kind)
             vars(layer)["observer"] = observer
     return layers
 
 
+def sample_of(record: RunRecord) -> Rows | None:
+    """The batch of a dry run."""
+    sample = record.training.sample()
+    return sample and sample.take(sample.chosen[:_MOST_ROWS])
+
+
 def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
     """The model's own training step on a sample of the run's rows."""
-    if record is None or (sample := record.training.sample()) is None:
+    if record is None or (sample := sample_of(record)) is None:
         return DryRun()
     model, run = record.clone(at_start, _RecordingVariable), DryRun()
 
@@ -212,11 +220,10 @@ def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
         path: [(each, each.numpy()) for each in own_weights(layer) if each.trainable]
         for path, layer in layers.items()
     }
-    others = [as_tensor(each[ROWS]) for each in sample[1:3] if each is not None]
     originals = [weight for weight in record.end.values if not weight.has_gradient]
     with _without_updates(model.random) as optimizers:
         try:
-            logs = model.train_step(as_batch(sample.x, ROWS), *others)
+            logs = call_with_batch(model.train_step, *sample.tensors())
             run.loss = float((logs["loss"] if isinstance(logs, dict) else logs).mean().numpy())
         except USER_CODE_ERRORS:  # a step of the user's own may take only batches of the run's size
             return DryRun()

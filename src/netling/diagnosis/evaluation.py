@@ -8,25 +8,14 @@ import numpy as np
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.mode import no_grad
-from netling.core.pytree import Tree, leaves, map_leaves
+from netling.core.pytree import Tree, leaf_name, leaves_by_path, lists_as_tuples, map_leaves
 from netling.core.tensor import Tensor
-from netling.data.arrays import Rows
+from netling.data.arrays import Rows, count_rows, row_size, row_slices
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
 from netling.nn.logits import logits_of
 from netling.training.model import Model
-
-_BATCH = 2**17  # input elements
-
-
-def row_size(tree: Tree) -> int:
-    """The number of elements in one row of all the arrays."""
-    return sum(each[0].size for each in leaves(tree))
-
-
-def as_batch(x: Tree, rows: slice) -> Tree:
-    """Some rows of the inputs, as `forward` gets them."""
-    return map_leaves(lambda each: as_tensor(each[rows].astype(FLOAT32)), x)
+from netling.training.objective import Output, for_output, required_targets
 
 
 def outputs_of(model: Model, x: Tree) -> Tree:
@@ -38,13 +27,19 @@ def outputs_of(model: Model, x: Tree) -> Tree:
             return values
         return sigmoid(values) if logits.activation == "sigmoid" else softmax(values)
 
-    step = max(_BATCH // row_size(x), 1)
+    chosen = np.arange(count_rows(x))
     with no_grad(), np.errstate(all="ignore"):
         batches = [
-            model(as_batch(x, slice(start, start + step)), training=False)
-            for start in range(0, len(leaves(x)[0]), step)
+            lists_as_tuples(model(Rows(x, None, None, chosen[rows]).tensors()[0], training=False))
+            for rows in row_slices(len(chosen), row_size(x))
         ]
         return map_leaves(joined, *batches)
+
+
+def named_leaves(tree: Tree, kind: str) -> dict[str, Any]:
+    """The inputs or the outputs by their names. If there is only one, it needs none."""
+    by_path = leaves_by_path(lists_as_tuples(tree))
+    return {leaf_name(kind, at) if len(by_path) > 1 else "": each for at, each in by_path.items()}
 
 
 def raw_values(outputs: Tensor) -> Array:
@@ -56,32 +51,36 @@ def raw_values(outputs: Tensor) -> Array:
 class OutputLoss:
     """One output's loss, which counts `weight` times. A model's only output has no `name`."""
 
-    def __init__(
-        self, name: str, loss: losses.Loss, weight: float, training: Rows, outputs: Tree
-    ) -> None:
-        self.name, self.loss, self.weight = name, loss, weight
+    def __init__(self, name: str, output: Output, weight: float | None, training: Rows) -> None:
+        assert output.loss is not None
+        self.name, self.loss, self.weight = name, output.loss, 1.0 if weight is None else weight
+        self.path, self._target_path = output.path, output.target_path
         self.of_output = f" of the output {name!r}" if name else ""  # for sentences
-        own = self.select(outputs)
-        self.shape = own.shape[1:]
-        self.is_binary = isinstance(loss, losses.BinaryCrossEntropy)
-        fits = losses.fits(self.select(training.y).shape, own.shape)
-        self.is_regression = fits and not loss.is_classification
-        if isinstance(loss, losses.MeanAbsoluteError):
+        self.shape = output.predictions.shape[1:]
+        self.is_binary = isinstance(self.loss, losses.BinaryCrossEntropy)
+        fits = losses.fits(required_targets(output).shape, output.predictions.shape)
+        self.is_regression = fits and not self.loss.is_classification
+        if isinstance(self.loss, losses.MeanAbsoluteError):
             self._guess = np.median(self.truth(training), 0)
-        elif loss.is_classification or self.is_regression:
-            has_weights = training.weights is not None and training.weights.any()
-            weights = training.weights if has_weights else None
-            self._guess = np.average(self.truth(training), 0, weights)
+        elif self.loss.is_classification or self.is_regression:
+            weights = self.sample_weight(training)
+            self._guess = np.average(self.truth(training), 0, weights if np.any(weights) else None)
         else:  # a loss of the user's own, so the model's mean answer has to do
-            self._guess = own.numpy().mean(0)
+            self._guess = output.predictions.numpy().mean(0)
 
-    def select(self, tree: Tree) -> Any:
-        """This output's part of the model's outputs, or of the targets."""
-        return tree
+    def select(self, outputs: Tree) -> Any:
+        """This one among the model's outputs."""
+        return leaves_by_path(outputs)[self.path]
+
+    def targets(self, rows: Rows) -> Array:
+        return np.asarray(leaves_by_path(rows.y)[self._target_path])
+
+    def sample_weight(self, rows: Rows) -> Any:
+        return for_output(rows.weights, self._target_path)
 
     def truth(self, rows: Rows) -> Array:
         """The targets in the shape of the outputs; labels become one-hot rows."""
-        y: Array = self.select(rows.y)
+        y = self.targets(rows)
         if y.size == len(y) * math.prod(self.shape):
             return y.reshape(-1, *self.shape).astype(FLOAT64)
         return np.asarray(y.reshape(-1, *self.shape[:-1], 1) == np.arange(self.shape[-1]), FLOAT32)
@@ -97,12 +96,14 @@ class OutputLoss:
 
     def _loss_of(self, predictions: Tensor, rows: Rows) -> float:
         with no_grad(), np.errstate(all="ignore"):
-            value = float(self.loss(predictions, self.select(rows.y), rows.weights).numpy())
+            value = float(
+                self.loss(predictions, self.targets(rows), self.sample_weight(rows)).numpy()
+            )
         return value if math.isfinite(value) else math.inf
 
     def baseline(self, rows: Rows) -> float:
         """The loss of giving every row the same answer: the mean, or each class's share."""
-        guesses = np.broadcast_to(self._guess, (len(rows.chosen), *self.shape))
+        guesses = np.broadcast_to(self._guess, (rows.size, *self.shape))
         if self.loss.is_classification:
             chances = guesses.clip(1e-4, 1 - 1e-4)
             guesses = np.log(chances / (1 - chances) if self.is_binary else chances)
@@ -132,17 +133,19 @@ class LossEvaluator:
     """A model's compiled loss: the weighted sum of the losses of its `outputs`."""
 
     def __init__(self, model: Model, training: Rows, outputs: Tree) -> None:
-        self.outputs = [OutputLoss("", model.objective.loss, 1.0, training, outputs)]
+        names, weights = named_leaves(outputs, "output"), model.objective.given_loss[1]
+        every = [
+            OutputLoss(name, each, for_output(weights, each.path), training)
+            for name, each in zip(names, model.objective.outputs(outputs, training.y), strict=True)
+            if each.loss is not None
+        ]
+        self.outputs = [each for each in every if each.weight]
 
     def __call__(self, outputs: Tree, rows: Rows) -> float:
-        return sum(each.weight * each(outputs, rows) for each in self.outputs if each.weight)
+        return sum(each.weight * each(outputs, rows) for each in self.outputs)
 
     def of_model(self, model: Model, rows: Rows) -> float:
         return self(outputs_of(model, rows.x), rows)
 
     def baseline(self, rows: Rows) -> float:
-        return sum(each.weight * each.baseline(rows) for each in self.outputs if each.weight)
-
-
-def named_leaves(tree: Tree) -> dict[str, Any]:
-    return {"": tree}
+        return sum(each.weight * each.baseline(rows) for each in self.outputs)

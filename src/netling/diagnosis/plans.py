@@ -20,7 +20,6 @@ from netling.diagnosis.source import (
     described,
     fit_statement,
     made,
-    objective_of,
 )
 from netling.preprocessing.scaling import Standardizer
 from netling.training.callbacks import EarlyStopping, TimeLimit
@@ -93,14 +92,18 @@ class PlannedRun:
     def _scale_inputs(self) -> None:
         """A step of the user's own would be lost in a wrapper, so there the layer goes inside."""
         entries, first = self.context.wiring.entries, self.context.first
-        is_whole_input = not first.has_lookup and not any(each.name for each in entries)
-        if is_whole_input and self.original.has_standard_steps:
+        is_one_array = self.original.input_shape is not None and not first.has_lookup
+        if is_one_array and self.original.has_standard_steps:
             self.spec.before.append(call("Normalization"))
             return
+        has_forward = type(self.original).forward is not Model.forward
         for layer in first.matrix_layers:
-            columns = [n for each in entries if each.layer is layer for n in each.columns.tolist()]
+            columns = {n for each in entries if each.layer is layer for n in each.columns.tolist()}
             for slot in self._slots([layer] if columns else []):
-                slot.parts.insert(0, _scaling_of(layer.inputs, set(columns)))
+                # A Normalization adapts by running `forward`, to all of the layer's columns.
+                adapts = len(columns) == layer.inputs.shape[-1] and has_forward
+                scaling = call("Normalization") if adapts else _rescaling(layer.inputs, columns)
+                slot.parts.insert(0, scaling)
 
     def _scale_targets(self, output: OutputLoss) -> None:
         context = self.context
@@ -118,7 +121,7 @@ class PlannedRun:
         if not by_column:
             layer = call("Rescaling", scale=scale[0], offset=offset[0])
         heads = self._slots(context.wiring.heads(context.first, output.name))
-        if not output.name and (self.original.has_standard_steps or not heads):
+        if not output.path and (self.original.has_standard_steps or not heads):
             self.spec.after.append(layer)
         elif heads:
             heads[-1].parts.append(layer)
@@ -153,47 +156,41 @@ class PlannedRun:
         ]
 
     def code(self) -> str:
-        spec, original = self.spec, self.original
-        loss, metrics = objective_of(original, "earlier")
+        compiling = compile_statement(
+            self._optimizer(), self.original.objective, self._device, lambda _, at: f"earlier.{at}"
+        )
         lines = []
-        if spec.keeps_weights:
+        if self.spec.keeps_weights:
             lines.append("# Here `model` is yours, as it was before the run.")
-        if any(isinstance(each, Verbatim) for each in (loss, *metrics)):
+        if "earlier.objective" in compiling:
             lines.append("earlier = model")
-        lines += ["nl.seed(0)", *spec.code()]
-        lines.append(compile_statement(self._optimizer(), loss, metrics, self._device))
+        lines += ["nl.seed(0)", *self.spec.code(), compiling]
         if self.options["validation_split"] and self.options["shuffle"]:
-            lines.append(f"model.split_seed = {original.split_seed}  # the same validation rows")
+            seed = self.original.split_seed
+            lines.append(f"model.split_seed = {seed}  # the same validation rows")
         return "\n".join([*lines, fit_statement(self.record, self.options, self._callbacks())])
 
-    def train(self, x: Any, y: Any, validation_data: Any, limit: TimeLimit) -> Model:
-        loss, metrics = objective_of(self.original, "earlier")
-        optimizer, eager = made(self._optimizer()), self.original.run_eagerly
+    def train(self, x: Any, y: Any, limit: TimeLimit) -> Model:
+        original, optimizer = self.original, made(self._optimizer())
+        loss, loss_weights = original.objective.given_loss
         with seeded(0):
             Generator()  # as `nl.seed` makes one, which uses up the first number
             model = self.spec.build()
             model.compile(
-                optimizer, made(loss), made(metrics), device=self._device, run_eagerly=eager
+                optimizer,
+                loss,
+                original.objective.given_metrics,
+                loss_weights=loss_weights,
+                device=self._device,
+                run_eagerly=original.run_eagerly,
             )
-            model.split_seed, callbacks = (
-                self.original.split_seed,
-                [*made(self._callbacks()), limit],
-            )
-            model.fit(
-                x,
-                y,
-                **self.options,
-                validation_data=validation_data,
-                callbacks=callbacks,
-                verbose=0,
-            )
+            model.split_seed = original.split_seed
+            model.fit(x, y, **self.options, callbacks=[*made(self._callbacks()), limit], verbose=0)
         return model
 
 
-def _scaling_of(inputs: Array, columns: set[int]) -> Description:
-    """A layer that standardizes only these columns, as the others change with the weights."""
-    if len(columns) == inputs.shape[-1]:
-        return call("Normalization")
+def _rescaling(inputs: Array, columns: set[int]) -> Description:
+    """A layer that standardizes these columns, and leaves the others as they are."""
     scaler = Standardizer.fit(inputs.reshape(-1, inputs.shape[-1]))
     scale, offset = np.ones(inputs.shape[-1]), np.zeros(inputs.shape[-1])
     for column in columns:

@@ -71,7 +71,7 @@ def fit(
 
 def _stages(rows: Rows, steps: int, batch_size: int) -> list[tuple[int, float]]:
     """Ever longer runs of epochs, each with its share of the rate. The last one settles down."""
-    epochs = max(round(steps / math.ceil(len(rows.chosen) / batch_size)), 2)
+    epochs = max(round(steps / math.ceil(rows.size / batch_size)), 2)
     ends = sorted({math.ceil(0.75 * epochs / 2**n) for n in range(8)} - {epochs} | {0, 1})
     return [*((int(count), 1.0) for count in np.diff(ends)), (epochs - ends[-1], 0.1)]
 
@@ -107,7 +107,7 @@ def _train_reference(
         np.hstack(list(map(_standardized, leaves(training.x), leaves(each.x))))
         for each in (training, held)
     )
-    targets, loss, scaler = output.select(training.y), output.loss, None
+    targets, loss, scaler = output.targets(training), output.loss, None
     if loss.is_classification:
         targets = output.truth(training).reshape(len(x), -1)
         loss = losses.binary_cross_entropy if output.is_binary else losses.cross_entropy
@@ -125,7 +125,7 @@ def _train_reference(
         values = scaler.inverse_layer()(values) if scaler else values
         return output.of_raw_values(values.numpy().reshape(-1, *output.shape), rows)
 
-    rows = training._replace(x=x, y=targets.astype(FLOAT32))
+    rows = Rows(x, targets.astype(FLOAT32), output.sample_weight(training), training.chosen)
     steps = min(MOST_STEPS, int(WORK / (BATCH * model.count_params())))
     best = ProbeLosses(output.baseline(training), output.baseline(held))
     with suppress(Diverged):

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from netling.core.pytree import leaves
+from netling.data.arrays import count_rows, row_size
 from netling.diagnosis import fixes
 from netling.diagnosis.context import FEWEST_TO_SPLIT, HELD_SHARE, DiagnosisContext
 from netling.diagnosis.diagnosing import diagnose
-from netling.diagnosis.evaluation import row_size
 from netling.diagnosis.findings import FOLLOWS, Findings
 from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes, RepairPlan
 from netling.diagnosis.plans import PlannedRun
@@ -27,7 +26,7 @@ from netling.training.callbacks import TimeLimit
 from netling.training.history import History
 from netling.training.model import Model
 from netling.training.record import RunRecord
-from netling.training.samples import Examples, copied, joined
+from netling.training.samples import Examples, joined
 
 Trained = TypeVar("Trained")
 
@@ -125,14 +124,15 @@ class _ModelTrials:
         self.x, self.y, weights = self._arrays(record.training)
         if weights is not None:  # they came with the batches, and include those of the classes
             self.options |= {"sample_weight": weights, "class_weight": None}
-        self.validation_data = None
         can_split = self.can_evaluate and self.context.rows >= FEWEST_TO_SPLIT
         self.adds_split = can_split and record.validation is None
         if self.adds_split:
             self.options["validation_split"] = HELD_SHARE
-        elif record.validation and not self.options["validation_split"]:
-            self.validation_data = self._arrays(record.validation)
-        self.held = self.validation_data or self._held_rows()
+        if record.validation and not self.options["validation_split"]:
+            self.held = self._arrays(record.validation)
+            self.options["validation_data"] = self.held[0] if self.y is None else self.held
+        else:
+            self.held = self._held_rows()
 
     def _arrays(self, examples: Examples) -> tuple[Any, ...]:
         """A set's x, y and weights. Batches are joined; of a generator, the first are left."""
@@ -144,7 +144,7 @@ class _ModelTrials:
                     "let go since. Call fit() again and repair that run, or after nl.train, use "
                     "the result's own repair()."
                 )
-            return (*examples.given, None if is_training else rows.weights)
+            return (*examples.given, None) if is_training else rows[:3]
         rows = examples.sample()
         assert rows is not None
         if source is not None:
@@ -152,7 +152,7 @@ class _ModelTrials:
             most = min(examples.count, _MOST_GATHERED // row_size(rows.x))
             batches = preparation.as_stream(self.record.clone(), source, weights)
             rows = joined(
-                copied(each, each.chosen)
+                each.take(each.chosen)
                 for each in islice(batches, -(-most // examples.largest_batch))
             )
         return rows[:3]
@@ -160,13 +160,13 @@ class _ModelTrials:
     def _held_rows(self) -> tuple[Any, ...]:
         """The x, y and weights of the rows that `validation_split` holds out, or else of all."""
         model, options = self.record.clone(), self.options
-        rows = preparation.as_rows(model, self.x, self.y)
+        rows = preparation.as_rows(model, self.x, self.y, keep_float64=True)
         if not options["validation_split"]:
             return rows[:3]
         _, held = preparation.hold_out(
             model, rows, options["validation_split"], options["shuffle"], options["sample_weight"]
         )
-        return copied(held, held.chosen)[:3]
+        return held.take(held.chosen)[:3]
 
     def _scores(self, model: Model, run: History) -> dict[str, float]:
         if not self.can_evaluate:
@@ -182,7 +182,7 @@ class _ModelTrials:
         return None, self._scores(model, self.context.run)
 
     def _train(self, planned: PlannedRun) -> tuple[tuple[Model, RepairPlan], dict[str, float]]:
-        model = planned.train(self.x, self.y, self.validation_data, self.limit)
+        model = planned.train(self.x, self.y, self.limit)
         return (model, planned.plan), self._scores(model, model.history)
 
     def _trials(
@@ -209,7 +209,7 @@ class _ModelTrials:
         if before.failure and before.failure.startswith("failed"):
             raise InputError(f"repair() has to evaluate the model, but that {before.failure}")
         plan, context, findings = fixes.unchanged(self.context), self.context, repair.findings
-        rows = len(leaves(self.held[0])[0])
+        rows = count_rows(self.held[0])
         for _ in range(_ROUNDS):
             trials = self._trials(findings, ModelFixes(plan, context, seconds / 4))
             if (best := repair.try_fixes(trials, rows, self.limit)) is None:

@@ -8,7 +8,6 @@ from netling.diagnosis.source import (
     compile_statement,
     described,
     fit_statement,
-    objective_of,
     written,
 )
 from netling.nn.initializers import INITIALIZERS
@@ -30,13 +29,12 @@ def code_of_run(record: RunRecord) -> str:
     else:
         lines = [f"# {line}" for line in summarize(model).splitlines()]
         lines.append(f"model = {type(model).__name__}(...)")
-    loss, metrics = objective_of(model, "model")
-    loss, *metrics = (
-        _named(each.value) if isinstance(each, Verbatim) else each for each in (loss, *metrics)
-    )
     if model.optimizer is not None:
         optimizer = described(model.optimizer) or _named(model.optimizer)
-        lines.append(compile_statement(optimizer, loss, metrics, record.end.settings.device))
+        device = record.end.settings.device
+        lines.append(
+            compile_statement(optimizer, model.objective, device, lambda own, _: _named(own).code)
+        )
     callbacks = list(map(_callback, record.callbacks))
     return "\n".join([*lines, fit_statement(record, record.options, callbacks)])
 

@@ -3,9 +3,11 @@
 import inspect
 import json
 import keyword
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from netling.data.arrays import class_table
+import numpy as np
+
 from netling.nn import (
     cells,
     convolution,
@@ -19,7 +21,7 @@ from netling.nn import (
 )
 from netling.optim import optimizers, schedules
 from netling.serialization import configuration
-from netling.training.model import Model
+from netling.training.objective import Objective
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
 
@@ -111,22 +113,29 @@ def statement(start: str, items: list[str], end: str, one_a_line: bool = False) 
     return "\n".join([start, *(f"    {item}," for item in items), end])
 
 
-def objective_of(model: Model, owner: str) -> tuple[Any, list[Any]]:
-    """The loss and metrics for `compile`. `owner` is the name by which code finds the model."""
-    objective, path = model.objective, f"{owner}.objective"
-    name = next((name for name, each in losses.LOSSES.items() if each is objective.loss), None)
-    loss = name or described(objective.loss) or Verbatim(objective.loss, f"{path}.loss")
-    metrics = [
-        each if isinstance(each, str) else Verbatim(each, f"{path}.given_metrics[{place}]")
-        for place, each in enumerate(objective.given_metrics)
-    ]
-    return loss if objective.has_loss else None, metrics
+def compile_statement(
+    optimizer: Any, objective: Objective, device: str, own: Callable[[Any, str], str]
+) -> str:
+    """`own` gives the code for a loss or metric of the user, from it and its path in the model."""
 
+    def code(value: Any, path: str) -> str:
+        if isinstance(value, dict):
+            items = {written(k): code(each, f"{path}[{written(k)}]") for k, each in value.items()}
+            return "{" + ", ".join(f"{key}: {each}" for key, each in items.items()) + "}"
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(code(each, f'{path}[{n}]') for n, each in enumerate(value))}]"
+        if isinstance(value, str | float | None):
+            return written(value)
+        name = next((name for name, each in losses.LOSSES.items() if each is value), None)
+        known = name or (isinstance(value, losses.Loss) and described(value))
+        return written(known) if known else own(value, path)
 
-def compile_statement(optimizer: Any, loss: Any, metrics: list[Any], device: str) -> str:
-    arguments = [written(optimizer), written(loss)]
-    if metrics:
-        arguments.append(f"metrics={written(metrics)}")
+    loss, weights = objective.given_loss
+    arguments = [written(optimizer), code(loss, "objective.given_loss[0]")]
+    if objective.given_metrics:
+        arguments.append(f"metrics={code(objective.given_metrics, 'objective.given_metrics')}")
+    if weights is not None:
+        arguments.append(f"loss_weights={code(weights, '')}")
     if device != "cpu":
         arguments.append(f"device={written(device)}")
     return statement("model.compile(", arguments, ")")
@@ -148,12 +157,22 @@ def fit_statement(record: RunRecord, options: dict[str, Any], callbacks: list[An
         arguments.append("shuffle=False")
     if options["sample_weight"] is not None:
         arguments.append("sample_weight=sample_weight")
-    if (weights := options["class_weight"]) is not None:
-        table = weights if isinstance(weights, str) else class_table(weights)
-        arguments.append(f"class_weight={table!r}")
+    if options["class_weight"] is not None:
+        arguments.append(f"class_weight={_plain(options['class_weight'])!r}")
     if callbacks:
         arguments.append(f"callbacks={written(callbacks)}")
     return statement("run = model.fit(", arguments, ")")
+
+
+def _plain(class_weight: Any) -> Any:
+    """Class weights, or those of each output, without NumPy's types, which print as calls."""
+    if isinstance(class_weight, np.ndarray | np.generic):
+        return class_weight.tolist()
+    if hasattr(class_weight, "items"):
+        return {_plain(key): _plain(each) for key, each in class_weight.items()}
+    return (
+        list(map(_plain, class_weight)) if isinstance(class_weight, list | tuple) else class_weight
+    )
 
 
 def attribute(owner: str, name: str) -> str | None:

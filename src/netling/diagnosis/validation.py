@@ -60,7 +60,7 @@ class OutputFit:
         context, output, sets = self.context, self.output, self.context.sets
         if not (output and sets and context.kept_epoch is None and self._log in context.history):
             return None
-        if not FEWEST_TO_SPLIT <= context.rows <= 2 * len(sets[0].chosen):
+        if not FEWEST_TO_SPLIT <= context.rows <= 2 * sets[0].size:
             return None
         if context.parameters < context.rows / 5 or not context.retraining:
             return None
@@ -82,10 +82,10 @@ class OutputFit:
 
 
 def output_fits(context: DiagnosisContext) -> list[OutputFit]:
-    """Outputs that do not count in the loss, or whose targets never vary, are left out."""
+    """Outputs whose targets never vary are left out."""
     if not len(context.curve):
         return []
     if context.evaluator is None:
         return [OutputFit(context, None)]
-    fits = [OutputFit(context, each) for each in context.evaluator.outputs if each.weight]
+    fits = [OutputFit(context, each) for each in context.evaluator.outputs]
     return [each for each in fits if each.baseline > 0]

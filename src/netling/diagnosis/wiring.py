@@ -7,20 +7,21 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.mode import switched
-from netling.core.pytree import Tree, leaves, with_leaves
+from netling.core.pytree import BRANCHES, Tree, leaves, with_leaves
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
+from netling.data.arrays import Rows, count_rows
 from netling.diagnosis.dry_run import (
-    ROWS,
     USER_CODE_ERRORS,
     DryRun,
     LayerCall,
     LayerRecord,
     observe,
     own_weights,
+    sample_of,
 )
-from netling.diagnosis.evaluation import as_batch, named_leaves
+from netling.diagnosis.evaluation import named_leaves
 from netling.nn.layers import Rescaling
 from netling.training.record import RunRecord
 
@@ -50,7 +51,7 @@ class Wiring:
     def __init__(self, record: RunRecord | None, run: DryRun) -> None:
         self.entries: list[InputEntry] = []
         self._heads = {"": [each.path for each in run.matrix_layers[-1:]]}  # by output
-        if record is None or not run.layers or (sample := record.training.sample()) is None:
+        if record is None or not run.layers or (sample := sample_of(record)) is None:
             return
         if isinstance(sample.x, np.ndarray):
             learning = (call for call in run.calls if any(w.learns for w in call.layer.weights))
@@ -60,7 +61,8 @@ class Wiring:
                 for layer in run.matrix_layers
                 if first and layer.call is first
             ]
-        if len(leaves((sample.x, sample.y))) > 2 or isinstance(sample.x, dict | tuple):
+        loss = record.end.settings.objective.given_loss[0]
+        if any(isinstance(each, BRANCHES) for each in (sample.x, sample.y, loss)):
             with suppress(*USER_CODE_ERRORS):  # a model with a step of its own needs no `forward`
                 self._trace(_CutModel(record), sample.x, run)
 
@@ -71,7 +73,7 @@ class Wiring:
         if isinstance(x, np.ndarray):
             return
         usual = model.inputs_of_layers(x)
-        for place, (name, given) in enumerate(named_leaves(x).items()):
+        for place, (name, given) in enumerate(named_leaves(x, "input").items()):
             arrays = leaves(x)
             arrays[place] = given[::-1]
             changed = model.inputs_of_layers(with_leaves(x, arrays))
@@ -126,8 +128,9 @@ class _CutModel:
 
     def _run(self, x: Tree) -> Tree:
         self._calls = {}
+        batch = Rows(x, None, None, np.arange(count_rows(x))).tensors()[0]
         with switched("recording", True), switched("generator", Generator(0)):
-            return self._model(as_batch(x, ROWS), training=False)
+            return self._model(batch, training=False)
 
     def inputs_of_layers(self, x: Tree) -> dict[str, Array]:
         """By their paths. They depend on `x` only where it arrives without passing any weights."""
@@ -137,7 +140,7 @@ class _CutModel:
     def heads(self, x: Tree) -> dict[str, set[str]]:
         """For each output, the paths of the layers that its gradient reaches."""
         heads = {}
-        for name, output in named_leaves(self._run(x)).items():
+        for name, output in named_leaves(self._run(x), "output").items():
             if output.requires_grad:
                 output.sum().backward()
             heads[name] = {path for path, (_, zeros) in self._calls.items() if zeros.has_gradient}

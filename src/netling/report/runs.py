@@ -4,10 +4,10 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.pytree import Tree, leaves, with_leaves
-from netling.data.arrays import Rows
+from netling.data.arrays import Rows, row_size
 from netling.diagnosis import Findings
 from netling.diagnosis.context import DiagnosisContext
-from netling.diagnosis.evaluation import OutputLoss, named_leaves, row_size
+from netling.diagnosis.evaluation import OutputLoss, named_leaves
 from netling.diagnosis.reproduction import code_of_run
 from netling.nn.logits import logits_of
 from netling.report import sections
@@ -17,7 +17,6 @@ from netling.report.page import Page
 from netling.text import counted, figure
 from netling.training.history import History
 from netling.training.model import Model
-from netling.training.samples import copied
 
 _MOST_ROWS, _MOST_ELEMENTS = 10_000, 2**24
 _MOST_COLUMNS, _SHUFFLED_ROWS = 100, 1000
@@ -93,7 +92,7 @@ def _add_predictions(page: Page, context: DiagnosisContext) -> None:
         return
     most = max(min(_MOST_ROWS, _MOST_ELEMENTS // row_size(source.x)), 1)
     positions = source.chosen[:: -(-len(source.chosen) // most)]
-    rows = copied(source, positions)
+    rows = source.take(positions)
     predictions = model.predict(rows.x)
     which = counted(len(positions), "validation row" if record.validation else "training row")
     names = [f"row {place}" for place in positions] if whole else None
@@ -133,7 +132,7 @@ def _answers(context: DiagnosisContext, output: OutputLoss, rows: Rows, values: 
 def _importance(model: Model, rows: Rows) -> list[tuple[str, float, str]]:
     """Of each input, or of each column of the only one. A small set is gone through repeatedly."""
     random = np.random.default_rng(0)
-    x, y, weights, _ = copied(rows, np.resize(random.permutation(rows.chosen), _SHUFFLED_ROWS))
+    x, y, weights, _ = rows.take(np.resize(random.permutation(rows.chosen), _SHUFFLED_ROWS))
     order, inputs = random.permutation(_SHUFFLED_ROWS), leaves(x)
 
     def shuffled(place: int) -> Tree:
@@ -144,7 +143,7 @@ def _importance(model: Model, rows: Rows) -> list[tuple[str, float, str]]:
             arrays[0][:, place] = inputs[0][order, place]
         return with_leaves(x, arrays)
 
-    names = list(named_leaves(x))
+    names = list(named_leaves(x, "input"))
     if len(inputs) == 1:
         names = model.columns or [f"column {place}" for place in range(row_size(x))]
     before, bars = model.evaluate(x, y, sample_weight=weights)["loss"], []

@@ -6,7 +6,7 @@ Mild cases count only if the run went badly.
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
-from netling.core.pytree import leaves, with_leaves
+from netling.core.pytree import BRANCHES, leaves, with_leaves
 from netling.diagnosis.analysis import LossAnalysis
 from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.evaluation import outputs_of, raw_values
@@ -84,7 +84,9 @@ def _is_linear(context: DiagnosisContext) -> bool:
     inputs = leaves(rows.x)
     if np.array_equal(inputs[0], leaves(rows.y)[0]):  # a linear autoencoder is meant to be so
         return False
-    varied = {entry.place for entry in context.wiring.entries} if len(inputs) > 1 else {0}
+    varied = (
+        {entry.place for entry in context.wiring.entries} if isinstance(rows.x, BRANCHES) else {0}
+    )
     random = np.random.default_rng(0)
 
     def points(place: int, x: Array) -> list[Array]:

@@ -130,7 +130,10 @@ def _unfinished(context: DiagnosisContext, analysis: LossAnalysis) -> str | None
     """None if more steps would not help, and else what a probe showed, if one did."""
     room, longer = analysis.room, analysis.longer if analysis.room else None
     if analysis.better is None:
-        is_slow = analysis.is_stuck and analysis.has_hardly_moved and context.retraining is None
+        is_stuck = analysis.is_stuck
+        if context.evaluator is None:  # without a baseline, only the rate can tell
+            is_stuck = context.is_first_fit and context.rate < context.usual_rate / 100
+        is_slow = is_stuck and analysis.has_hardly_moved and context.retraining is None
         return "" if analysis.falls_steeply_unprobed or is_slow else None
     if not room:
         return None

@@ -88,7 +88,7 @@ class UnscaledTargets(Rule):
         if not (context.evaluator and context.training):
             return None
         for output in context.evaluator.outputs:
-            if not (output.is_regression and output.weight):
+            if not output.is_regression:
                 continue
             targets = output.truth(context.training)
             if (needed := _needed_of_last_weights(context, output, targets)) is None:
