@@ -47,7 +47,7 @@ class Embedding(Layer):
         tokens = as_indices(as_tensor(x), self.input_dim, "An Embedding's tokens", message)
         vectors = gather(self.embeddings, tokens)
         if self.mask_zero and tokens.ndim == 2:
-            vectors.mask = tokens != 0
+            masking.set_mask(vectors, tokens != 0)
         return vectors
 
 
@@ -63,5 +63,5 @@ class Masking(Layer):
             raise InputError(f"Masking needs shape (rows, steps, values), but got {x.shape}.")
         mask = (x != self.mask_value).any(-1)
         result = masking.filled(x, mask)
-        result.mask = mask
+        masking.set_mask(result, mask)
         return result

@@ -80,7 +80,7 @@ class BatchNormalization(Layer):
         if count < 2 or not self.trainable or not is_training():
             scale = self.gamma / sqrt(self.moving_variance + self.epsilon)
             return (x - self.moving_mean) * scale + self.beta
-        mask, axes = x.mask, range(x.ndim - 1)
+        mask, axes = masking.mask_of(x), range(x.ndim - 1)
         real = count if mask is None else maximum(mask.astype(FLOAT32).mean() * count, 1)
         x, mean, variance = _standardized(
             x, lambda each: masking.filled(each, mask).sum(axes, keepdims=True) / real, self.epsilon
@@ -195,7 +195,8 @@ def _input_of(layer: Normalization, model: Layer, batch: Tree) -> Tensor | None:
             model(batch)
     except _Reached as reached:
         x: Tensor = reached.args[0]
-        return x.reshape(-1, len(layer.mean)) if x.mask is None else x[x.mask]
+        mask = masking.mask_of(x)
+        return x.reshape(-1, len(layer.mean)) if mask is None else x[mask]
     finally:
         del layer._is_adapting
     return None
