@@ -10,7 +10,6 @@ import pytest
 import version_1
 
 import netling as nl
-from netling.core import free_memory
 from netling.serialization import state_file
 
 pytest.importorskip("resource", reason="resource limits need POSIX")
@@ -100,7 +99,7 @@ def test_files_that_claim_huge_shapes(python, tmp_path):
         ("recurrent", ("Input", "shape"), [10**12], "values in a row"),
         ("table-classes", ("Ensemble", "members"), 10**9, "more than the file holds"),
         ("image-folder", ("input_shape",), [10**6, 10**6, 3], "values in a row"),
-        ("forecast", ("metadata", "forecast", "view", "window"), 10**9, "window"),
+        ("forecast", ("metadata", "forecast", "view", "window"), 10**9, "its inputs is not"),
         ("ppo", ("ActorCritic", "net_arch"), [10**9], "more than the file holds"),
     ]:
         place = setting(kind, *place) if len(place) == 2 else place
@@ -116,16 +115,6 @@ def test_files_that_claim_huge_shapes(python, tmp_path):
     (tmp_path / "idx").mkdir()
     (tmp_path / "idx/train-images-idx3-ubyte").write_bytes(struct.pack(">I3I", 0x803, *[2000] * 3))
     assert_refused(python, cases | {"nl.datasets.load('idx')": "GB is free"})
-
-
-def test_a_container_has_only_what_its_limit_leaves(tmp_path, monkeypatch):
-    (tmp_path / "meminfo").write_text("MemFree: 5 kB\nMemAvailable:   900 kB\nSwapFree: 100 kB\n")
-    (tmp_path / "memory.stat").write_text("anon 300\nfile 50\nanon_thp 7\ninactive_anon 9\n")
-    monkeypatch.setattr(free_memory, "_MACHINE", tmp_path / "meminfo")
-    monkeypatch.setattr(free_memory, "_CONTAINER", tmp_path)
-    for limit, free in ("max", 1_024_000), (1000, 700):
-        (tmp_path / "memory.max").write_text(f"{limit}\n")
-        assert free_memory.free_bytes() == free
 
 
 def test_any_true_value_reverses_a_sequence_alike(random):

@@ -1,4 +1,4 @@
-"""What a model is trained towards and judged by: a loss and metrics for each of its outputs."""
+"""What a model is trained towards and scored by: a loss and metrics for each of its outputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

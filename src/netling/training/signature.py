@@ -23,7 +23,7 @@ from netling.errors import InputError, TracingError
 from netling.nn.layer import Layer, keeps_float64
 from netling.training.integers import IntegerUse, integer_use
 
-TRACED_ROWS = 2
+_GENERATOR = Generator(0)  # stands in for the model's, so that looking does not advance that
 
 
 class Signature(NamedTuple):
@@ -66,13 +66,12 @@ def find_signature(model: Layer, specs: Tree, eager: bool) -> Signature:
         ) from error
 
 
-def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = TRACED_ROWS) -> Signature:
+def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = 2) -> Signature:
     def placeholder(spec: ArraySpec) -> Tensor:
         shape, dtype = (rows, *spec.shape), INT32 if spec.is_integer else FLOAT32
         return Tensor(trace.add_input(shape, dtype) if trace else np.zeros(shape, dtype))
 
-    generator = Generator(0)
-    with switched("trace", trace), switched("generator", generator), no_grad():
+    with switched("trace", trace), switched("generator", _GENERATOR), no_grad():
         x = map_leaves(placeholder, specs)
         outputs = lists_as_tuples(model(x, training=False))
         tensors = [each for each in leaves(outputs) if isinstance(each, Tensor)]
@@ -82,5 +81,5 @@ def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = TRACED_ROWS
             uses = [integer_use(graph, each.data) for each in leaves(x)]
     has_only_tensors = tensors and len(tensors) == len(leaves(outputs))
     described = map_leaves(ArraySpec.of, outputs) if has_only_tensors else None
-    draws = trace is not None and generator.state in trace.inputs
+    draws = trace is not None and _GENERATOR.state in trace.inputs
     return Signature(described, uses, keeps_float64(model), draws)

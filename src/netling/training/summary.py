@@ -27,6 +27,6 @@ def summarize(model: Layer) -> str:
         lines[1],
         f"Total: {model.count_params():,} parameters, {trainable:,} of them trainable",
     ]
-    if not model.built:
+    if not model.built and any(row[-1] == "?" for row in rows):
         lines.append("Sizes are known once the model has an Input or has seen data.")
     return "\n".join(lines)

@@ -19,7 +19,7 @@ from netling.errors import InputError, ModelFileError, NetlingError, TracingErro
 from netling.files import write_atomically
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
-Signature = Sequence[tuple[Shape, DType]]
+ArgumentTypes = Sequence[tuple[Shape, DType]]
 
 # Primes, so that no fixed length divides them; the largest is beyond any batch of `predict`.
 _COMPARED_ROWS = (43, 107, 311, 1033)
@@ -62,7 +62,7 @@ def add_function(
     return [(values[step], declared(step.shape)) for step in outline.outputs]
 
 
-def _trace(function: Function, signature: Signature, *rows: int) -> Trace:
+def _trace(function: Function, signature: ArgumentTypes, *rows: int) -> Trace:
     trace = Trace()
     with switched("trace", trace):
         arguments = [Tensor(trace.add_input(rows + shape, dtype)) for shape, dtype in signature]
@@ -84,7 +84,7 @@ def _only_outputs(trace: Trace) -> Trace:
     return trace
 
 
-def _for_any_rows(function: Function, signature: Signature) -> Outline:
+def _for_any_rows(function: Function, signature: ArgumentTypes) -> Outline:
     traces = [_trace(function, signature, rows) for rows in _COMPARED_ROWS]
     first, lasting = traces[0], traces[1].inputs  # a variable that each call makes anew is no state
     changed = {x for each, x in first.inputs.items() if each in lasting} & {*first.graph.updates}
@@ -106,7 +106,7 @@ def _for_any_rows(function: Function, signature: Signature) -> Outline:
 
 
 @np.errstate(all="ignore")
-def _agree(outline: Outline, exact: Outline, signature: Signature, rows: int) -> bool:
+def _agree(outline: Outline, exact: Outline, signature: ArgumentTypes, rows: int) -> bool:
     random = np.random.default_rng(0)
     inputs = [(2 * random.standard_normal((rows, *s))).astype(dtype) for s, dtype in signature]
 
