@@ -264,7 +264,7 @@ def test_a_healthy_vae(points, kind, split):
 )
 def test_faults_of_a_vae(points, kind, code, optimizer, bias):
     model = kind(bias)
-    model.compile(optimizer())
+    model.compile(optimizer(), "mse")  # which cannot score it, as there are no targets
     run = fitted(model, points, epochs=30, validation_split=0)
     assert codes(run)[0] == code
     assert all(np.isfinite(each).all() for each in model.get_weights())

@@ -146,6 +146,14 @@ class DiagnosisContext:
         return int(probes.WORK / (batch_size * self.last.work))
 
     @property
+    def can_evaluate(self) -> bool:
+        """Whether the model can be scored on rows without training on them."""
+        if self.model is None or self.training is None:
+            return True
+        has_own_step = type(self.model).test_step is not Model.test_step
+        return has_own_step or (self.model.objective.has_loss and self.training.y is not None)
+
+    @property
     def is_first_fit(self) -> bool:
         """Whether the optimizer had taken no step before the run."""
         if self.record is None or self.optimizer is None:

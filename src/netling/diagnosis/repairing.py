@@ -112,9 +112,8 @@ class _ModelTrials:
                 "repair() cannot train a copy of this model: its training step uses weights or an "
                 "optimizer that are not among the model's attributes. Keep them there."
             )
-        model = record.end.settings
-        self.can_evaluate = model.objective.has_loss or type(model).test_step is not Model.test_step
-        if not self.can_evaluate and len(model.optimizers()) > 1:  # as in a GAN
+        self.can_evaluate = self.context.can_evaluate
+        if not self.can_evaluate and len(record.end.settings.optimizers()) > 1:  # as in a GAN
             raise InputError(
                 "repair() has to score copies of the model. Give compile() a loss, or the model a "
                 "test_step."

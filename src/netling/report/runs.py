@@ -54,8 +54,9 @@ def _detail(context: DiagnosisContext) -> str:
     if not len(context.curve):
         return ""
     if not len(context.held_curve):
+        how = "Pass" if context.can_evaluate else "Give it a test_step, and pass"
         return (
-            "No rows were held out, so these figures may flatter the model. Pass "
+            f"No rows were held out, so these figures may flatter the model. {how} "
             "validation_split=0.2 to fit() to see how it does on new rows."
         )
     text = f"On the validation rows, the loss is {figure(context.held_curve[context.kept])}."
