@@ -60,14 +60,14 @@ class Run(History):
 
         The result has the best `model`, the `code` that gives it, and all `trials`.
         """
-        from netling.diagnosis import repair_model
+        from netling.diagnosis.repairing import repair_model
 
         limit = TimeLimit(number("seconds", seconds))
         return repair_model(self, self._diagnose(True, limit), seconds, limit, self._references)
 
     def report(self, path: str | PathLike[str] | None = None) -> Page:
         """The run explained on one page. It is saved to `path` if that is given."""
-        from netling.report import report_of
+        from netling.report.runs import report_of
 
         page = report_of(self, self.diagnose())
         return page if path is None else page.save(path)

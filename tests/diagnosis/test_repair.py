@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.diagnosis import RepairTrial, repair_options, source
+from netling.diagnosis import RepairTrial, source
+from netling.diagnosis.repairing import repair_options
 from netling.messages import COMMAND, PYTHON
 from netling.serialization import configuration
 

@@ -4,7 +4,6 @@ from netling.diagnosis.diagnosing import diagnose
 from netling.diagnosis.findings import Finding, Findings
 from netling.diagnosis.layers import LayerStatistics, layer_statistics
 from netling.diagnosis.probes import References
-from netling.diagnosis.repairing import repair_model, repair_options
 from netling.diagnosis.trials import Repair, RepairTrial
 
 __all__ = [
@@ -16,6 +15,4 @@ __all__ = [
     "RepairTrial",
     "diagnose",
     "layer_statistics",
-    "repair_model",
-    "repair_options",
 ]

@@ -13,7 +13,6 @@ from netling.report.blocks import (
 )
 from netling.report.charts import Series, line_chart, scatter_chart
 from netling.report.page import Page
-from netling.report.runs import report_of
 
 __all__ = [
     "Bars",
@@ -28,6 +27,5 @@ __all__ = [
     "Tile",
     "Tiles",
     "line_chart",
-    "report_of",
     "scatter_chart",
 ]
