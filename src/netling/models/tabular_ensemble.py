@@ -85,7 +85,7 @@ def tabular_ensemble(task: TrainingTask, cardinalities: Sequence[int]) -> Untrai
         return task.fit(
             bagging,
             x,
-            np.column_stack([y, folds]).astype(FLOAT32),
+            {"targets": y, "fold": folds},
             WeightAveraging(epochs),
             epochs=epochs,
             batch_size=size.batch_size,
@@ -130,7 +130,6 @@ class Bagging(Model):
         )
 
     def train_step(self, x: Tensor, y: Any = None, sample_weight: Any = None) -> dict[str, Tensor]:
-        y = {"targets": y[:, :-1], "fold": y[:, -1]}
         held = (y["fold"] == arange(self.ensemble.members)[:, None]).astype(FLOAT32)
         trained = (1 - held) * (y["fold"] != _PADDING)
         scores = self._scores(self.ensemble.member_outputs(x), y["targets"])
