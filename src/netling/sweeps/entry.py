@@ -7,15 +7,12 @@ from contextlib import closing, suppress
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from netling.backends.settings import get_threads
-from netling.core.dtypes import Array
-from netling.data.arrays import as_inputs, as_numbers, class_labels, column_names
-from netling.data.splitting import split
+from netling.data.arrays import column_names
 from netling.errors import InputError, one_of, whole_number
 from netling.progress import ProgressBar
 from netling.sweeps.cluster import ClusterExecutor
+from netling.sweeps.data import hold_out, read_pair, read_validation
 from netling.sweeps.journal import TrialLog
 from netling.sweeps.leaderboard import Leaderboard
 from netling.sweeps.local import LocalExecutor
@@ -25,16 +22,14 @@ from netling.sweeps.space import Space
 from netling.sweeps.trials import TrialRunner
 from netling.training.model import Model
 
-Pair = tuple[Array, Array]
-
 _FIT_OPTIONS = "callbacks", "class_weight", "shuffle"
 
 
 def sweep(
     build: Callable[..., Model],
     x: Any,
-    y: Any,
-    grid: Mapping[str, Any],
+    y: Any = None,
+    grid: Mapping[str, Any] | None = None,
     *,
     epochs: int = 50,
     batch_size: int = 32,
@@ -53,6 +48,7 @@ def sweep(
 ) -> Sweep:
     """A grid search: train `build(**hyperparameters)` for each combination, and compare them.
 
+    `x` and `y` are as for `fit`: arrays, or dictionaries or tuples of them, and `y` may be None.
     `grid` lists values for arguments of `build`, and for "epochs" and "batch_size". Each
     combination is trained with `repeats` seeds. With `trials`, Optuna picks that many combinations,
     and a `Between` may stand for a list. The lowest "val_loss" wins, unless `monitor` names a
@@ -74,12 +70,12 @@ def sweep(
         raise InputError(f"Write {one_of('option', name, known)} instead of {name}.")
     seed, columns = whole_number("seed", seed, 0), column_names(x)
     workers = get_threads() if workers is None else whole_number("workers", workers)
-    training = _checked(x, y, None)
+    training = read_pair(x, y)
     if validation_data is None:
         order = seed if fit_options.get("shuffle", True) else None
-        training, validation = _split(training, validation_split, order)
+        training, validation = hold_out(training, validation_split, order)
     else:
-        validation = _checked_validation(validation_data, training, columns)
+        validation = read_validation(validation_data, training, columns)
     sizes = whole_number("epochs", epochs), whole_number("batch_size", batch_size)
     runner = TrialRunner(build, arguments, training, validation, columns, *sizes, seed, fit_options)
     search = Search(space, count, seed) if count < space.size else None
@@ -104,36 +100,3 @@ def sweep(
         except KeyboardInterrupt:
             raise SweepInterrupted(Sweep(runner, list(space.axes), leaderboard)) from None
     return result
-
-
-def _checked(x: Any, y: Any, columns: list[str] | None) -> Pair:
-    inputs, targets = as_inputs(x, columns, None), as_numbers(y, "y")
-    if len(inputs) != len(targets):
-        raise InputError(
-            f"x has {len(inputs)} rows, but y has {len(targets)}. Each needs a target."
-        )
-    return inputs, targets
-
-
-def _checked_validation(given: Any, training: Pair, columns: list[str] | None) -> Pair:
-    if not isinstance(given, list | tuple) or len(given) != 2:
-        raise InputError(f"validation_data must be (x, y), but is {given!r:.60}.")
-    try:
-        x, y = _checked(given[0], given[1], columns)
-    except InputError as error:
-        raise InputError(f"In validation_data: {error}") from None
-    if x.shape[1:] != training[0].shape[1:]:
-        raise InputError(
-            f"Rows of validation_data have shape {x.shape[1:]}, but of x {training[0].shape[1:]}."
-        )
-    return x, y
-
-
-def _split(rows: Pair, share: float, seed: int | None) -> tuple[Pair, Pair]:
-    """No loss is known yet, so whole numbers count as classes if they repeat."""
-    x, y = rows
-    labels = class_labels(y)
-    if labels is not None and 3 * len(np.unique(labels)) > len(labels):
-        labels = None
-    kept, held = split(len(x), share, labels, seed)
-    return (x[kept], y[kept]), (x[held], y[held])

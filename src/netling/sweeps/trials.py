@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netling.backends.guards import Watched
-from netling.core.dtypes import Array
 from netling.core.mode import switched
 from netling.core.random import Generator, seeded
 from netling.errors import Diverged, InputError, NetlingError
 from netling.run import Run
 from netling.serialization import model_file
+from netling.sweeps.data import Pair
 from netling.sweeps.space import FIT_SETTINGS, Choices
 from netling.training.logs import Logs, validation_logs
 from netling.training.model import Model
@@ -82,8 +82,8 @@ class TrialRunner:
 
     build: Callable[..., Model]
     arguments: list[str]  # the names that `build` is called with
-    training: tuple[Array, Array]
-    validation: tuple[Array, Array]
+    training: Pair
+    validation: Pair
     columns: list[str] | None
     epochs: int
     batch_size: int
@@ -122,11 +122,13 @@ class TrialRunner:
         with seeded(self.seed + trial.repeat):
             model = self._build(trial)
             model.columns = model.columns or self.columns
-            model.output_shape_for(self.training[0].shape[1:])
-            _refuse_shared_state(model)
-            self._garbage += sum(weight.size for weight in model.weights)
-            options |= {"validation_data": self.validation, "verbose": 0} | changes
-            return model, model.fit(*self.training, **options)
+            validation = self.validation[0] if self.validation[1] is None else self.validation
+            options |= {"validation_data": validation, "verbose": 0} | changes
+            try:
+                return model, model.fit(*self.training, **options)
+            finally:  # only now do the weights exist
+                self._garbage += sum(weight.size for weight in model.weights)
+                _refuse_shared_state(model)
 
     def run(self, job: Job) -> JobResult:
         # A model and its run refer to each other, and Python's collector counts objects, not bytes.
