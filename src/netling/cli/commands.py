@@ -82,14 +82,12 @@ def _trained(job: "Job", run: "RunFolder", repair_seconds: float | None, as_json
             return job.train()
     except Diverged as error:
         from netling.tasks.findings import findings_of
-        from netling.tasks.repair import repaired
         from netling.tasks.summary import describe_findings
 
         findings, trials = findings_of(error.run, None, job.options, COMMAND), None
         if repair_seconds is not None:
-            result, trials = repaired(job, error.run, findings, None, repair_seconds)
+            trials, result = job.try_fixes(error.run, findings, repair_seconds)
             if result is not None:
-                result.trials = trials
                 return result
         run.close()
         if as_json:

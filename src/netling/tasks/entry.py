@@ -1,10 +1,13 @@
 """`nl.train` and `nl.load`: picking the right parts for each kind of data and of model file."""
 
+from __future__ import annotations
+
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netling import datasets
 from netling.backends.interface import device_named
@@ -13,6 +16,7 @@ from netling.errors import InputError, one_of
 from netling.messages import PYTHON, Interface
 from netling.nn.layers import Rescaling
 from netling.preprocessing.arrays import ArrayPreprocessor, ImagePreprocessor
+from netling.run import Run
 from netling.serialization import model_file
 from netling.tasks import pipeline
 from netling.tasks.array_predictor import ArrayPredictor
@@ -20,13 +24,19 @@ from netling.tasks.arrays import ArrayProblem, ImageFolderProblem
 from netling.tasks.config import OPTIONS, Config, Names
 from netling.tasks.forecast_predictor import Forecaster
 from netling.tasks.forecasts import ForecastProblem
+from netling.tasks.heads.base import metric_name
 from netling.tasks.heads.choosing import head_for_model
 from netling.tasks.image_predictor import ImagePredictor
 from netling.tasks.predictor import Predictor
 from netling.tasks.result import Result
 from netling.tasks.sources import bundled_table, kind_of
+from netling.tasks.summary import headline
 from netling.tasks.tables import TablePredictor, TableProblem
+from netling.training.callbacks import Callback
 from netling.training.model import Model
+
+if TYPE_CHECKING:
+    from netling.diagnosis import Findings, Repair
 
 _PREDICTORS = {
     each.kind: each for each in (TablePredictor, ArrayPredictor, ImagePredictor, Forecaster)
@@ -66,13 +76,50 @@ class Job:
         return load_problem(self.data, Config.from_options(**self.options))
 
     def repair(self, result: Result, seconds: float) -> Result:
-        from netling.tasks.repair import repaired
-
         assert result.run is not None
-        better, trials = repaired(self, result.run, result.findings, result, seconds)
-        best = better or copy(result)
-        best.trials = trials
-        return best
+        trials, better = self.try_fixes(result.run, result.findings, seconds)
+        if better is None:
+            better, trials.model = copy(result), result.model
+            better.trials = trials
+        elif result.scores is not None:
+            better.notes[-1] += f" Before it: {headline(result.scores, result.head)}."
+        return better
+
+    def try_fixes(
+        self, run: Run, findings: Findings, seconds: float
+    ) -> tuple[Repair, Result | None]:
+        """Options are tried on the training rows alone, so that the test score stays honest.
+
+        The best are then trained with once more, if any helped.
+        """
+        from netling.diagnosis.repairing import repair_options
+
+        problem = cache(self.load)
+
+        def score(change: dict[str, Any], limit: Callback) -> tuple[int, dict[str, float]]:
+            trial = pipeline.dry_run(problem().with_options(limit, **change, verbose=0))
+            held, scores = trial.held_out, trial.scores
+            assert held is not None
+            assert scores is not None
+            loss = trial.head.mean_loss(held.truth, held.outputs)
+            return len(held.truth), {"loss": loss, metric_name(scores.metric): scores.score}
+
+        trials, better = repair_options(
+            run,
+            findings,
+            self.options,
+            seconds,
+            interface=self.interface,
+            source=self.source,
+            score=score,
+            train=lambda change: self.train(**change),
+        )
+        if better is not None and trials.best is not None:
+            trials.model, trials.remaining, better.trials = better.model, better.findings, trials
+            better.notes.append(
+                f"Repaired ({trials.best.change}). The fix was chosen without the held-out rows."
+            )
+        return trials, better
 
 
 def load_problem(data: Any, config: Config) -> pipeline.Problem:

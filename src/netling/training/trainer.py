@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
 import numpy as np
 
@@ -14,25 +11,13 @@ from netling import extensions
 from netling.errors import Diverged
 from netling.training import checkpoints
 from netling.training.base import BaseModel
-from netling.training.callbacks import Callback, OutOfTime, TimeLimit
+from netling.training.callbacks import Callback, TimeLimit
 from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, run_epoch
 from netling.training.history import History
 from netling.training.logs import Logs, validation_logs
 from netling.training.progress import Progress
 from netling.training.record import RunRecord
 from netling.training.snapshot import Snapshot
-
-_deadline = ContextVar("deadline", default=math.inf)
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Make every `fit` in the block give up once so many seconds have passed since its start."""
-    token = _deadline.set(min(time.perf_counter() + seconds, _deadline.get()))
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
 
 
 class Trainer:
@@ -115,8 +100,6 @@ class Trainer:
             self.checkpoint.note(before.values)
         logs: list[Logs] = []
         while not logs and not self.model.stop_training:
-            if time.perf_counter() > _deadline.get():
-                raise OutOfTime
             for callback in self.callbacks:
                 callback.on_progress()
             batches = training.batches
