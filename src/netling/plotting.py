@@ -1,4 +1,4 @@
-"""What netling's Matplotlib figures share: colours, fonts, and being saved or shown."""
+"""Matplotlib figures: their colours and fonts, saving or showing them, and learning curves."""
 
 import io
 from collections.abc import Iterator
@@ -8,10 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from netling.files import write_atomically
 from netling.progress import in_notebook
@@ -80,3 +82,28 @@ def _hangul_font() -> str | None:
 def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def plot_history(history: dict[str, list[float]], path: str | PathLike[str] | None) -> Figure:
+    names = [name for name in history if not name.startswith("val_")]
+    with drawing((4.8 * len(names), 3.6), path) as figure:
+        for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+            _draw(axes, name, history[name], history.get(f"val_{name}"))
+    return figure
+
+
+def _draw(axes: Axes, name: str, training: list[float], validation: list[float] | None) -> None:
+    marker = "." if len(training) <= 30 else None
+    axes.plot(np.arange(len(training)) + 1, training, color=BLUE, marker=marker, label="training")
+    if validation:
+        epochs = np.arange(len(validation)) + 1
+        axes.plot(epochs, validation, color=ORANGE, marker=marker, label="validation")
+        axes.legend(frameon=False)
+    values = np.array(training + (validation or []))
+    values = values[np.isfinite(values)]
+    if name == "loss" and len(values) and values.max() > 50 * values.min() > 0:
+        axes.set_yscale("log")
+    axes.set_xlabel("epoch")
+    axes.set_title(name, parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    tidy(axes)

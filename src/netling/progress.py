@@ -3,7 +3,7 @@
 import math
 import shutil
 import sys
-from typing import Any, TextIO
+from typing import TextIO
 
 LINES = 10  # in a log
 
@@ -17,23 +17,6 @@ def progress_stream() -> TextIO:
     return sys.stdout if in_notebook() else sys.stderr  # notebooks paint the latter red
 
 
-def bar(counter: str, total: int, **options: Any) -> Any:
-    """A tqdm bar whose layout starts with `counter`, or None where only a log is kept."""
-    if not (in_notebook() or (sys.stderr and sys.stderr.isatty())):
-        return None
-    from tqdm import tqdm
-
-    return tqdm(
-        total=total,
-        file=progress_stream(),
-        bar_format=counter + " |{bar:20}| {elapsed}<{remaining}{postfix}",
-        miniters=0,
-        ncols=None if in_notebook() else shutil.get_terminal_size().columns - 1,
-        nrows=24,  # tqdm hides its bar in a terminal that reports no size
-        **options,
-    )
-
-
 class ProgressBar:
     """Counts finished units of work, such as epochs or trials, up to `total`.
 
@@ -44,8 +27,19 @@ class ProgressBar:
         self.unit, self.total, self.verbose = unit, total, verbose
         self._every = 1 if verbose == 2 else max(math.ceil(total / LINES), 1)
         self._bar = None
-        if verbose == 1:
-            self._bar = bar(unit + " {desc}/{total}", total, desc=str(done), initial=done)
+        if verbose == 1 and (in_notebook() or (sys.stderr and sys.stderr.isatty())):
+            from tqdm import tqdm
+
+            self._bar = tqdm(
+                total=total,
+                initial=done,
+                desc=str(done),
+                file=progress_stream(),
+                bar_format=unit + " {desc}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}",
+                miniters=0,
+                ncols=None if in_notebook() else shutil.get_terminal_size().columns - 1,
+                nrows=24,  # tqdm hides its bar in a terminal that reports no size
+            )
 
     def update(self, done: int, status: str) -> None:
         """`done` units are finished, and `status` tells how it goes, such as the loss."""

@@ -27,8 +27,8 @@ from netling.core.maths import (
     tanh,
     where,
 )
+from netling.core.matmul import matmul
 from netling.core.mode import is_training, no_grad
-from netling.core.products import matmul
 from netling.core.random import seed
 from netling.core.reductions import argmax, argmin, max, mean, min, std, sum, var
 from netling.core.scan import scan

@@ -17,11 +17,6 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def flag(option: str) -> str:
-    """An option's name as the command spells it."""
-    return "--" + option.replace("_", "-")
-
-
 def printable(text: object) -> str:
     """Users' text on one line, with nothing that a terminal would obey."""
     return "".join(each if each.isprintable() else " " for each in str(text))

@@ -88,7 +88,7 @@ def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrain
 
     before = kernels(nl.images.resnet18(untrained))
     assert list(map(np.array_equal, before, kernels(model))) == [True] * 18 + [False] * 2
-    x = result.held_out.pictures[..., 0]
+    x = result.held_out.images[..., 0]
     np.testing.assert_allclose(nl.softmax(model.predict(x)), result.held_out.outputs, atol=1e-4)
     onnxruntime = pytest.importorskip("onnxruntime")
     result.model.export_onnx(tmp_path / "model.onnx")
@@ -125,7 +125,7 @@ def test_other_weights_are_refused(untrained, tmp_path):
 
 
 def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
-    served = tmp_path / "hub/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
+    served = tmp_path / f"hub/timm/resnet18.a1_in1k/resolve/{resnet._REVISION}/model.safetensors"
     served.parent.mkdir(parents=True)
     served.write_bytes(b"weights")
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")

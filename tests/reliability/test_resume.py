@@ -12,9 +12,9 @@ import safetensors.numpy
 
 import netling as nl
 from netling.models import transfer
+from netling.progress import ProgressBar
 from netling.serialization import state_file
 from netling.training import checkpoints
-from netling.training.progress import Progress
 
 PLAIN = "penguins", "--hidden", "8", "--epochs", "6"
 
@@ -38,7 +38,7 @@ def stopping(monkeypatch):
                     raise how
 
         with monkeypatch.context() as patch:
-            patch.setattr(Progress, "finish_epoch", count)
+            patch.setattr(ProgressBar, "update", count)
             if how is Killed:
                 patch.setattr(checkpoints, "FEWEST_SECONDS", 0)
                 patch.setattr(checkpoints, "_PAUSE", 0)

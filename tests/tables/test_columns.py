@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netling.data.tables.columns import Column, infer_column, label_key
-from netling.data.tables.reading import ReadOptions, read_table
+from netling.data.tables.reading import read_table
 from netling.errors import InputError
+from netling.options import ReadOptions
 from netling.serialization.records import from_json
 
 

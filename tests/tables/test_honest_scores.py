@@ -103,7 +103,7 @@ def test_ctrl_c_hands_over_the_model_so_far(monkeypatch):
         if done == 30:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("netling.training.progress.Progress.finish_epoch", interrupt)
+    monkeypatch.setattr("netling.progress.ProgressBar.update", interrupt)
     with pytest.raises(KeyboardInterrupt) as raised:
         nl.train("penguins")
     assert raised.value.model.evaluate("penguins").scores.score > 0.9

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from netling.data.tables import text
 from netling.data.tables.columns import infer_column
-from netling.data.tables.reading import ReadOptions, find_column, read_table
+from netling.data.tables.reading import find_column, read_table
 from netling.errors import InputError
 from netling.messages import COMMAND, worded
+from netling.options import ReadOptions
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "tables"
 CLEAN = "가격,제조사,비율\n1200,기아,0.5\n35000,현대,1.25\n900,기아,3.125\n"

@@ -80,14 +80,14 @@ def sweep(
 
 def _check_folder(out: Path | None, grid: dict[str, Any]) -> None:
     """A resumed sweep replaces its own files, but only with ones that hold as much."""
-    from netling.sweeps.journal import JOURNAL_NAME, settings_left_out
     from netling.sweeps.space import Space
+    from netling.sweeps.trial_log import TRIAL_LOG_NAME, settings_left_out
 
     outputs.check_folder(out, overwrite=True)
     written = [out / name for name in _WRITTEN.values() if out and (out / name).exists()]
     if out is None or not written:
         return
-    if not (out / JOURNAL_NAME).exists():
+    if not (out / TRIAL_LOG_NAME).exists():
         raise InputError(f"{written[0]} exists, and is no sweep's. Choose another --out.")
     if names := settings_left_out(out, Space(grid)):
         raise InputError(

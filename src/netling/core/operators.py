@@ -6,8 +6,9 @@ The class declares them, and importing this module defines them.
 from collections.abc import Callable
 from typing import Any
 
-from netling.core import autodiff, indexing, maths, products, reductions, shapes
+from netling.core import autodiff, indexing, maths, reductions, shapes
 from netling.core.dtypes import FLOAT32
+from netling.core.matmul import matmul
 from netling.core.mode import mode
 from netling.core.tensor import PYTHON_VALUES, Axes, Operand, Tensor
 from netling.core.variable import Variable
@@ -63,7 +64,7 @@ def _backward(x: Tensor, gradient: Operand | None = None) -> None:
 
 # NumPy's functions that are not in `maths` under the same name.
 _UFUNCS: dict[str, Operation] = {
-    "matmul": products.matmul,
+    "matmul": matmul,
     "greater": _swapped(maths.less),
     "greater_equal": _swapped(maths.less_equal),
     "not_equal": _not_equal,
@@ -96,7 +97,7 @@ _ARITHMETIC: dict[str, Operation] = {
     "floordiv": maths.floor_divide,
     "mod": maths.remainder,
     "pow": maths.power,
-    "matmul": products.matmul,
+    "matmul": matmul,
     "and": maths.bitwise_and,
     "or": maths.bitwise_or,
     "xor": maths.bitwise_xor,

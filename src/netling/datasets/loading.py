@@ -27,13 +27,6 @@ class Dataset(NamedTuple):
     y_test: Array | None = None
 
 
-def holds_arrays(source: str | PathLike[str]) -> bool:
-    """Whether `load` is the way to read this source."""
-    path = Path(source).expanduser()
-    is_name = str(source).lower() in ("digits", *downloads.SOURCES) and not path.is_file()
-    return is_name or path.is_dir() or path.suffix.lower() in (".npz", ".npy")
-
-
 def load(source: str | PathLike[str]) -> Dataset:
     """Load "digits", "mnist", "fashion-mnist", an `.npz` or `.npy` file or a folder of IDX files.
 

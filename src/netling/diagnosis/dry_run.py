@@ -20,7 +20,7 @@ from netling.core.variable import Variable
 from netling.data.arrays import Rows
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
-from netling.optim.optimizer import Optimizer, rehearsing
+from netling.optim.optimizer import Optimizer, dry_run_optimizers
 from netling.training.base import call_with_batch
 from netling.training.record import RunRecord
 
@@ -251,7 +251,7 @@ def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
 def _without_updates(generator: Generator) -> Iterator[list[Optimizer]]:
     """Gives the optimizers that were asked to step. One from outside the clone must not move."""
     optimizers: list[Optimizer] = []
-    token = rehearsing.set(optimizers)
+    token = dry_run_optimizers.set(optimizers)
     try:
         with (
             switched("recording", True),
@@ -261,7 +261,7 @@ def _without_updates(generator: Generator) -> Iterator[list[Optimizer]]:
         ):
             yield optimizers
     finally:
-        rehearsing.reset(token)
+        dry_run_optimizers.reset(token)
 
 
 def _in_order(records: dict[int, LayerRecord], calls: list[LayerCall]) -> list[LayerRecord]:

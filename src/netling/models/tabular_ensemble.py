@@ -17,8 +17,7 @@ from netling.models.task import TrainingTask, UntrainedModel
 from netling.nn.activations import log_softmax
 from netling.optim.optimizer import Schedule
 from netling.optim.optimizers import AdamW
-from netling.training.callbacks import Callback
-from netling.training.logs import Logs
+from netling.training.callbacks import Callback, Logs
 from netling.training.model import Model
 from netling.training.sequential import Sequential
 

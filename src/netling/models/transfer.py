@@ -1,6 +1,7 @@
 """Transfer learning: a new head on ResNet-18's features, then perhaps its last block too."""
 
 import sys
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -21,7 +22,7 @@ from netling.models.task import TrainingTask, UntrainedModel
 from netling.nn.layer import Layer
 from netling.nn.layers import Dense, Rescaling, in_turn
 from netling.nn.normalization import BatchNormalization, Normalization
-from netling.progress import bar
+from netling.progress import ProgressBar
 from netling.serialization.configuration import serializable
 from netling.training.prediction import suitable_batch
 from netling.training.sequential import Sequential
@@ -169,11 +170,8 @@ def _predicted(model: Sequential, x: Array, verbose: int) -> Array:
     outputs, step = np.empty((len(x), *(shape or ())), FLOAT32), max(batch, _SHOWN_TOGETHER)
     if verbose:
         print(f"Computing the features of {len(x):,} images, once.", file=sys.stderr)
-    shown = bar("image {n}/{total}", len(x), leave=False) if verbose else None
-    for start in range(0, len(x), step):
-        outputs[start : start + step] = model.predict(x[start : start + step], batch_size=batch)
-        if shown is not None:
-            shown.update(min(step, len(x) - start))
-    if shown is not None:
-        shown.close()
+    with closing(ProgressBar("image", len(x), verbose)) as progress:
+        for start in range(0, len(x), step):
+            outputs[start : start + step] = model.predict(x[start : start + step], batch_size=batch)
+            progress.update(min(start + step, len(x)), "features")
     return outputs

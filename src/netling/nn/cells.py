@@ -10,7 +10,7 @@ from netling.errors import whole_number
 from netling.nn import activations, initializers
 from netling.nn.activations import sigmoid
 from netling.nn.layer import Layer
-from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 State = tuple[Tensor, ...]
 
@@ -21,9 +21,9 @@ class _Cell(Layer):
     gates = 1
     pytorch_layout = PyTorchLayout(
         {
-            "kernel": Source("weight_ih", convert=np.transpose),
-            "recurrent_kernel": Source("weight_hh", convert=np.transpose),
-            "bias": Source("bias_ih", "bias_hh", convert=np.add),
+            "kernel": PyTorchSource("weight_ih", convert=np.transpose),
+            "recurrent_kernel": PyTorchSource("weight_hh", convert=np.transpose),
+            "bias": PyTorchSource("bias_ih", "bias_hh", convert=np.add),
         },
         ("kernel", 0),
     )
@@ -108,9 +108,9 @@ class GRUCell(_Cell):
     gates = 3
     pytorch_layout = PyTorchLayout(
         {
-            "kernel": Source("weight_ih", convert=_in_gate_order),
-            "recurrent_kernel": Source("weight_hh", convert=_in_gate_order),
-            "bias": Source("bias_ih", "bias_hh", convert=_in_gate_order),
+            "kernel": PyTorchSource("weight_ih", convert=_in_gate_order),
+            "recurrent_kernel": PyTorchSource("weight_hh", convert=_in_gate_order),
+            "bias": PyTorchSource("bias_ih", "bias_hh", convert=_in_gate_order),
         },
         ("kernel", 0),
     )

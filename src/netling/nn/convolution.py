@@ -11,10 +11,12 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
 from netling.errors import InputError, whole_number
 from netling.nn import activations, initializers, masking
-from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 from netling.nn.windows import Sizes, Spatial, Windowed
 
-_SOURCES = {"kernel": Source("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))}
+_SOURCES = {
+    "kernel": PyTorchSource("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))
+}
 
 
 class _Convolution(Windowed):

@@ -10,7 +10,7 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError, number, whole_number
 from netling.nn import initializers, masking
 from netling.nn.layer import Layer
-from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 
 class Embedding(Layer):
@@ -19,7 +19,7 @@ class Embedding(Layer):
     With `mask_zero`, token 0 is padding, which the layers that follow leave out.
     """
 
-    pytorch_layout = PyTorchLayout({"embeddings": Source("weight")}, ("embeddings", 0))
+    pytorch_layout = PyTorchLayout({"embeddings": PyTorchSource("weight")}, ("embeddings", 0))
 
     def __init__(
         self,

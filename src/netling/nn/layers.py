@@ -15,7 +15,7 @@ from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError, number, whole_number
 from netling.nn import activations, initializers
 from netling.nn.layer import Layer
-from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 
 class Input(Layer):
@@ -48,7 +48,7 @@ class Dense(Layer):
     """`activation(x @ kernel + bias)`: every input is connected to each of `units` outputs."""
 
     pytorch_layout = PyTorchLayout(
-        {"kernel": Source("weight", convert=np.transpose)}, ("kernel", 0)
+        {"kernel": PyTorchSource("weight", convert=np.transpose)}, ("kernel", 0)
     )
 
     def __init__(

@@ -18,11 +18,14 @@ from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn import masking
 from netling.nn.layer import Layer
-from netling.nn.pytorch_layout import PyTorchLayout, Source
+from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 _FLOAT64_NOISE = 1e-15  # relative differences that are only rounding errors
-_SCALE_AND_SHIFT = {"gamma": Source("weight"), "beta": Source("bias")}
-_AVERAGES = {"moving_mean": Source("running_mean"), "moving_variance": Source("running_var")}
+_SCALE_AND_SHIFT = {"gamma": PyTorchSource("weight"), "beta": PyTorchSource("bias")}
+_AVERAGES = {
+    "moving_mean": PyTorchSource("running_mean"),
+    "moving_variance": PyTorchSource("running_var"),
+}
 
 
 def _standardized(

@@ -8,7 +8,7 @@ import numpy as np
 from netling.core.dtypes import Array
 
 
-class Source:
+class PyTorchSource:
     """The tensors of a PyTorch module that make up one weight, and the function that makes it."""
 
     def __init__(self, *names: str, convert: Callable[..., Array] = np.asarray) -> None:
@@ -22,8 +22,8 @@ class PyTorchLayout(NamedTuple):
     With it, a layer can be built from a file alone.
     """
 
-    sources: Mapping[str, Source] = {}
+    sources: Mapping[str, PyTorchSource] = {}
     features: tuple[str, int] | None = None
 
-    def source(self, weight: str) -> Source:
-        return self.sources.get(weight) or Source(weight)
+    def source(self, weight: str) -> PyTorchSource:
+        return self.sources.get(weight) or PyTorchSource(weight)

@@ -20,7 +20,9 @@ from netling.nn.layer import Layer
 Schedule = Callable[[Tensor], Operand]
 
 # While this holds a list, a step moves nothing: the optimizer only enters itself there.
-rehearsing: ContextVar[list[Optimizer] | None] = ContextVar("rehearsing", default=None)
+dry_run_optimizers: ContextVar[list[Optimizer] | None] = ContextVar(
+    "dry_run_optimizers", default=None
+)
 
 
 class WeightState(SimpleNamespace):
@@ -101,8 +103,8 @@ class Optimizer(Watched):
                 "step() found no gradient to apply. Call loss.backward() first, and check that "
                 "the loss depends on these weights and that not all of them are frozen."
             )
-        if (rehearsed := rehearsing.get()) is not None:
-            rehearsed.append(self)
+        if (asked := dry_run_optimizers.get()) is not None:
+            asked.append(self)
         else:
             with no_grad():
                 self._apply(present)

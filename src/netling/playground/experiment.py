@@ -19,7 +19,7 @@ from netling.playground.settings import PageSettings
 from netling.playground.sources import DataSource
 from netling.playground.transport import from_text, scratch_file, to_text
 from netling.serialization import model_file
-from netling.training.logs import describe
+from netling.training.callbacks import describe
 
 _FRAME_SECONDS = 0.008  # of training for one frame, unless a single epoch takes longer
 _CURVE_POINTS = 200

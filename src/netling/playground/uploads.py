@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from netling.data.tables.reading import RawTable, ReadOptions, read_table
+from netling.data.tables.reading import RawTable, read_table
 from netling.errors import InputError, choose
 from netling.messages import worded
+from netling.options import ReadOptions
 from netling.playground.choices import MOST_BYTES, MOST_CLASSES, MOST_COLUMNS, MOST_ROWS
 from netling.playground.settings import Reader, text, within
 from netling.playground.transport import scratch_file

@@ -13,12 +13,12 @@ from netling.errors import InputError, one_of, whole_number
 from netling.progress import ProgressBar
 from netling.sweeps.cluster import ClusterExecutor
 from netling.sweeps.data import hold_out, read_pair, read_validation
-from netling.sweeps.journal import TrialLog
 from netling.sweeps.leaderboard import Leaderboard
 from netling.sweeps.local import LocalExecutor
 from netling.sweeps.result import Sweep, SweepInterrupted
 from netling.sweeps.search import Search
 from netling.sweeps.space import Space
+from netling.sweeps.trial_log import TrialLog
 from netling.sweeps.trials import TrialRunner
 from netling.training.model import Model
 

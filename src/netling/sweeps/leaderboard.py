@@ -9,9 +9,9 @@ from typing import Any
 
 from netling.errors import one_of
 from netling.progress import ProgressBar
-from netling.sweeps.journal import TrialLog
 from netling.sweeps.space import Choices
 from netling.sweeps.table import Table
+from netling.sweeps.trial_log import TrialLog
 from netling.sweeps.trials import FAILED, OK, Job, JobResult, PackedModel, Trial, TrialResult
 from netling.text import printable
 from netling.training.callbacks import EarlyStopping

@@ -22,7 +22,7 @@ from netling.run import Run
 from netling.serialization import model_file
 from netling.sweeps.data import Pair
 from netling.sweeps.space import FIT_SETTINGS, Choices
-from netling.training.logs import Logs, validation_logs
+from netling.training.callbacks import Logs, validation_logs
 from netling.training.model import Model
 from netling.training.snapshot import Snapshot
 

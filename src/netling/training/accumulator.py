@@ -19,7 +19,7 @@ from netling.data.batches import for_forward
 from netling.errors import InputError
 from netling.nn.metrics import Metric
 from netling.training.base import BaseModel, call_with_batch
-from netling.training.logs import Logs
+from netling.training.callbacks import Logs
 from netling.training.objective import MISSING_TARGETS, loss_values, required_targets
 
 EPOCH_SLOTS = 128  # so many can run in one native call

@@ -11,7 +11,8 @@ from typing import Any
 from netling.core.dtypes import Array
 from netling.core.variable import Variable
 from netling.errors import InputError, choose, number, whole_number
-from netling.training.logs import Logs
+
+Logs = dict[str, float]  # the loss and the metrics of one epoch, by name
 
 
 class Callback:
@@ -158,3 +159,11 @@ class ModelCheckpoint(_Monitoring):
             except (KeyError, IndexError, ValueError):
                 path = self.filepath  # the braces are part of the name
             self.model.save(path)
+
+
+def validation_logs(logs: Logs) -> Logs:
+    return {f"val_{name}": value for name, value in logs.items()}
+
+
+def describe(logs: Logs) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in logs.items())

@@ -28,8 +28,8 @@ from netling.data.streams import Stream
 from netling.errors import InputError
 from netling.training.accumulator import EPOCH_SLOTS, MetricAccumulator
 from netling.training.base import BaseModel
+from netling.training.callbacks import Logs, validation_logs
 from netling.training.chunks import Chunks, chunk_lengths, placed
-from netling.training.logs import Logs, validation_logs
 
 CALL_SECONDS = 0.02  # Ctrl-C is noticed, and the use of threads adjusted, only between calls
 _DEVICE_CALL_SECONDS = 0.1  # a call to a device costs more, and tunes no threads

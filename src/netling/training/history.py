@@ -7,7 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
-from netling.training.logs import Logs, describe
+from netling.training.callbacks import Logs, describe
 from netling.training.record import RunRecord
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class History:
 
     def plot(self, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the learning curves. They are saved to `path` if it is given, and else shown."""
-        from netling.training.curves import plot_history
+        from netling.plotting import plot_history
 
         return plot_history(self.history, path)
 

@@ -16,9 +16,9 @@ from netling.errors import InputError, ModelFileError, whole_number
 from netling.training import callbacks as callback_kinds
 from netling.training import cloning, preparation
 from netling.training.base import BaseModel
+from netling.training.callbacks import describe
 from netling.training.epochs import EVALUATION_BATCH, evaluation_runner, run_epoch, training_runners
 from netling.training.inputs import read_inputs
-from netling.training.logs import describe
 from netling.training.prediction import Prediction
 from netling.training.record import RunRecord
 from netling.training.snapshot import Snapshot

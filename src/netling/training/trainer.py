@@ -9,13 +9,12 @@ import numpy as np
 
 from netling import extensions
 from netling.errors import Diverged
+from netling.progress import ProgressBar
 from netling.training import checkpoints
 from netling.training.base import BaseModel
-from netling.training.callbacks import Callback, TimeLimit
+from netling.training.callbacks import Callback, Logs, TimeLimit, describe, validation_logs
 from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, run_epoch
 from netling.training.history import History
-from netling.training.logs import Logs, validation_logs
-from netling.training.progress import Progress
 from netling.training.record import RunRecord
 from netling.training.snapshot import Snapshot
 
@@ -61,14 +60,14 @@ class Trainer:
                 store, model, self.callbacks, self.run, self.training.sets, first
             )
             self.checkpoint.resume()
-        progress = Progress(self.epochs, verbose, self.run.epochs)
+        progress = ProgressBar("epoch", self.epochs, verbose, self.run.epochs)
         try:
             while self.run.epochs < self.epochs and not model.stop_training:
                 for logs in self._next_epochs(progress):
                     for callback in self.callbacks:
                         callback.on_epoch_end(self.run.epochs, logs)
                     self.run.append(logs)
-                    progress.finish_epoch(self.run.epochs, logs)
+                    progress.update(self.run.epochs, describe(logs) if verbose else "")
                 progress.move_to(self.run.epochs)
             if self.checkpoint and self.checkpoint.epochs_written:  # the run may go on to more fits
                 self.checkpoint.note(Snapshot(model).values)
@@ -89,7 +88,7 @@ class Trainer:
             self.run.is_finished = True
         return self.run
 
-    def _next_epochs(self, progress: Progress) -> list[Logs]:
+    def _next_epochs(self, progress: ProgressBar) -> list[Logs]:
         """Train for one epoch, or for several if nothing needs to look in between."""
         training, done = self.training, self.run.epochs
         for callback in self.callbacks:

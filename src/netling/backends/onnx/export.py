@@ -10,7 +10,7 @@ import onnx
 
 from netling.backends.onnx.builder import ROWS, Builder, Lengths, Value
 from netling.backends.onnx.lowering import Lowering, declared
-from netling.backends.onnx.outline import Outline, evaluate, outline_of, refusal
+from netling.backends.onnx.symbolic import SymbolicGraph, evaluate, refusal, symbolic_graph
 from netling.core.dtypes import Array, DType, Shape, as_array
 from netling.core.mode import switched
 from netling.core.tensor import Operand, Tensor
@@ -55,11 +55,11 @@ def add_function(
     """The function's results with their shapes. With `free_rows`, `shapes` are those of a row."""
     signature = [(shape, value.dtype) for shape, value in zip(shapes, inputs, strict=True)]
     if free_rows:
-        outline = _for_any_rows(function, signature)
+        graph = _for_any_rows(function, signature)
     else:
-        outline = outline_of([_only_outputs(_trace(function, signature))], [0])
-    values = Lowering(builder, inputs[0] if free_rows else None).run(outline, inputs)
-    return [(values[step], declared(step.shape)) for step in outline.outputs]
+        graph = symbolic_graph([_only_outputs(_trace(function, signature))], [0])
+    values = Lowering(builder, inputs[0] if free_rows else None).run(graph, inputs)
+    return [(values[node], declared(node.shape)) for node in graph.outputs]
 
 
 def _trace(function: Function, signature: ArgumentTypes, *rows: int) -> Trace:
@@ -84,7 +84,7 @@ def _only_outputs(trace: Trace) -> Trace:
     return trace
 
 
-def _for_any_rows(function: Function, signature: ArgumentTypes) -> Outline:
+def _for_any_rows(function: Function, signature: ArgumentTypes) -> SymbolicGraph:
     traces = [_trace(function, signature, rows) for rows in _COMPARED_ROWS]
     first, lasting = traces[0], traces[1].inputs  # a variable that each call makes anew is no state
     changed = {x for each, x in first.inputs.items() if each in lasting} & {*first.graph.updates}
@@ -94,30 +94,30 @@ def _for_any_rows(function: Function, signature: ArgumentTypes) -> Outline:
             "draws random numbers, and an ONNX model has no state. Do that only "
             "`if nl.is_training()`."
         )
-    outline = outline_of([_only_outputs(trace) for trace in traces], _COMPARED_ROWS)
+    graph = symbolic_graph([_only_outputs(trace) for trace in traces], _COMPARED_ROWS)
     for rows in _TRIED_ROWS:
         try:
-            exact = outline_of([_only_outputs(_trace(function, signature, rows))], [rows])
+            exact = symbolic_graph([_only_outputs(_trace(function, signature, rows))], [rows])
         except NetlingError:
             continue  # the function itself has no result for so few rows
-        if not _agree(outline, exact, signature, rows):
+        if not _agree(graph, exact, signature, rows):
             raise refusal(f"a batch of {rows} is treated differently from larger ones")
-    return outline
+    return graph
 
 
 @np.errstate(all="ignore")
-def _agree(outline: Outline, exact: Outline, signature: ArgumentTypes, rows: int) -> bool:
+def _agree(graph: SymbolicGraph, exact: SymbolicGraph, signature: ArgumentTypes, rows: int) -> bool:
     random = np.random.default_rng(0)
     inputs = [(2 * random.standard_normal((rows, *s))).astype(dtype) for s, dtype in signature]
 
-    def outputs(which: Outline) -> list[Array]:
+    def outputs(which: SymbolicGraph) -> list[Array]:
         values: dict[Any, Array] = evaluate(which, inputs, rows)
-        return [values[step] for step in which.outputs]
+        return [values[node] for node in which.outputs]
 
     try:
         return all(
             found.shape == wanted.shape and np.allclose(found, wanted, 1e-5, 1e-6, equal_nan=True)
-            for found, wanted in zip(outputs(outline), outputs(exact), strict=True)
+            for found, wanted in zip(outputs(graph), outputs(exact), strict=True)
         )
     except (ValueError, IndexError):
         return False

@@ -13,7 +13,7 @@ from onnx import helper
 from netling.backends.onnx.builder import INT64, ROWS, Builder, Lengths, Value, describe, where
 from netling.backends.onnx.elementwise import ELEMENTWISE, widened
 from netling.backends.onnx.lengths import ROW_COUNT, Formula, Length
-from netling.backends.onnx.outline import Outline, SymbolicNode
+from netling.backends.onnx.symbolic import SymbolicGraph, SymbolicNode
 from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32
 from netling.core.reductions import LONG_SUM
 
@@ -30,9 +30,9 @@ class Lowering:
         self.builder = builder
         self._rows = None if batch is None else builder.add("Shape", [batch], INT64, end=1)
 
-    def run(self, outline: Outline, inputs: Sequence[Value]) -> dict[SymbolicNode, Any]:
+    def run(self, graph: SymbolicGraph, inputs: Sequence[Value]) -> dict[SymbolicNode, Any]:
         values: dict[SymbolicNode, Any] = {}
-        for node in outline.nodes:
+        for node in graph.nodes:
             if node.operation == "input":
                 values[node] = inputs[node.attributes["index"]]
             else:

@@ -14,9 +14,10 @@ from netling.data.tables.cells import as_text, stripped
 from netling.data.tables.layout import Header, Row, count_footer_rows, find_header
 from netling.data.tables.names import ExpectedColumns, unique_names
 from netling.data.tables.numbers import compact, compact_commas, table_decimal
-from netling.data.tables.table import RawTable, ReadOptions
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
+from netling.options import ReadOptions
 
 SAMPLE_ROWS = 200
 

@@ -11,8 +11,9 @@ import polars as pl
 from netling.data.tables.cells import stripped, to_series
 from netling.data.tables.names import ExpectedColumns, unique_names
 from netling.data.tables.numbers import table_decimal
-from netling.data.tables.table import RawTable, ReadOptions
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
+from netling.options import ReadOptions
 
 
 def read_frame(source: Any, options: ReadOptions, expected: ExpectedColumns) -> RawTable:

@@ -10,10 +10,11 @@ from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.cells import cell_text
 from netling.data.tables.frames import read_frame
 from netling.data.tables.names import ExpectedColumns, listed, name_key
-from netling.data.tables.table import RawTable, ReadOptions
+from netling.data.tables.table import RawTable
 from netling.data.tables.text import read_text
 from netling.errors import InputError
 from netling.messages import Message
+from netling.options import ReadOptions
 
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from netling.data.tables.names import ExpectedColumns, find_column
-from netling.data.tables.table import RawTable, ReadOptions
+from netling.data.tables.table import RawTable
+from netling.options import ReadOptions
 
-__all__ = ["RawTable", "ReadOptions", "find_column", "read_table"]
+__all__ = ["RawTable", "find_column", "read_table"]
 
 
 def read_table(

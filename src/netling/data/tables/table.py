@@ -9,31 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from netling.data.tables.names import no_such_column
-from netling.errors import InputError, whole_number
-from netling.messages import Message
+from netling.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What the user says about a file. Whatever is None is worked out from the file."""
-
-    sheet: str | int | None = None  # a name, or a number from 1
-    separator: str | None = None
-    encoding: str | None = None
-    header: int | None = None  # the line that holds the names, from 1; 0 if none does
-    decimal: str | None = None
-    day_first: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.header is not None:
-            whole_number(Message("`header`"), self.header, least=0)
-        if self.decimal not in (None, ".", ","):
-            raise InputError(
-                Message("`decimal` must be '.' or ',', but is {given!r}.", given=self.decimal)
-            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,8 @@
-"""Read CSV and other text files, a block of lines at a time so that memory stays small."""
+"""Read CSV and other text files, a block of lines at a time so that memory stays small.
+
+The parser is `csv`. Polars is quicker, but refuses a cell such as 6" tall, and tells neither a
+row's line nor its number of cells.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
 import polars as pl
 from charset_normalizer import from_bytes
 
 from netling.data.tables.blocks import RowBlock, assemble
 from netling.data.tables.layout import is_value
 from netling.data.tables.names import ExpectedColumns
-from netling.data.tables.table import RawTable, ReadOptions
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
+from netling.options import ReadOptions
 
 BLOCK_CHARACTERS = 16_000_000
 CELLS_AT_A_TIME = 10_000  # as Python's strings, which take far more memory than a Polars column
@@ -135,10 +139,7 @@ def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[RowBlock]:
         text = text.lstrip("\ufeff")
         if not text.endswith("\n"):
             text += "\n"
-        if block := split_regular(text, separator, line):
-            line += len(block.lines)
-        else:
-            block, line = parse(text, file, separator, line)
+        block, line = parse(text, file, separator, line)
         yield block
 
 
@@ -188,35 +189,3 @@ def cells_of_any_length() -> Iterator[None]:
         yield
     finally:
         csv.field_size_limit(before)
-
-
-def split_regular(text: str, separator: str, line: int) -> RowBlock | None:
-    """What `parse` gives, in half the time, if lines are equally wide rows with standard quotes.
-
-    Polars cannot be the only parser: it refuses a cell such as 6" tall, and tells neither a row's
-    line nor its number of cells.
-    """
-    count = text.count("\n")
-    edge = re.escape(separator) + "\n"
-    standard = f'(?:[^"]*+(?<![^{edge}])(?:"[^"\n]*+")++(?=[{edge}]))*+[^"]*+'
-    has_quotes = '"' in text
-    if separator == " " or (has_quotes and not re.fullmatch(standard, text)):
-        return None
-    try:
-        cells = pl.read_csv(
-            text.encode(), has_header=False, separator=separator, infer_schema=False
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    if cells.width == 1 and cells.to_series().has_nulls():
-        return None  # only `csv` tells a blank line from an empty cell in quotes
-    # Polars fills a short row without a word, so count the separators.
-    surplus = text.count(separator) - count * (cells.width - 1)
-    if has_quotes:
-        surplus -= sum(
-            cells.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)
-        )
-    if cells.height != count or surplus:
-        return None
-    cells.columns = [str(index) for index in range(cells.width)]
-    return RowBlock(cells, line + np.arange(count), np.full(count, cells.width))

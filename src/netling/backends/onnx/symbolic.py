@@ -37,7 +37,7 @@ class SymbolicNode:
 
 
 @dataclass
-class Outline:
+class SymbolicGraph:
     """A graph with symbolic shapes. A loop's body has `updates` for inputs, by their index."""
 
     nodes: list[SymbolicNode]
@@ -53,7 +53,7 @@ def refusal(reason: str) -> InputError:
     )
 
 
-def outline_of(traces: Sequence[Trace], counts: Sequence[int]) -> Outline:
+def symbolic_graph(traces: Sequence[Trace], counts: Sequence[int]) -> SymbolicGraph:
     """What finished traces of these numbers of rows have in common. A single one is kept as is."""
     return _Comparison(counts).graphs([trace.graph for trace in traces], traces)
 
@@ -64,7 +64,7 @@ class _Comparison:
     def __init__(self, counts: Sequence[int]) -> None:
         self.counts = counts
 
-    def graphs(self, graphs: Sequence[Graph], traces: Sequence[Trace] = ()) -> Outline:
+    def graphs(self, graphs: Sequence[Graph], traces: Sequence[Trace] = ()) -> SymbolicGraph:
         """`traces` tell where the inputs come from. A loop's body gets them from the loop."""
         live = [graph.live_nodes() for graph in graphs]
         self._same([[node.operation for node in nodes] for nodes in live])
@@ -77,7 +77,7 @@ class _Comparison:
             {old.attributes["index"]: symbolic[new] for old, new in graph.updates.items()}
             for graph in graphs
         ]
-        return Outline([symbolic[node] for node in live[0]], outputs, self._same(updates))
+        return SymbolicGraph([symbolic[node] for node in live[0]], outputs, self._same(updates))
 
     def _node(
         self, nodes: Sequence[Node], inputs: list[SymbolicNode], traces: Sequence[Trace]
@@ -153,10 +153,10 @@ def _progression(shape: tuple[int, ...], first: Array, stride: Array, axis: int)
     return np.asarray(first + positions.reshape(-1, *[1] * (len(shape) - axis - 1)) * stride)
 
 
-def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[SymbolicNode, Any]:
+def evaluate(graph: SymbolicGraph, inputs: Sequence[Array], rows: int) -> dict[SymbolicNode, Any]:
     """Every node's value, with NumPy. ValueError tells that the shapes do not work out."""
     values: dict[SymbolicNode, Any] = {}
-    for node in outline.nodes:
+    for node in graph.nodes:
         arrays, shape = [values[each] for each in node.inputs], resolved(node.shape, rows)
         attributes = {name: resolved(each, rows) for name, each in node.attributes.items()}
         match node.operation:
@@ -182,7 +182,12 @@ def evaluate(outline: Outline, inputs: Sequence[Array], rows: int) -> dict[Symbo
 
 
 def _run_loop(
-    state: list[Array], rows: int, body: Outline, sequences: Sequence[int], reverse: bool, **_: Any
+    state: list[Array],
+    rows: int,
+    body: SymbolicGraph,
+    sequences: Sequence[int],
+    reverse: bool,
+    **_: Any,
 ) -> list[Array]:
     whole, outputs, order = list(state), [], -1 if reverse else 1
     for iteration, place in enumerate(range(int(state[0]))[::order]):

@@ -17,7 +17,7 @@ from netling.sweeps.space import FIT_SETTINGS, Between, Space
 from netling.sweeps.table import plain
 from netling.sweeps.trials import DIVERGED, OK, Trial, TrialResult, TrialRunner
 
-JOURNAL_NAME = "trials.jsonl"
+TRIAL_LOG_NAME = "trials.jsonl"
 
 
 @dataclass
@@ -49,7 +49,7 @@ class TrialLog:
     """
 
     def __init__(self, folder: str | PathLike[str], runner: TrialRunner) -> None:
-        self.path, self._runner = Path(folder).expanduser() / JOURNAL_NAME, runner
+        self.path, self._runner = Path(folder).expanduser() / TRIAL_LOG_NAME, runner
         self._results: dict[str, TrialResult] = {}
         header = {
             "data or split": fingerprint([runner.training, runner.validation, runner.columns]),
@@ -113,7 +113,7 @@ class TrialLog:
 def settings_left_out(folder: Path, space: Space) -> list[str]:
     """The names for which the folder's trials had values that `space` does not try."""
     tried: dict[str, list[Any]] = {name: [] for name in space.axes}
-    for record in _records((folder / JOURNAL_NAME).read_bytes().splitlines()):
+    for record in _records((folder / TRIAL_LOG_NAME).read_bytes().splitlines()):
         for name, value in record.settings.items():
             tried.setdefault(name, []).append(value)
 
