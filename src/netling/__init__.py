@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from netling import rl as rl
     from netling.public import *  # noqa: F403
     from netling.sweeps import sweep as sweep
-    from netling.tasks.entry import load as load
-    from netling.tasks.entry import train as train
+    from netling.tasks.job import train as train
+    from netling.tasks.loading import load as load
 
 extensions.register("history class", "netling.run:Run")
 extensions.register(
-    "serializable layers", "netling.images", "netling.rl.models", "netling.playground.terms"
+    "serializable layers",
+    "netling.models.transfer",
+    "netling.models.forecaster",
+    "netling.rl.models",
+    "netling.playground.terms",
 )
 
 _PACKAGES = "datasets", "images", "rl"
-_FUNCTIONS = {"load": "tasks.entry", "sweep": "sweeps", "train": "tasks.entry"}
+_FUNCTIONS = {"load": "tasks.loading", "sweep": "sweeps", "train": "tasks.job"}
 _ELSEWHERE = {  # what users of Keras and PyTorch try first
     **dict.fromkeys(
         ["layers", "losses", "optimizers", "callbacks", "models", "activations"],

@@ -9,7 +9,7 @@ import version_1
 import netling as nl
 from netling.options import ReadOptions
 from netling.serialization import state_file
-from netling.tasks import entry
+from netling.tasks import loading
 
 REMOVED = object()
 ODD_VALUES = (
@@ -53,7 +53,7 @@ def use(kind, path, scratch):
         for each in inputs[:2]:
             model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
         return
-    predictor = entry.load_predictor(path)
+    predictor = loading.load_predictor(path)
     if kind in version_1.AGENTS:  # the file no longer says that it is one
         return
     if kind in (*version_1.NETWORKS, "arrays"):

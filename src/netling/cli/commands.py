@@ -21,8 +21,7 @@ from netling.options import Hyperparameters, ReadOptions, option_names
 from netling.tasks.config import Config
 
 if TYPE_CHECKING:
-    from netling.cli.resuming import RunFolder
-    from netling.tasks.entry import Job
+    from netling.tasks.job import Job
     from netling.tasks.result import Result
 
 _for_prediction = with_options(
@@ -43,11 +42,10 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model, score it on rows that it never saw, and save it with a report."""
-    from netling.cli.resuming import RunFolder
-    from netling.tasks.entry import Job
+    from netling.tasks.job import Job
 
     job = Job(data, options | {"verbose": 1}, COMMAND)
-    run = RunFolder(out, data, job.options, overwrite, resume)
+    run = outputs.RunFolder(out, data, job.options, overwrite, resume)
     if out is not None and run.is_finished:
         advice = "To train again, add --overwrite."
         print(f"The run in {out} has finished, so nothing is resumed. {advice}", file=sys.stderr)
@@ -75,7 +73,9 @@ def train(
     outputs.show(result, result.to_json() if as_json else None, written | {"model": str(path)})
 
 
-def _trained(job: "Job", run: "RunFolder", repair_seconds: float | None, as_json: bool) -> "Result":
+def _trained(
+    job: "Job", run: outputs.RunFolder, repair_seconds: float | None, as_json: bool
+) -> "Result":
     """A run that diverges ends with its findings, unless it may be repaired and a fix helps."""
     try:
         with run.checkpoints.kept():
@@ -118,7 +118,7 @@ def predict(
 ) -> None:
     """Write one row of predictions for each row of the data."""
     from netling.data.tables.writing import write_csv
-    from netling.tasks import entry
+    from netling.tasks import loading
     from netling.text import printable
 
     device, path = options.pop("device"), _model_file(model)
@@ -127,7 +127,7 @@ def predict(
         for kept in (path, *map(Path, data)):
             if kept.exists() and out.samefile(kept):
                 raise InputError(f"--out {out} would overwrite an input. Choose another name.")
-    predictor = entry.load_predictor(path, device)
+    predictor = loading.load_predictor(path, device)
     if len(data) > 1 and not predictor.takes_several_files:
         raise InputError(f"This model predicts for one file at a time, but got {len(data)}.")
     columns, notes = predictor.tabulate(data if len(data) > 1 else data[0], reading)
@@ -141,15 +141,12 @@ def predict(
 @app.command()
 @_for_prediction
 def evaluate(
-    model: ModelPath,
-    data: Data,
-    options: dict[str, Any],
-    as_json: AsJson = False,
+    model: ModelPath, data: Data, options: dict[str, Any], as_json: AsJson = False
 ) -> None:
     """Score a model on data that includes the target."""
-    from netling.tasks import entry
+    from netling.tasks import loading
 
-    predictor = entry.load_predictor(_model_file(model), options.pop("device"))
+    predictor = loading.load_predictor(_model_file(model), options.pop("device"))
     result = predictor.evaluate(data, **options)
     result.interface = COMMAND
     outputs.show(result, result.to_json() if as_json else None, {})
@@ -158,9 +155,9 @@ def evaluate(
 @app.command()
 def export(model: ModelPath, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
     """Write a model as ONNX, with its preprocessing, to run it without netling."""
-    from netling.tasks import entry
+    from netling.tasks import loading
 
-    entry.export(_model_file(model), out)
+    loading.export(_model_file(model), out)
     print(f"Wrote {out}")
 
 

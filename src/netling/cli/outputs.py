@@ -1,15 +1,22 @@
-"""Where a run's results go. No earlier run's model or report is overwritten unasked."""
+"""A run's folder, and what `--resume` finds in it. No earlier result is overwritten unasked."""
 
 import json
 import os
 import re
+import shutil
+import sys
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from netling.errors import InputError
+from netling.files import write_atomically
+from netling.messages import COMMAND
 
 MODEL_NAME, REPORT_NAME = "model.netling", "report.html"
+CHECKPOINT_FOLDER = "netling-checkpoint"  # it is there for as long as a run is unfinished
+_RECORD = Path(CHECKPOINT_FOLDER, "run.json")
 
 
 def check_folder(out: Path | None, overwrite: bool) -> None:
@@ -54,3 +61,97 @@ def show(text: object, facts: dict[str, Any] | None, written: dict[str, str]) ->
         print(json.dumps(facts | written))
     else:
         print(text, *(f"Wrote {path}" for path in written.values()), sep="\n")
+
+
+class RunFolder:
+    """Nothing is made on disk until there is something to keep."""
+
+    def __init__(
+        self, out: Path | None, data: str, options: dict[str, Any], overwrite: bool, resume: bool
+    ) -> None:
+        self.out, self.data, self.overwrite = out, data, overwrite
+        self.options = json.loads(json.dumps(options))
+        self.folder = out or (self._latest_unfinished() if resume else None)
+        record = _record_in(self.folder) if self.folder else None
+        self.resumes = resume and record is not None and record["options"] == self.options
+        if record is not None and not self.resumes and not overwrite:
+            raise InputError(self._refusal(record["options"]))
+        has_model = self.folder is not None and (self.folder / MODEL_NAME).exists()
+        self.has_whole_model = record["has_whole_model"] if record and self.resumes else has_model
+        self.is_finished = resume and has_model and record is None and not overwrite
+        check_folder(self.folder, overwrite or self.resumes or self.is_finished)
+        if resume and not self.resumes and not self.is_finished:
+            print("There is no such run to resume, so it starts now.", file=sys.stderr)
+        from netling.training.checkpoints import Checkpoints  # `--help` must not load NumPy
+
+        earlier = self.folder / CHECKPOINT_FOLDER if self.folder and self.resumes else None
+        self.checkpoints = Checkpoints(self._open, earlier, json.dumps(options))
+        self._is_open = self.resumes
+
+    def _latest_unfinished(self) -> Path | None:
+        first = default_folder(self.data)
+        folders = [
+            folder
+            for folder in first.parent.glob(f"{first.name}*")
+            if re.fullmatch(r"(-\d+)?", folder.name.removeprefix(first.name))
+            and (_record_in(folder) or {}).get("options") == self.options
+        ]
+        return max(folders, key=lambda each: (each / _RECORD).stat().st_mtime, default=None)
+
+    def _refusal(self, earlier: dict[str, Any]) -> str:
+        changes = [
+            f"{COMMAND.option(name)} was {_shown(earlier.get(name))}, and is {_shown(value)}"
+            for name, value in self.options.items()
+            if earlier.get(name) != value
+        ]
+        if not changes:
+            return (
+                f"{self.folder} holds an unfinished run. Add --resume to continue it, or "
+                "--overwrite to start again."
+            )
+        return (
+            f"{self.folder} holds an unfinished run with other options: {'; '.join(changes)}. "
+            "Repeat its options with --resume, choose another --out, or add --overwrite."
+        )
+
+    def _open(self) -> Path:
+        """The folder for checkpoints. Its record marks the run as unfinished."""
+        self.folder = self.folder or model_path(None, False, self.data).parent
+        checkpoints = self.folder / CHECKPOINT_FOLDER
+        if not self._is_open:
+            shutil.rmtree(checkpoints, ignore_errors=True)  # of a run that is overwritten
+            checkpoints.mkdir(parents=True, exist_ok=True)
+            record = {"options": self.options, "has_whole_model": self.has_whole_model}
+            write_atomically(self.folder / _RECORD, json.dumps(record).encode())
+            self._is_open = True
+        return checkpoints
+
+    def model_path(self, is_whole: bool) -> Path:
+        """Half a run replaces only its own earlier half, and never a whole one."""
+        with suppress(OSError):  # saving the model will tell what is wrong
+            self._open()
+        if is_whole:
+            return model_path(self.folder, self.overwrite or self.resumes, self.data)
+        return model_path(self.folder, self.resumes and not self.has_whole_model, self.data)
+
+    def close(self) -> None:
+        """The run has ended, so there is nothing left to resume."""
+        if self.folder is not None and self._is_open:
+            shutil.rmtree(self.folder / CHECKPOINT_FOLDER, ignore_errors=True)
+            with suppress(OSError):
+                if self.out is None:
+                    self.folder.rmdir()  # if a run that diverged has left it empty
+
+
+def _record_in(folder: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+        return {"options": dict(record["options"]), "has_whole_model": record["has_whole_model"]}
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "not given"
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -19,7 +19,7 @@ from netling.sweeps.result import Sweep
 from netling.sweeps.space import Between
 from netling.tasks import pipeline
 from netling.tasks.config import Config
-from netling.tasks.entry import load_problem
+from netling.tasks.job import load_problem
 from netling.tasks.result import Result
 from netling.tasks.sources import kind_of
 from netling.training.callbacks import EarlyStopping

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from netling.errors import InputError
 from netling.images import folders
 from netling.options import ReadOptions
 from netling.preprocessing.arrays import ArrayPreprocessor
+from netling.tasks.heads.choosing import gives_probabilities
 from netling.tasks.predictor import Predictions, Predictor
 from netling.tasks.sources import names_arrays
+from netling.training.model import Model
 from netling.training.prediction import suitable_batch
 
 if TYPE_CHECKING:
@@ -25,6 +27,14 @@ if TYPE_CHECKING:
 
 class ArrayPredictor(Predictor):
     kind, preprocessor_type = "arrays", ArrayPreprocessor
+
+    @classmethod
+    def from_model(cls, network: Model) -> Self:
+        """`nl.load` gives the network alone, so the user may have added a softmax to it since."""
+        predictor = super().from_model(network)
+        if predictor.head.activation and gives_probabilities(network):
+            predictor.head.activation = None
+        return predictor
 
     def _takes(self, row_shape: Any) -> bool:
         return bool(self.preprocessor.shape == row_shape)

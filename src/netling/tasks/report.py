@@ -73,7 +73,7 @@ def _settings(run: Run) -> str:
 def _title(result: Evaluation) -> str:
     names = result.head.names
     if result.columns or names[0] not in ("y", "y0"):
-        return f"Predicting {', '.join(names[:4])}" + ", …" * (len(names) > 4)
+        return f"Predicting {', '.join(names[:4])}" + (", …" if len(names) > 4 else "")
     return f"A model of {Path(result.source).absolute().name}" if result.source else "A model"
 
 
@@ -97,9 +97,8 @@ def _detail(result: Evaluation) -> str:
     text = f"On {rows}, {head.explain_score(scores.score, 'the model')}."
     if not scores.baseline:
         return text
-    return (
-        f"{text} {head.explain_score(scores.baseline, f'The baseline ({scores.baseline_name})')}."
-    )
+    baseline = f"The baseline ({scores.baseline_name})"
+    return f"{text} {head.explain_score(scores.baseline, baseline)}."
 
 
 def _tiles(scores: Scores, head: Head) -> list[Tile]:

@@ -76,11 +76,9 @@ class Head(Struct, tag_field="task", kw_only=True):
         return truth
 
     def decode(self, network_outputs: Values) -> Values:
-        if self.activation is None:
-            return network_outputs
-        return (portable.softmax if self.activation == "softmax" else portable.sigmoid)(
-            network_outputs
-        )
+        if self.activation == "softmax":
+            return portable.softmax(network_outputs)
+        return portable.sigmoid(network_outputs) if self.activation else network_outputs
 
     def as_layers(self) -> tuple[list[Layer], Self]:
         """Last layers with which a network alone answers in the user's units, and the head then."""

@@ -99,13 +99,18 @@ def head_for_model(model: Model) -> Head:
         return Regression.unnamed(width)
     is_binary = isinstance(loss, BinaryCrossEntropy)
     activation: Literal["sigmoid", "softmax"] | None = "sigmoid" if is_binary else "softmax"
-    if shape:
-        with switched("trace", trace := Trace()), no_grad():  # tracing computes nothing
-            outputs = model(Tensor(trace.add_input((1, *shape), FLOAT32)), training=False)
-        activation = None if logits_of(outputs) else activation
+    if shape and gives_probabilities(model):
+        activation = None
     if is_binary and width > 1:  # a probability for each of several labels
         return replace(Regression.unnamed(width), activation=activation)
     classes: list[Any] = list(range(max(width, 2)))
     return Classification(
         names=["y"], classes=classes, activation=activation, has_one_output=width == 1
     )
+
+
+def gives_probabilities(model: Model) -> bool:
+    """Whether it ends with a sigmoid or a softmax. Tracing computes nothing."""
+    with switched("trace", trace := Trace()), no_grad():
+        row = Tensor(trace.add_input((1, *(model.input_shape or ())), FLOAT32))
+        return logits_of(model(row, training=False)) is not None

@@ -1,4 +1,4 @@
-"""`nl.train` and `nl.load`: picking the right parts for each kind of data and of model file."""
+"""`nl.train`: from the user's data and options to the right problem, and through the pipeline."""
 
 from __future__ import annotations
 
@@ -10,37 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netling import datasets
-from netling.backends.interface import device_named
-from netling.data.images import image_shape, is_image_shape
 from netling.errors import InputError, one_of
 from netling.messages import PYTHON, Interface
-from netling.nn.layers import Rescaling
-from netling.preprocessing.arrays import ArrayPreprocessor, ImagePreprocessor
 from netling.run import Run
-from netling.serialization import model_file
 from netling.tasks import pipeline
-from netling.tasks.array_predictor import ArrayPredictor
 from netling.tasks.arrays import ArrayProblem, ImageFolderProblem
 from netling.tasks.config import OPTIONS, Config, Names
-from netling.tasks.forecast_predictor import Forecaster
 from netling.tasks.forecasts import ForecastProblem
 from netling.tasks.heads.base import metric_name
-from netling.tasks.heads.choosing import head_for_model
-from netling.tasks.image_predictor import ImagePredictor
-from netling.tasks.predictor import Predictor
 from netling.tasks.result import Result
 from netling.tasks.sources import bundled_table, kind_of
 from netling.tasks.summary import headline
-from netling.tasks.tables import TablePredictor, TableProblem
+from netling.tasks.tables import TableProblem
 from netling.training.callbacks import Callback
-from netling.training.model import Model
 
 if TYPE_CHECKING:
     from netling.diagnosis import Findings, Repair
-
-_PREDICTORS = {
-    each.kind: each for each in (TablePredictor, ArrayPredictor, ImagePredictor, Forecaster)
-}
 
 
 def train(data: Any, target: Names = None, **options: Any) -> Result:
@@ -139,69 +124,3 @@ def load_problem(data: Any, config: Config) -> pipeline.Problem:
     elif config.target is None:
         raise InputError(f"There is no file or folder {data}. Check the path.")
     return ForecastProblem(data, config) if config.forecasts else TableProblem.load(data, config)
-
-
-def load(path: str | PathLike[str], into: Model | None = None, *, device: str | None = None) -> Any:
-    """Open a saved model, ready to predict or to go on training. No code in the file is run.
-
-    The result is a `Model`, or if it was trained on files, a predictor that takes such.
-    A model with classes or functions of your own cannot be rebuilt from a file: make (and compile)
-    an instance as you did before, and pass it as `into`. If the file does not fit, it is unchanged.
-    A file names no device: the model runs on `device`, or else on the CPU or where `into` does.
-    """
-    if device is not None:
-        device_named(device)  # before the file is read, and `into` changed
-    model = model_file.load(path, into)
-    model.device = device or model.device
-    if "agent" in model.metadata:
-        from netling.rl.loading import agent_from_model
-
-        return agent_from_model(model)
-    predictor = _saved_predictor(model)
-    was_trained_on_arrays = isinstance(predictor, ArrayPredictor) and not (
-        isinstance(predictor, ImagePredictor) and predictor.preprocessor.file_checksums is not None
-    )
-    return model if predictor is None or was_trained_on_arrays else predictor
-
-
-def load_predictor(path: str | PathLike[str], device: str = "cpu") -> Predictor:
-    """Any model file but an agent's as a predictor, for the command."""
-    model = _load_unless_agent(path, device)
-    return (
-        model if isinstance(model, Predictor) else _saved_predictor(model) or _predictor_for(model)
-    )
-
-
-def export(path: str | PathLike[str], out: str | PathLike[str]) -> None:
-    """Write a saved model as ONNX: with its labels or units if `train` made it, else as it is."""
-    model = _load_unless_agent(path, "cpu")
-    (model if isinstance(model, Predictor) else _saved_predictor(model) or model).export_onnx(out)
-
-
-def _saved_predictor(model: Model) -> Predictor | None:
-    kind = _PREDICTORS.get(str(model.metadata.get("predictor")))
-    return None if kind is None else kind.from_model(model)
-
-
-def _predictor_for(model: Model) -> Predictor:
-    """For a model that the user built. One that starts by rescaling pixels also takes files."""
-    shape = model.input_shape
-    if shape is None and model.built:
-        raise InputError(
-            "This model takes several inputs, which the command cannot give it. In Python, call "
-            "nl.load(path).predict(inputs)."
-        )
-    head = head_for_model(model)
-    rescales = any(isinstance(layer, Rescaling) for layer in model.walk().values())
-    if shape and rescales and is_image_shape(shape) and image_shape(shape)[2] in (1, 3):
-        return ImagePredictor(ImagePreprocessor(shape), model, head)
-    return ArrayPredictor(ArrayPreprocessor(shape), model, head)
-
-
-def _load_unless_agent(path: str | PathLike[str], device: str) -> Any:
-    model = load(path, device=device)
-    if not isinstance(model, Model | Predictor):
-        raise InputError(
-            f"{path} holds a reinforcement learning agent. Use nl.load(path).predict(observation)."
-        )
-    return model
