@@ -62,7 +62,7 @@ def measure(table: Table, method: Method, seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Compare netling's recipe for tables with others.")
+    parser = argparse.ArgumentParser(description="Compare netling's tabular ensemble with others.")
     parser.add_argument("names", nargs="*", help="only the tables whose names contain one of these")
     parser.add_argument("--tuning", action="store_true", help="the tuning tables, not the held-out")
     parser.add_argument("--realmlp", action="store_true", help="also run pytabkit's RealMLP_TD")

@@ -16,7 +16,7 @@ from netling.tasks.predictor import Predictor
 from netling.tasks.result import Result
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = {
     "nl": nl,
     "nl.datasets": nl.datasets,
