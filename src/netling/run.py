@@ -11,7 +11,8 @@ from netling.training.callbacks import TimeLimit
 from netling.training.history import History
 
 if TYPE_CHECKING:
-    from netling.diagnosis import Findings, LayerStatistics, References, Repair
+    from netling.diagnosis import Findings, LayerStatistics, Repair
+    from netling.diagnosis.probes import References
     from netling.report import Page
 
 
@@ -28,12 +29,12 @@ class Run(History):
     @property
     def layers(self) -> list[LayerStatistics]:
         """Each layer's gradient and update sizes, and its dead and saturated units."""
-        from netling.diagnosis import layer_statistics
+        from netling.diagnosis import RunFacts
 
         if not self.is_finished:
-            return layer_statistics(self.record)
+            return RunFacts(self).layers
         if self._layers is None:
-            self._layers = layer_statistics(self.record)
+            self._layers = RunFacts(self).layers
         return self._layers
 
     def diagnose(self, probes: bool = True) -> Findings:

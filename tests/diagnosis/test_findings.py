@@ -8,8 +8,8 @@ import pytest
 
 import netling as nl
 from netling import diagnosis
-from netling.diagnosis import probes
 from netling.diagnosis.findings import RULES
+from netling.diagnosis.probes import Probes
 
 QUIET = {"validation_split": 0.2, "verbose": 0}
 
@@ -124,8 +124,8 @@ def test_short_fits_join_into_one_run(network, waves):
 
 
 def test_nothing_is_probed_twice(network, waves, monkeypatch):
-    model, trained, train = network(), [], probes._train_reference
-    monkeypatch.setattr(probes, "_train_reference", lambda *a: trained.append(a) or train(*a))
+    model, trained, train = network(), [], Probes._train_reference
+    monkeypatch.setattr(Probes, "_train_reference", lambda *a: trained.append(a) or train(*a))
     first = model.fit(*waves, **QUIET)
     first.report()
     first.followed_by(model.fit(*waves, **QUIET)).diagnose()

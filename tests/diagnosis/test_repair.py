@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import netling as nl
-from netling.diagnosis import RepairTrial, source
+from netling.diagnosis import source
 from netling.diagnosis.repairing import repair_options
+from netling.diagnosis.trials import RepairTrial
 from netling.messages import COMMAND, PYTHON
 from netling.serialization import configuration
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from netling.diagnosis.analysis import LossAnalysis
 from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.findings import FOLLOWS, Finding, Findings, Rule
 from netling.diagnosis.probes import References
@@ -38,10 +37,9 @@ def diagnose(
 def _findings(context: DiagnosisContext) -> Findings:
     if not context.run.epochs:
         return Findings()
-    analysis = LossAnalysis(context)
 
     def check(*rules: type[Rule]) -> list[Finding]:
-        return [finding for rule in rules if (finding := rule().check(context, analysis))]
+        return [finding for rule in rules if (finding := rule().check(context))]
 
     found = check(*_CAUSES)
     if context.run.has_diverged:
@@ -49,12 +47,12 @@ def _findings(context: DiagnosisContext) -> Findings:
     results = check(generalization.NoBetterThanBaseline, generalization.Overfitting)
     if generalization.has_too_few_rows(context):  # to show a pattern even if there is one
         results.reverse()
-    if not found or analysis.jumps:  # a cause explains slow progress by itself
+    if not found or context.jumps:  # a cause explains slow progress by itself
         found += next(filter(None, map(check, _OPTIMIZATION)), [])
     if not found:
         return Findings(results)
     if not any(each.code == network.DeadUnits.code for each in found):
-        found += filter(None, [network.DeadUnits().check(context, analysis, at_start=False)])
+        found += filter(None, [network.DeadUnits().check(context, at_start=False)])
     return _with_consequences(found + results)
 
 

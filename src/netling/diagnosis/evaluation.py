@@ -49,11 +49,16 @@ def raw_values(outputs: Tensor) -> Array:
 
 
 class OutputLoss:
-    """One output's loss, which counts `weight` times. A model's only output has no `name`."""
+    """One output's loss, as the history has it under `log_name`. It counts `weight` times.
 
-    def __init__(self, name: str, output: Output, weight: float | None, training: Rows) -> None:
+    A model's only output has no `name`. `predictions` are those for the `training` rows.
+    """
+
+    def __init__(self, name: str, output: Output, weight: float, training: Rows) -> None:
         assert output.loss is not None
-        self.name, self.loss, self.weight = name, output.loss, 1.0 if weight is None else weight
+        self.name, self.loss, self.predictions = name, output.loss, output.predictions
+        self.log_name = f"{name}_loss" if name else "loss"
+        self.weight, self.scale = (weight, 1.0) if name else (1.0, weight)
         self.path, self._target_path = output.path, output.target_path
         self.of_output = f" of the output {name!r}" if name else ""  # for sentences
         self.shape = output.predictions.shape[1:]
@@ -67,6 +72,8 @@ class OutputLoss:
             self._guess = np.average(self.truth(training), 0, weights if np.any(weights) else None)
         else:  # a loss of the user's own, so the model's mean answer has to do
             self._guess = output.predictions.numpy().mean(0)
+        self.training_loss = self.loss_of(output.predictions, training)
+        self.training_baseline = self.baseline(training)
 
     def select(self, outputs: Tree) -> Any:
         """This one among the model's outputs."""
@@ -85,21 +92,16 @@ class OutputLoss:
             return y.reshape(-1, *self.shape).astype(FLOAT64)
         return np.asarray(y.reshape(-1, *self.shape[:-1], 1) == np.arange(self.shape[-1]), FLOAT32)
 
-    def __call__(self, outputs: Tree, rows: Rows) -> float:
-        return self._loss_of(self.select(outputs), rows)
-
     def of_raw_values(self, values: Array, rows: Rows) -> float:
         """The loss of these logits, or for a regression of these predictions."""
         if self.loss.is_classification:
-            return self._loss_of(self.probabilities(values), rows)
-        return self._loss_of(as_tensor(values.astype(FLOAT32)), rows)
+            return self.loss_of(self.probabilities(values), rows)
+        return self.loss_of(as_tensor(values.astype(FLOAT32)), rows)
 
-    def _loss_of(self, predictions: Tensor, rows: Rows) -> float:
+    def loss_of(self, predictions: Tensor, rows: Rows) -> float:
         with no_grad(), np.errstate(all="ignore"):
-            value = float(
-                self.loss(predictions, self.targets(rows), self.sample_weight(rows)).numpy()
-            )
-        return value if math.isfinite(value) else math.inf
+            value = float(self.loss(predictions, self.targets(rows), self.sample_weight(rows)))
+        return self.scale * value if math.isfinite(value) else math.inf
 
     def baseline(self, rows: Rows) -> float:
         """The loss of giving every row the same answer: the mean, or each class's share."""
@@ -114,9 +116,8 @@ class OutputLoss:
         with np.errstate(all="ignore"):
             return (sigmoid if self.is_binary else softmax)(logits.astype(FLOAT32))
 
-    def signal(self, outputs: Tree, rows: Rows) -> float:
+    def signal(self, answers: Tensor, rows: Rows) -> float:
         """How far beyond chance outputs and targets are correlated, in standard deviations."""
-        answers = self.select(outputs)
         if self.loss.is_classification:
             answers = self.probabilities(raw_values(answers))
         elif not self.is_regression:
@@ -132,20 +133,21 @@ class OutputLoss:
 class LossEvaluator:
     """A model's compiled loss: the weighted sum of the losses of its `outputs`."""
 
-    def __init__(self, model: Model, training: Rows, outputs: Tree) -> None:
-        names, weights = named_leaves(outputs, "output"), model.objective.given_loss[1]
-        every = [
-            OutputLoss(name, each, for_output(weights, each.path), training)
-            for name, each in zip(names, model.objective.outputs(outputs, training.y), strict=True)
-            if each.loss is not None
-        ]
-        self.outputs = [each for each in every if each.weight]
+    def __init__(self, model: Model, training: Rows) -> None:
+        self.model, self.training = model, training
+        self.outputs: list[OutputLoss] = []
+        predictions, objective = outputs_of(model, training.x), model.objective
+        names = named_leaves(predictions, "output")
+        for name, output in zip(names, objective.outputs(predictions, training.y), strict=True):
+            weight = for_output(objective.given_loss[1], output.path)
+            if output.loss is not None and weight != 0:
+                self.outputs.append(OutputLoss(name, output, weight or 1.0, training))
+        self.training_loss = sum(each.weight * each.training_loss for each in self.outputs)
+        self.training_baseline = sum(each.weight * each.training_baseline for each in self.outputs)
 
-    def __call__(self, outputs: Tree, rows: Rows) -> float:
-        return sum(each.weight * each(outputs, rows) for each in self.outputs)
-
-    def of_model(self, model: Model, rows: Rows) -> float:
-        return self(outputs_of(model, rows.x), rows)
+    def loss_of(self, model: Model, rows: Rows) -> float:
+        outputs = outputs_of(model, rows.x)
+        return sum(each.weight * each.loss_of(each.select(outputs), rows) for each in self.outputs)
 
     def baseline(self, rows: Rows) -> float:
         return sum(each.weight * each.baseline(rows) for each in self.outputs)

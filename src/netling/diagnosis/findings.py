@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from netling.diagnosis.analysis import LossAnalysis
 from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes
 from netling.messages import Interface, worded
@@ -30,7 +29,7 @@ class Rule:
     def __init_subclass__(cls) -> None:
         RULES[cls.code] = cls()
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         raise NotImplementedError
 
     def model_fixes(self, fix: ModelFixes) -> list[Change]:

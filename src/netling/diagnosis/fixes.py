@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from netling.diagnosis.context import DiagnosisContext
+from netling.diagnosis.facts import RunFacts
 from netling.options import NETWORK_OPTIONS
 from netling.text import counted, figure
 from netling.training.callbacks import EarlyStopping
@@ -36,23 +36,23 @@ class RepairPlan:
     added_layers: int = 0
 
 
-def unchanged(context: DiagnosisContext) -> RepairPlan:
+def unchanged(facts: RunFacts) -> RepairPlan:
     """The run's own settings. A later `fit` of a model also counts the epochs before it."""
-    assert context.record is not None
-    optimizer, epochs = context.optimizer, context.record.options["epochs"]
-    if optimizer is not None and not context.is_pretrained:
-        epochs = max(epochs, round(float(optimizer.iterations.numpy()) / context.steps_per_epoch))
+    assert facts.record is not None
+    optimizer, epochs = facts.optimizer, facts.record.options["epochs"]
+    if optimizer is not None and not facts.is_pretrained:
+        epochs = max(epochs, round(float(optimizer.iterations.numpy()) / facts.steps_per_epoch))
     return RepairPlan(
         epochs,
-        float(f"{context.rate:.6g}") if optimizer else _ADAM_RATE,
+        float(f"{facts.rate:.6g}") if optimizer else _ADAM_RATE,
         decays=optimizer is not None and optimizer.schedule is not None,
-        stops_early=any(isinstance(each, EarlyStopping) for each in context.record.callbacks),
+        stops_early=any(isinstance(each, EarlyStopping) for each in facts.record.callbacks),
     )
 
 
-def difference(plan: RepairPlan, context: DiagnosisContext) -> str:
+def difference(plan: RepairPlan, facts: RunFacts) -> str:
     """In words, how a plan differs from the run."""
-    start, layers = unchanged(context), context.last.matrix_layers
+    start, layers = unchanged(facts), facts.last.matrix_layers
     words = {
         "scales_inputs": "scale the inputs",
         "scales_targets": "scale the targets",
@@ -72,25 +72,25 @@ def difference(plan: RepairPlan, context: DiagnosisContext) -> str:
     }
     changed = [name for name in words if getattr(plan, name) != getattr(start, name)]
     without_effect = set()
-    has_dropout = any(type(each.layer).__name__ == "Dropout" for each in context.last.calls)
-    if not context.wiring.hidden(context.last):
+    has_dropout = any(type(each.layer).__name__ == "Dropout" for each in facts.last.calls)
+    if not facts.wiring.hidden(facts.last):
         without_effect |= {"widening", "activation", "normalizes"}
     if not has_dropout and (not plan.dropout or "widening" in without_effect):
         without_effect.add("dropout")
     if any(each.is_activated_in_forward for each in layers):
         without_effect.add("activation")
-    if plan.optimizer == type(context.optimizer).__name__:
+    if plan.optimizer == type(facts.optimizer).__name__:
         without_effect.add("optimizer")
     shown = [words[name] for name in changed if name not in without_effect]
     return ", ".join(shown) or "new first weights"
 
 
 class ModelFixes:
-    """Changes to the `plan` that gave the run of `context`. Each may take about `seconds`."""
+    """Changes to the `plan` that gave the run of `facts`. Each may take about `seconds`."""
 
-    def __init__(self, plan: RepairPlan, context: DiagnosisContext, seconds: float) -> None:
-        self.plan, self.context, self._seconds = plan, context, seconds
-        self.usual_rate = context.usual_rate if context.optimizer else _ADAM_RATE
+    def __init__(self, plan: RepairPlan, facts: RunFacts, seconds: float) -> None:
+        self.plan, self.facts, self._seconds = plan, facts, seconds
+        self.usual_rate = facts.usual_rate if facts.optimizer else _ADAM_RATE
         self.adam: Change = {"optimizer": "Adam", "rate": _ADAM_RATE}
         self.tuned = self.adam | self.longer()
         self.lower_rates: list[Change] = [
@@ -100,24 +100,24 @@ class ModelFixes:
         ]
 
     def longer(self, time_share: float = 1.0) -> Change:
-        context = self.context
-        wanted = max(_ENOUGH_STEPS / context.steps_per_epoch, 4 * self.plan.epochs)
-        per_epoch = context.rows * (context.last.work * _SECONDS_PER_WORK + _SECONDS_PER_ROW)
+        facts = self.facts
+        wanted = max(_ENOUGH_STEPS / facts.steps_per_epoch, 4 * self.plan.epochs)
+        per_epoch = facts.rows * (facts.last.work * _SECONDS_PER_WORK + _SECONDS_PER_ROW)
         epochs = min(wanted, time_share * self._seconds / per_epoch, _MOST_EPOCHS)
         return {"epochs": max(int(float(f"{epochs:.1g}")), self.plan.epochs), "stops_early": True}
 
 
 class OptionFixes:
-    """Changes to the `options` of `nl.train` that gave the run of `context`."""
+    """Changes to the `options` of `nl.train` that gave the run of `facts`."""
 
-    def __init__(self, options: dict[str, Any], context: DiagnosisContext) -> None:
-        self.options, self.context = options, context
+    def __init__(self, options: dict[str, Any], facts: RunFacts) -> None:
+        self.options, self.facts = options, facts
         self.usual_rate: Change = {}
         self.lower_rates: list[Change] = []
         # netling's own networks bring their own rates, which are not in doubt.
-        if context.optimizer and any(options.get(name) is not None for name in NETWORK_OPTIONS):
-            self.usual_rate = {"learning_rate": context.usual_rate}
-            rates = [_rounded(context.rate / factor) for factor in (10, 100) if context.rate > 0]
+        if facts.optimizer and any(options.get(name) is not None for name in NETWORK_OPTIONS):
+            self.usual_rate = {"learning_rate": facts.usual_rate}
+            rates = [_rounded(facts.rate / factor) for factor in (10, 100) if facts.rate > 0]
             self.lower_rates = [*({"learning_rate": rate} for rate in rates), self.usual_rate]
 
 

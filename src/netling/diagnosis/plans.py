@@ -7,9 +7,9 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.core.random import Generator, seeded
-from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.dry_run import LayerRecord
 from netling.diagnosis.evaluation import OutputLoss
+from netling.diagnosis.facts import RunFacts
 from netling.diagnosis.fixes import RepairPlan
 from netling.diagnosis.model_spec import ModelSpec, Slot
 from netling.diagnosis.source import (
@@ -33,28 +33,27 @@ _LINEAR = {"function": "linear"}
 class PlannedRun:
     """A plan applied to a run. `options` are those of `fit`."""
 
-    def __init__(
-        self, context: DiagnosisContext, plan: RepairPlan, options: dict[str, Any]
-    ) -> None:
-        assert context.record is not None
-        self.context, self.plan, self.record = context, plan, context.record
+    def __init__(self, facts: RunFacts, plan: RepairPlan, options: dict[str, Any]) -> None:
+        assert facts.record is not None
+        self.facts, self.plan, self.record = facts, plan, facts.record
         self.options: dict[str, Any] = options | {"epochs": plan.epochs}
-        self.spec = ModelSpec(self.record, context.is_pretrained)
+        self.spec = ModelSpec(self.record, facts.is_pretrained)
         self.original, self._device = self.spec.model, self.record.end.settings.device
         self._smallest_target_scale = 1.0
         self._change_layers()
         if plan.scales_inputs:
             self._scale_inputs()
-        if plan.scales_targets and context.evaluator:
-            for output in context.evaluator.outputs:
-                self._scale_targets(output)
+        if plan.scales_targets and facts.evaluator:
+            for output in facts.evaluator.outputs:
+                if output.is_regression:
+                    self._scale_targets(output, output.truth(facts.evaluator.training))
 
     def _slots(self, layers: list[LayerRecord]) -> list[Slot]:
         return self.spec.slots_of(each.path for each in layers)
 
     def _change_layers(self) -> None:
-        plan, slots, first = self.plan, self.spec.slots, self.context.first
-        heads = self._slots(self.context.wiring.heads(first))
+        plan, slots, first = self.plan, self.spec.slots, self.facts.first
+        heads = self._slots(self.facts.wiring.heads(first))
         inner = slots[: slots.index(heads[0])] if heads else []
         for slot in slots:
             if plan.initializer and "kernel_initializer" in slot.settings:
@@ -91,7 +90,7 @@ class PlannedRun:
 
     def _scale_inputs(self) -> None:
         """A step of the user's own would be lost in a wrapper, so there the layer goes inside."""
-        entries, first = self.context.wiring.entries, self.context.first
+        entries, first = self.facts.wiring.entries, self.facts.first
         is_one_array = self.original.input_shape is not None and not first.has_lookup
         if is_one_array and self.original.has_standard_steps:
             self.spec.before.append(call("Normalization"))
@@ -105,11 +104,7 @@ class PlannedRun:
                 scaling = call("Normalization") if adapts else _rescaling(layer.inputs, columns)
                 slot.parts.insert(0, scaling)
 
-    def _scale_targets(self, output: OutputLoss) -> None:
-        context = self.context
-        if not (output.is_regression and context.training):
-            return
-        targets = output.truth(context.training)
+    def _scale_targets(self, output: OutputLoss, targets: Array) -> None:
         by_column = targets.ndim == 2 and 1 < targets.shape[1] <= _MOST_SCALES
         scaler = Standardizer.fit(targets if by_column else targets.reshape(-1))
         smallest = min(filter(None, scaler.deviations), default=None)
@@ -120,7 +115,7 @@ class PlannedRun:
         layer = call("Rescaling", scale=scale, offset=offset)
         if not by_column:
             layer = call("Rescaling", scale=scale[0], offset=offset[0])
-        heads = self._slots(context.wiring.heads(context.first, output.name))
+        heads = self._slots(self.facts.wiring.heads(self.facts.first, output.name))
         if not output.path and (self.original.has_standard_steps or not heads):
             self.spec.after.append(layer)
         elif heads:
@@ -133,7 +128,7 @@ class PlannedRun:
         settings = description["settings"]
         settings["learning_rate"] = plan.rate
         if plan.decays:
-            steps = plan.epochs * math.ceil(self.context.rows / self.options["batch_size"])
+            steps = plan.epochs * math.ceil(self.facts.rows / self.options["batch_size"])
             settings["learning_rate"] = call(
                 "CosineDecay", initial_learning_rate=plan.rate, decay_steps=steps
             )

@@ -1,7 +1,9 @@
 """Probes: short trainings that settle a doubt. Arithmetic limits them, so they repeat exactly."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +12,24 @@ from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.pytree import leaves
 from netling.core.random import seeded
 from netling.data.arrays import Rows
-from netling.diagnosis.evaluation import LossEvaluator, OutputLoss, outputs_of
+from netling.data.splitting import split
+from netling.diagnosis.evaluation import OutputLoss, outputs_of
+from netling.diagnosis.facts import USUAL_RATE, RunFacts
 from netling.errors import Diverged
 from netling.hashing import checksum
 from netling.models.mlp import mlp
 from netling.nn import losses
-from netling.optim.optimizer import Optimizer
-from netling.optim.optimizers import SGD, Adagrad, Adam
 from netling.preprocessing.scaling import Standardizer
 from netling.training.callbacks import TimeLimit
-from netling.training.history import History
 from netling.training.model import Model
-from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
 from netling.training.snapshot import Snapshot
 
-WORK = 3e9  # forward multiply-adds that one probe may take
-MOST_STEPS = 4000
+FEWEST_TO_SPLIT = 20  # rows
+HELD_SHARE = 0.2
 BATCH = 32
+_WORK = 3e9  # forward multiply-adds that one probe may take
+_MOST_STEPS, _FEWEST_STEPS = 4000, 150
 _HIDDEN = 64, 64
 
 
@@ -38,35 +40,158 @@ class ProbeLosses(NamedTuple):
     held: float
 
 
-References = dict[tuple[object, ...], ProbeLosses]  # what `reference` found, by loss and data
+References = dict[tuple[object, ...], ProbeLosses]  # of reference networks, by loss and data
 
 
-def usual_rate(optimizer: Optimizer) -> float:
-    """A learning rate at which this kind of optimizer trains most small networks well."""
-    if isinstance(optimizer, SGD):
-        return 0.02 if optimizer.momentum > 0.5 else 0.1
-    return 0.05 if isinstance(optimizer, Adagrad) else 0.005
+class Probes:
+    """They learn from the `training` rows, and raise `OutOfTime` once the `limit` has passed."""
 
+    def __init__(self, facts: RunFacts, references: References, limit: TimeLimit | None) -> None:
+        assert facts.record is not None
+        assert facts.evaluator is not None
+        self._facts, self._record, self._evaluator = facts, facts.record, facts.evaluator
+        self._references, self._callbacks = references, [limit] if limit else []
+        rows = self.training = self.held = facts.evaluator.training
+        if facts.rows < FEWEST_TO_SPLIT:  # such as XOR: all that can be asked is whether they fit
+            return
+        if facts.validation and facts.validation.size >= FEWEST_TO_SPLIT:
+            self.held = facts.validation
+        else:
+            positions = split(rows.size, HELD_SHARE, labels=None, seed=None)
+            self.training, self.held = map(rows.take, positions)
 
-def fit(
-    model: Model,
-    rows: Rows,
-    epochs: int,
-    batch_size: int,
-    limit: TimeLimit | None,
-    held: Rows | None = None,
-) -> History:
-    run: History = model.fit(
-        rows.x,
-        rows.y,
-        epochs=epochs,
-        batch_size=batch_size,
-        sample_weight=rows.weights,
-        validation_data=held and held[:3],
-        callbacks=[limit] if limit else [],
-        verbose=0,
-    )
-    return run
+    @cached_property
+    def own(self) -> ProbeLosses:
+        """The losses of the run's model."""
+        loss_on = partial(self._evaluator.loss_of, self._evaluator.model)
+        return ProbeLosses(loss_on(self.training), loss_on(self.held))
+
+    def gain(self, other: ProbeLosses | None) -> float:
+        """By how much of a constant guess's loss a probe beats the run, on both sets."""
+        if other is None:
+            return -math.inf
+        return min(
+            (own - probe) / max(self._evaluator.baseline(rows), self._facts.baseline / 2)
+            for own, probe, rows in zip(self.own, other, (self.training, self.held), strict=True)
+        )
+
+    @cached_property
+    def reference(self) -> ProbeLosses | None:
+        """What plain networks reach for the whole loss, if all outputs have flat rows."""
+        outputs = self._evaluator.outputs
+        if any(len(each.shape) > 1 for each in outputs):
+            return None
+        references = list(map(self.reference_for, outputs))
+        return ProbeLosses(*np.dot([each.weight for each in outputs], references).tolist())
+
+    def reference_for(self, output: OutputLoss) -> ProbeLosses:
+        """What a plain network of two hidden layers reaches on scaled data, at its best epoch."""
+        data = checksum(*leaves((*self.training[:3], *self.held[:3])))
+        key = output.name, output.loss, output.scale, output.shape, data
+        if key not in self._references:  # a model that trains in short fits asks again and again
+            self._references[key] = self._train_reference(output)
+        return self._references[key]
+
+    def _train_reference(self, output: OutputLoss) -> ProbeLosses:
+        training, held = self.training, self.held
+        x, held_x = (
+            np.hstack(list(map(_standardized, leaves(training.x), leaves(each.x))))
+            for each in (training, held)
+        )
+        targets, loss, scaler = output.targets(training), output.loss, None
+        if loss.is_classification:
+            targets = output.truth(training).reshape(len(x), -1)
+            loss = losses.binary_cross_entropy if output.is_binary else losses.cross_entropy
+        elif output.is_regression and not isinstance(loss, losses.UserFunction):
+            scaler = Standardizer.fit(targets)
+            targets = scaler.transform(targets)
+        with seeded(0):
+            model = Sequential(mlp(_HIDDEN, math.prod(output.shape)))
+            outputs_of(model, x[:1])  # builds the weights
+        model.compile("adam", loss, device=self._record.end.settings.device)
+
+        def loss_on(rows: Rows) -> float:
+            values = outputs_of(model, x if rows is training else held_x)
+            values = scaler.inverse_layer()(values) if scaler else values
+            return output.of_raw_values(values.numpy().reshape(-1, *output.shape), rows)
+
+        rows = Rows(x, targets.astype(FLOAT32), output.sample_weight(training), training.chosen)
+        steps = int(_WORK / (BATCH * model.count_params()))
+        best = self._best_epoch(model, rows, loss_on, USUAL_RATE, steps, BATCH)
+        baseline = ProbeLosses(output.baseline(training), output.baseline(held))
+        return best if best.held < baseline.held else baseline
+
+    def affordable_steps(self, batch_size: int) -> int:
+        return int(_WORK / (batch_size * self._facts.last.work))
+
+    @cached_property
+    def can_retrain(self) -> bool:
+        """Not if the model is too large, or cannot be trained by its optimizer alone."""
+        model = self._evaluator.model
+        if model.optimizer is None or model.run_eagerly or not self._facts.last.is_self_contained:
+            return False
+        return self.affordable_steps(BATCH) >= _FEWEST_STEPS
+
+    @cached_property
+    def _clone(self) -> tuple[Model, Snapshot]:
+        """One serves all retrainings, so that it is compiled once."""
+        model = self._record.clone(at_start=True)
+        return model, Snapshot(model)
+
+    def retrained(self, rate: float, steps: int, batch_size: int) -> ProbeLosses:
+        """The run's model, trained again from its first weights."""
+        model, start = self._clone
+        start.restore()
+        loss_on = partial(self._evaluator.loss_of, model)
+        steps = min(steps, self.affordable_steps(batch_size))
+        return self._best_epoch(model, self.training, loss_on, rate, steps, batch_size)
+
+    @cached_property
+    def longer(self) -> ProbeLosses | None:
+        """The same, for long and at a usual rate."""
+        if not self.can_retrain:
+            return None
+        return self.retrained(self._facts.usual_rate, _MOST_STEPS, BATCH)
+
+    @cached_property
+    def repeated(self) -> Model:
+        """The run's model, trained again as it was, but with rows held out."""
+        model: Model = self._record.clone(at_start=True)
+        self._fit(model, self.training, self._facts.run.epochs, self._facts.batch_size, self.held)
+        return model
+
+    def _best_epoch(
+        self,
+        model: Model,
+        rows: Rows,
+        loss_on: Callable[[Rows], float],
+        rate: float,
+        steps: int,
+        batch_size: int,
+    ) -> ProbeLosses:
+        assert model.optimizer is not None
+        best = ProbeLosses(math.inf, math.inf)
+        with suppress(Diverged):
+            for epochs, share in _stages(rows, min(steps, _MOST_STEPS), batch_size):
+                model.optimizer.learning_rate = share * rate
+                self._fit(model, rows, epochs, batch_size)
+                if (loss := loss_on(self.held)) < best.held:
+                    best = ProbeLosses(loss_on(self.training), loss)
+        return best
+
+    def _fit(
+        self, model: Model, rows: Rows, epochs: int, batch_size: int, held: Rows | None = None
+    ) -> None:
+        model.fit(
+            rows.x,
+            rows.y,
+            epochs=epochs,
+            batch_size=batch_size,
+            sample_weight=rows.weights,
+            validation_data=held and held[:3],
+            callbacks=self._callbacks,
+            verbose=0,
+        )
 
 
 def _stages(rows: Rows, steps: int, batch_size: int) -> list[tuple[int, float]]:
@@ -76,21 +201,6 @@ def _stages(rows: Rows, steps: int, batch_size: int) -> list[tuple[int, float]]:
     return [*((int(count), 1.0) for count in np.diff(ends)), (epochs - ends[-1], 0.1)]
 
 
-def reference(
-    output: OutputLoss,
-    training: Rows,
-    held: Rows,
-    device: str,
-    known: References,
-    limit: TimeLimit | None,
-) -> ProbeLosses:
-    """What a plain network of two hidden layers reaches on scaled data, at its best epoch."""
-    key = output.name, output.loss, output.shape, checksum(*leaves((*training[:3], *held[:3])))
-    if key not in known:  # a model that trains in short fits asks again and again
-        known[key] = _train_reference(output, training, held, device, limit)
-    return known[key]
-
-
 def _standardized(training: Array, x: Array) -> Array:
     """Flat rows. The pixels of an image share one scale, since some hardly ever vary."""
     shares_scale = training.ndim > 2 or training[0].size > 200
@@ -98,67 +208,3 @@ def _standardized(training: Array, x: Array) -> Array:
     spread = np.asarray(training.std(None if shares_scale else 0))
     scaled = (x - training.mean(0)) / np.where(spread > 0, spread, 1)
     return np.asarray(scaled.clip(-6, 6), FLOAT32)
-
-
-def _train_reference(
-    output: OutputLoss, training: Rows, held: Rows, device: str, limit: TimeLimit | None
-) -> ProbeLosses:
-    x, held_x = (
-        np.hstack(list(map(_standardized, leaves(training.x), leaves(each.x))))
-        for each in (training, held)
-    )
-    targets, loss, scaler = output.targets(training), output.loss, None
-    if loss.is_classification:
-        targets = output.truth(training).reshape(len(x), -1)
-        loss = losses.binary_cross_entropy if output.is_binary else losses.cross_entropy
-    elif output.is_regression and not isinstance(loss, losses.UserFunction):
-        scaler = Standardizer.fit(targets)
-        targets = scaler.transform(targets)
-    with seeded(0):
-        model = Sequential(mlp(_HIDDEN, math.prod(output.shape)))
-        outputs_of(model, x[:1])  # builds the weights
-    optimizer = Adam()
-    model.compile(optimizer, loss, device=device)
-
-    def loss_on(rows: Rows, x: Array) -> float:
-        values = outputs_of(model, x)
-        values = scaler.inverse_layer()(values) if scaler else values
-        return output.of_raw_values(values.numpy().reshape(-1, *output.shape), rows)
-
-    rows = Rows(x, targets.astype(FLOAT32), output.sample_weight(training), training.chosen)
-    steps = min(MOST_STEPS, int(WORK / (BATCH * model.count_params())))
-    best = ProbeLosses(output.baseline(training), output.baseline(held))
-    with suppress(Diverged):
-        for epochs, share in _stages(rows, steps, BATCH):
-            optimizer.learning_rate = share * usual_rate(optimizer)
-            fit(model, rows, epochs, BATCH, limit)
-            if (score := loss_on(held, held_x)) < best.held:
-                best = ProbeLosses(loss_on(training, x), score)
-    return best
-
-
-class Retraining:
-    """A clone of the run's model, trained again from its first weights. It is compiled once."""
-
-    def __init__(
-        self,
-        record: RunRecord,
-        evaluator: LossEvaluator,
-        training: Rows,
-        held: Rows,
-        limit: TimeLimit | None,
-    ) -> None:
-        self.model = record.clone(at_start=True)
-        self.start = Snapshot(self.model)
-        self.evaluator, self.training, self.held, self.limit = evaluator, training, held, limit
-
-    def best_at(self, rate: float, steps: int, batch_size: int) -> ProbeLosses:
-        model, evaluator, best = self.model, self.evaluator, ProbeLosses(math.inf, math.inf)
-        self.start.restore()
-        with suppress(Diverged):
-            for epochs, share in _stages(self.training, steps, batch_size):
-                model.optimizer.learning_rate = share * rate
-                fit(model, self.training, epochs, batch_size, self.limit)
-                if (score := evaluator.of_model(model, self.held)) < best.held:
-                    best = ProbeLosses(evaluator.of_model(model, self.training), score)
-        return best

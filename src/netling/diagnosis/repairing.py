@@ -11,12 +11,12 @@ import numpy as np
 
 from netling.data.arrays import count_rows, row_size
 from netling.diagnosis import fixes
-from netling.diagnosis.context import FEWEST_TO_SPLIT, HELD_SHARE, DiagnosisContext
 from netling.diagnosis.diagnosing import diagnose
+from netling.diagnosis.facts import RunFacts
 from netling.diagnosis.findings import FOLLOWS, Findings
 from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes, RepairPlan
 from netling.diagnosis.plans import PlannedRun
-from netling.diagnosis.probes import References
+from netling.diagnosis.probes import FEWEST_TO_SPLIT, HELD_SHARE, References
 from netling.diagnosis.trials import Repair, RepairTrial, Training
 from netling.errors import Diverged, InputError, number
 from netling.messages import Interface
@@ -53,7 +53,7 @@ def repair_options(
     """
     started, repair = time.perf_counter(), Repair(findings, None)
     limit = TimeLimit(number("The repair's seconds", seconds))
-    fix = OptionFixes(options, DiagnosisContext(run))
+    fix = OptionFixes(options, RunFacts(run))
     changes = [change for each in findings[:2] for change in each.rule.option_fixes(fix)]
     if findings:
         changes.append(dict.fromkeys([*NETWORK_OPTIONS, "epochs"]))  # back to netling's defaults
@@ -106,24 +106,24 @@ class _ModelTrials:
     """The data on which every trial is trained and scored."""
 
     def __init__(self, run: History, record: RunRecord, limit: TimeLimit) -> None:
-        self.context, self.record, self.limit = DiagnosisContext(run), record, limit
-        if not self.context.last.is_self_contained:
+        self.facts, self.record, self.limit = RunFacts(run), record, limit
+        if not self.facts.last.is_self_contained:
             raise InputError(
                 "repair() cannot train a copy of this model: its training step uses weights or an "
                 "optimizer that are not among the model's attributes. Keep them there."
             )
-        self.can_evaluate = self.context.can_evaluate
+        self.can_evaluate = self.facts.can_evaluate
         if not self.can_evaluate and len(record.end.settings.optimizers()) > 1:  # as in a GAN
             raise InputError(
                 "repair() has to score copies of the model. Give compile() a loss, or the model a "
                 "test_step."
             )
         self.options: dict[str, Any] = record.options | {"steps_per_epoch": None}
-        self.options["batch_size"] = self.context.batch_size
+        self.options["batch_size"] = self.facts.batch_size
         self.x, self.y, weights = self._arrays(record.training)
         if weights is not None:  # they came with the batches, and include those of the classes
             self.options |= {"sample_weight": weights, "class_weight": None}
-        can_split = self.can_evaluate and self.context.rows >= FEWEST_TO_SPLIT
+        can_split = self.can_evaluate and self.facts.rows >= FEWEST_TO_SPLIT
         self.adds_split = can_split and record.validation is None
         if self.adds_split:
             self.options["validation_split"] = HELD_SHARE
@@ -178,7 +178,7 @@ class _ModelTrials:
         model = self.record.clone(at_start=self.adds_split)
         if self.adds_split:
             model.fit(self.x, self.y, **self.options, callbacks=[self.limit], verbose=0)
-        return None, self._scores(model, self.context.run)
+        return None, self._scores(model, self.facts.run)
 
     def _train(self, planned: PlannedRun) -> tuple[tuple[Model, RepairPlan], dict[str, float]]:
         model = planned.train(self.x, self.y, self.limit)
@@ -190,8 +190,8 @@ class _ModelTrials:
         """Those for the root cause, and for the next finding that does not follow from it."""
         for finding in [each for each in findings if each.advice != FOLLOWS][:2]:
             for change in finding.rule.model_fixes(fix):
-                planned = PlannedRun(self.context, replace(fix.plan, **change), self.options)
-                trial = RepairTrial(fixes.difference(planned.plan, self.context), planned.code())
+                planned = PlannedRun(self.facts, replace(fix.plan, **change), self.options)
+                trial = RepairTrial(fixes.difference(planned.plan, self.facts), planned.code())
                 yield trial, partial(self._train, planned)
 
     def search(self, repair: Repair, seconds: float, references: References) -> None:
@@ -201,20 +201,20 @@ class _ModelTrials:
             repair.scored_on = "the training loss, since the model has no test_step"
         elif not (self.adds_split or self.record.validation):
             repair.scored_on = "the training rows, which are too few to hold any out"
-        if self.context.run.has_diverged:
+        if self.facts.run.has_diverged:
             before.failure = "diverged"
         else:
             before.carry_out(self._as_it_was)
         if before.failure and before.failure.startswith("failed"):
             raise InputError(f"repair() has to evaluate the model, but that {before.failure}")
-        plan, context, findings = fixes.unchanged(self.context), self.context, repair.findings
+        plan, facts, findings = fixes.unchanged(self.facts), self.facts, repair.findings
         rows = count_rows(self.held[0])
         for _ in range(_ROUNDS):
-            trials = self._trials(findings, ModelFixes(plan, context, seconds / 4))
+            trials = self._trials(findings, ModelFixes(plan, facts, seconds / 4))
             if (best := repair.try_fixes(trials, rows, self.limit)) is None:
                 return
             repair.model, plan = best
             if time.perf_counter() > self.limit.deadline:
                 return
-            findings, context = diagnose(repair.model.history, True, references, self.limit)
+            findings, facts = diagnose(repair.model.history, True, references, self.limit)
             repair.remaining = findings

@@ -6,8 +6,8 @@ from netling.core.dtypes import Array
 from netling.core.pytree import Tree, leaves, with_leaves
 from netling.data.arrays import Rows, row_size
 from netling.diagnosis import Findings
-from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.evaluation import OutputLoss, named_leaves
+from netling.diagnosis.facts import RunFacts
 from netling.diagnosis.reproduction import code_of_run
 from netling.nn.logits import logits_of
 from netling.report import sections
@@ -24,50 +24,48 @@ _MOST_COLUMNS, _SHUFFLED_ROWS = 100, 1000
 
 def report_of(run: History, findings: Findings) -> Page:
     with np.errstate(all="ignore"):
-        context = DiagnosisContext(run)
-        page = sections.page_for("Training report", _subtitle(context), findings, _detail(context))
+        facts = RunFacts(run)
+        page = sections.page_for("Training report", _subtitle(facts), findings, _detail(facts))
         if not run.epochs:
             page.verdict, page.tone = "Nothing was trained.", "warning"
-        page.section("", Tiles(tiles) if (tiles := _tiles(context)) else None)
+        page.section("", Tiles(tiles) if (tiles := _tiles(facts)) else None)
         sections.add_findings(page, findings)
-        sections.add_learning(page, context)
-        _add_predictions(page, context)
+        sections.add_learning(page, facts)
+        _add_predictions(page, facts)
     if run.record is not None:
         text = "For the very same numbers, start with the nl.seed that the program used."
         sections.add_settings(page, code_of_run(run.record), text)
     return page
 
 
-def _subtitle(context: DiagnosisContext) -> str:
-    facts = [f"{counted(context.run.epochs, 'epoch')} in {context.run.seconds:.2g} s"]
-    if (model := context.model) is not None:
-        size = (
-            f"{model.name or type(model).__name__} with {counted(model.count_params(), 'weight')}"
-        )
-        facts = [size, counted(context.rows, "training row"), *facts]
-    return " · ".join(facts)
+def _subtitle(facts: RunFacts) -> str:
+    duration = f"{counted(facts.run.epochs, 'epoch')} in {facts.run.seconds:.2g} s"
+    if (model := facts.model) is None:
+        return duration
+    size = f"{model.name or type(model).__name__} with {counted(model.count_params(), 'weight')}"
+    return f"{size} · {counted(facts.rows, 'training row')} · {duration}"
 
 
-def _detail(context: DiagnosisContext) -> str:
-    if context.run.has_diverged:
+def _detail(facts: RunFacts) -> str:
+    if facts.run.has_diverged:
         return "The model keeps its last finite weights."
-    if not len(context.curve):
+    if not len(facts.curve):
         return ""
-    if not len(context.held_curve):
-        how = "Pass" if context.can_evaluate else "Give it a test_step, and pass"
+    if not len(facts.held_curve):
+        how = "Pass" if facts.can_evaluate else "Give it a test_step, and pass"
         return (
             f"No rows were held out, so these figures may flatter the model. {how} "
             "validation_split=0.2 to fit() to see how it does on new rows."
         )
-    text = f"On the validation rows, the loss is {figure(context.held_curve[context.kept])}."
-    if context.evaluator and context.validation:
-        text += f" A constant guess has {figure(context.evaluator.baseline(context.validation))}."
+    text = f"On the validation rows, the loss is {figure(facts.held_curve[facts.kept])}."
+    if facts.evaluator and facts.validation:
+        text += f" A constant guess has {figure(facts.evaluator.baseline(facts.validation))}."
     return text
 
 
-def _tiles(context: DiagnosisContext) -> list[Tile]:
-    history, kept, tiles = context.history, context.kept, []
-    if not len(context.curve):
+def _tiles(facts: RunFacts) -> list[Tile]:
+    history, kept, tiles = facts.history, facts.kept, []
+    if not len(facts.curve):
         return []
     for name in [name for name in history if not name.startswith("val_")][:4]:
         shown = "{:.1%}".format if "accuracy" in name else figure
@@ -76,15 +74,15 @@ def _tiles(context: DiagnosisContext) -> list[Tile]:
             tiles.append(Tile(f"validation {name}", shown(held[kept]), f"training {training}"))
         else:
             tiles.append(Tile(f"training {name}", training))
-    if best := sections.best_epoch(context):
-        note = f"of {context.run.epochs:,}" + ("" if context.kept_epoch is None else ", and kept")
+    if best := sections.best_epoch(facts):
+        note = f"of {facts.run.epochs:,}" + ("" if facts.kept_epoch is None else ", and kept")
         tiles.append(Tile("best epoch", f"{best:,}", note))
     return tiles
 
 
-def _add_predictions(page: Page, context: DiagnosisContext) -> None:
-    record, model, evaluator = context.record, context.model, context.evaluator
-    if not (record and model and evaluator and len(context.curve)):
+def _add_predictions(page: Page, facts: RunFacts) -> None:
+    record, model, evaluator = facts.record, facts.model, facts.evaluator
+    if not (record and model and evaluator and len(facts.curve)):
         return
     examples = record.validation or record.training
     whole = examples.whole(model.columns)
@@ -99,9 +97,9 @@ def _add_predictions(page: Page, context: DiagnosisContext) -> None:
     names = [f"row {place}" for place in positions] if whole else None
     pictures = next(filter(are_pictures, leaves(rows.x)), None)
     for output in outputs:
-        answers = _answers(context, output, rows, output.select(predictions))
+        answers = _answers(output, rows, output.select(predictions))
         add_answers(page, answers._replace(names=names, pictures=pictures), which)
-    is_table = context.last.starts_with_a_matrix and leaves(rows.x)[0].ndim == 2
+    is_table = facts.last.starts_with_a_matrix and leaves(rows.x)[0].ndim == 2
     if len(leaves(rows.x)) > 1:
         sections.add_importance(page, _importance(model, rows), "the loss", "input")
     elif is_table and 1 < row_size(rows.x) <= _MOST_COLUMNS:
@@ -114,7 +112,7 @@ def _can_be_shown(output: OutputLoss) -> bool:
     return has_truth and len(output.shape) <= 1 and not has_several_labels
 
 
-def _answers(context: DiagnosisContext, output: OutputLoss, rows: Rows, values: Array) -> Answers:
+def _answers(output: OutputLoss, rows: Rows, values: Array) -> Answers:
     values, truth = (each.reshape(len(each), -1) for each in (values, output.truth(rows)))
     width = values.shape[1]
     if output.is_regression:
@@ -122,7 +120,7 @@ def _answers(context: DiagnosisContext, output: OutputLoss, rows: Rows, values: 
             [f"output {n}" for n in range(width)] if width > 1 else ["Predicted against actual"]
         )
         return Answers(truth, values, None, titles, output=output.name)
-    are_probabilities = logits_of(output.select(context.outputs)) is not None
+    are_probabilities = logits_of(output.predictions) is not None
     if not are_probabilities and getattr(output.loss, "from_logits", False):
         values = output.probabilities(values).numpy()
     if output.is_binary:

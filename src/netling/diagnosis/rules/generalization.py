@@ -3,11 +3,10 @@
 import numpy as np
 
 from netling.core.dtypes import Array
-from netling.diagnosis.analysis import LossAnalysis
-from netling.diagnosis.context import DiagnosisContext
+from netling.diagnosis.context import NO_BETTER, DiagnosisContext, ValidationLosses
+from netling.diagnosis.evaluation import OutputLoss
 from netling.diagnosis.findings import NO_SIGNAL_ADVICE, Finding, Rule
 from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes
-from netling.diagnosis.validation import NO_BETTER, OutputFit
 from netling.messages import Message
 from netling.text import counted, figure
 
@@ -30,39 +29,40 @@ def _smoothed(curve: Array) -> Array:
     return np.asarray(np.sort(windows)[:, reach])
 
 
+def _has_learnt(output: OutputLoss, held: ValidationLosses) -> bool:
+    """Whether a pattern carries over to new rows, even if the last loss does not show that."""
+    if output.loss.is_classification and held.signal > 6:
+        return True  # it is often right, but too sure when it is wrong
+    has_seen_a_pattern = held.signal > 3 or _smoothed(held.curve).min() < 0.88 * held.baseline
+    return has_seen_a_pattern and held.training_loss < NO_BETTER * output.training_baseline
+
+
 class NoBetterThanBaseline(Rule):
     code = "no_better_than_baseline"
     title = "The model is no better than guessing"
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        return next(filter(None, (self._check(context, fit) for fit in analysis.fits)), None)
-
-    def _check(self, context: DiagnosisContext, fit: OutputFit) -> Finding | None:
-        output, held = fit.output, fit.validation
-        if output is None or context.training is None:
-            return None
-        if held is None:
-            rows, loss, baseline, note = "training", fit.loss, fit.baseline, ""
-            if loss < 0.99 * baseline and output.signal(context.outputs, context.training) > 6:
-                return None
-        else:
-            has_seen_a_pattern = (
-                held.signal > 3 or _smoothed(held.curve).min() < 0.88 * held.baseline
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        for output, held in context.validations.items():
+            if output is None or context.evaluator is None:
+                continue
+            if held is None:
+                rows, note = "training", ""
+                loss, baseline = output.training_loss, output.training_baseline
+                signal = output.signal(output.predictions, context.evaluator.training)
+                has_learnt = loss < 0.99 * baseline and signal > 6
+            else:
+                rows, loss, baseline, note = "validation", held.loss, held.baseline, held.note
+                has_learnt = _has_learnt(output, held)
+            if has_learnt or loss < NO_BETTER * baseline:
+                continue
+            guess = "each class's share" if output.loss.is_classification else "the same value"
+            return Finding(
+                self.code,
+                f"{note}The {rows} loss{output.of_output} is {figure(loss)}. Ignoring the inputs "
+                f"and always answering with {guess} gives {figure(baseline)}.",
+                NO_SIGNAL_ADVICE,
             )
-            if has_seen_a_pattern and held.training_loss < NO_BETTER * fit.baseline:
-                return None
-            if output.loss.is_classification and held.signal > 6:
-                return None  # it is often right, but too sure when it is wrong
-            rows, loss, baseline, note = "validation", held.loss, held.baseline, held.note
-        if loss < NO_BETTER * baseline:
-            return None
-        guess = "each class's share" if output.loss.is_classification else "the same value"
-        return Finding(
-            self.code,
-            f"{note}The {rows} loss{fit.of_output} is {figure(loss)}. Ignoring the inputs and "
-            f"always answering with {guess} gives {figure(baseline)}.",
-            NO_SIGNAL_ADVICE,
-        )
+        return None
 
     def model_fixes(self, fix: ModelFixes) -> list[Change]:
         return [_EARLY_STOPPING, fix.tuned]
@@ -74,16 +74,20 @@ class Overfitting(Rule):
     is_mild = True
     option_advice = Message("More examples help most; so can fewer `epochs` or more `dropout`.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        return next(filter(None, (self._check(context, fit) for fit in analysis.fits)), None)
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        for output, held in context.validations.items():
+            if held and (finding := self._check(context, output, held)):
+                return finding
+        return None
 
-    def _check(self, context: DiagnosisContext, fit: OutputFit) -> Finding | None:
-        if (held := fit.validation) is None:
-            return None
+    def _check(
+        self, context: DiagnosisContext, output: OutputLoss | None, held: ValidationLosses
+    ) -> Finding | None:
+        baseline = output.training_baseline if output else context.baseline
         curve = _smoothed(held.curve)
         best = int(curve.argmin())
         end = min(held.loss, float(curve[min(context.kept, len(curve) - 1)]))
-        rise, gap = end - curve[best], end - held.training_loss * held.baseline / fit.baseline
+        rise, gap = end - curve[best], end - held.training_loss * held.baseline / baseline
         kept_falling = held.training_curve[-1] < 0.95 * held.training_curve[best]
         # Most runs overfit a little. That is worth a finding if the model is far too large.
         least = (0.13 if _is_oversized(context) else 0.22) * held.baseline
@@ -92,8 +96,9 @@ class Overfitting(Rule):
         is_apart = gap > max(least, 0.85 * end) and context.kept_epoch is None
         if not (has_turned or is_apart) or min(held.training_loss, curve[best]) < 0:
             return None
+        of_output = output.of_output if output else ""
         evidence = (
-            f"{held.note}The loss{fit.of_output} is {figure(held.training_loss)} on the training "
+            f"{held.note}The loss{of_output} is {figure(held.training_loss)} on the training "
             f"rows but {figure(held.loss)} on the validation rows"
         )
         advice = (
@@ -119,5 +124,5 @@ class Overfitting(Rule):
         return [_EARLY_STOPPING, *(_EARLY_STOPPING | each for each in regularizers)]
 
     def option_fixes(self, fix: OptionFixes) -> list[Change]:
-        best = int(np.argmin([*fix.context.held_curve, np.inf]))
+        best = int(np.argmin([*fix.facts.held_curve, np.inf]))
         return [{"dropout": 0.4}, {"epochs": max(best, 1)}]

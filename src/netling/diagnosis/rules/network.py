@@ -7,7 +7,6 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.pytree import BRANCHES, leaves, with_leaves
-from netling.diagnosis.analysis import LossAnalysis
 from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.evaluation import outputs_of, raw_values
 from netling.diagnosis.findings import Finding, Rule
@@ -25,7 +24,7 @@ class ExplodingGradients(Rule):
     code = "exploding_gradients"
     title = "The gradients explode"
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         first = context.first
         layers = first.matrix_layers
         factor = float(np.exp(np.mean(np.log([each.gain for each in layers] or [1]))))
@@ -36,7 +35,7 @@ class ExplodingGradients(Rule):
         steepest = max(layers, key=lambda each: np.nan_to_num(each.gradient, nan=np.inf))
         is_wild = not excess < 10 or not steepest.gradient < 3e3 * max(context.baseline, 1)
         is_suspect = (excess > 3 or saturated > 0.4) and excess > 1
-        if not (is_wild or (is_suspect and analysis.struggles)):
+        if not (is_wild or (is_suspect and context.struggles)):
             return None
         return Finding(
             self.code,
@@ -56,7 +55,7 @@ class MissingActivation(Rule):
     title = "The hidden layers have no activation"
     option_advice = Message("Choose a nonlinear activation, such as `activation=relu`.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         hidden = context.wiring.hidden(context.first)
         if not hidden or any(each.activation for each in hidden) or not _is_linear(context):
             return None
@@ -78,9 +77,9 @@ class MissingActivation(Rule):
 
 def _is_linear(context: DiagnosisContext) -> bool:
     """A linear function gives, halfway between two inputs, the mean of its outputs at them."""
-    record, rows = context.record, context.training
-    if not (record and rows and context.outputs is not None):
+    if context.record is None or context.evaluator is None:
         return False
+    rows = context.evaluator.training
     inputs = leaves(rows.x)
     if np.array_equal(inputs[0], leaves(rows.y)[0]):  # a linear autoencoder is meant to be so
         return False
@@ -96,7 +95,7 @@ def _is_linear(context: DiagnosisContext) -> bool:
         ends = x.mean(0, FLOAT64) + 3 * x.std(0, FLOAT64) * noise
         return [each.astype(FLOAT32) for each in (*ends, ends.mean(0))]
 
-    model = record.clone(at_start=True)
+    model = context.record.clone(at_start=True)
     batches = zip(*(points(place, x) for place, x in enumerate(inputs)), strict=True)
     try:
         results = [leaves(outputs_of(model, with_leaves(rows.x, each))) for each in batches]
@@ -111,7 +110,7 @@ class VanishingGradients(Rule):
     title = "The gradients vanish"
     option_advice = Message("Use `activation=relu`, or fewer layers in `hidden`.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         layers, at_end = (context.wiring.chain(each) for each in (context.first, context.last))
         if len(layers) < 3 or any(each.dead > 0.9 for each in layers) or not layers[-1].gradient:
             return None
@@ -120,7 +119,7 @@ class VanishingGradients(Rule):
         )
         is_stuck = context.loss > 0.8 * context.baseline
         is_tiny = before < (0.02 if is_stuck else 0.003)
-        if not (is_tiny and (max(before, after) < 1e-4 or analysis.struggles)):
+        if not (is_tiny and (max(before, after) < 1e-4 or context.struggles)):
             return None
         if not layers[-1].weights[0].any():  # nothing passes a last layer of zeros, at first
             return None
@@ -149,9 +148,7 @@ class DeadUnits(Rule):
     title = "Many units are dead"
     option_advice = Message("Lower `learning_rate`, or use `activation=leaky_relu`.")
 
-    def check(
-        self, context: DiagnosisContext, analysis: LossAnalysis, at_start: bool = True
-    ) -> Finding | None:
+    def check(self, context: DiagnosisContext, at_start: bool = True) -> Finding | None:
         """With `at_start`, only if they were dead before training, which then did not kill them."""
         layers = context.last.matrix_layers
         suspects = [
@@ -166,7 +163,7 @@ class DeadUnits(Rule):
         count, share = layer.units.shape[-1], layer.dead
         if count < 4 and not (share == 1 and before.dead == 1):
             return None  # a handful of units is too few, dead or alive
-        if not (share > 0.9 or (share > _MOSTLY and analysis.struggles)):
+        if not (share > 0.9 or (share > _MOSTLY and context.struggles)):
             return None
         advice = "Lower the learning rate"
         if before.dead > _MOSTLY:

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from netling.diagnosis import probes
-from netling.diagnosis.analysis import ROOM, LossAnalysis
-from netling.diagnosis.context import DiagnosisContext
+from netling.diagnosis.context import ROOM, DiagnosisContext
 from netling.diagnosis.findings import Finding, Rule
 from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes
+from netling.diagnosis.probes import BATCH, ProbeLosses
 from netling.messages import Message
 from netling.text import counted, figure
 
@@ -20,7 +19,7 @@ class Divergence(Rule):
     title = "Training diverged"
     option_advice = Message("Choose a value of `learning_rate` that is 10 to 100 times lower.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         evidence = f"The loss or a weight became infinite or NaN in epoch {context.run.epochs}."
         gradients = [each.first_gradient for each in context.layers]
         if gradients and not all(map(math.isfinite, [context.first.loss, *gradients])):
@@ -55,8 +54,8 @@ class Unstable(Rule):
     is_mild = True
     option_advice = Message("Choose a value of `learning_rate` that is about 10 times lower.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        if not (evidence := analysis.jumps or _overshooting(context, analysis)):
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        if not (evidence := context.jumps or _overshooting(context)):
             return None
         rate = context.rate
         how = f"from {figure(rate)} to about {figure(rate / 10)}" if rate > 0 else "tenfold"
@@ -69,20 +68,19 @@ class Unstable(Rule):
         return fix.lower_rates
 
 
-def _overshooting(context: DiagnosisContext, analysis: LossAnalysis) -> str | None:
+def _overshooting(context: DiagnosisContext) -> str | None:
     """Evidence that the same network does much better at a lower learning rate."""
-    if not (analysis.room and analysis.has_high_rate and context.retraining):
+    probes, usual = context.probes, context.usual_rate
+    if not (probes and probes.can_retrain and context.has_high_rate and context.room):
         return None
-    usual = context.usual_rate
-    rate, size = min(context.rate / 10, 2 * usual), min(context.batch_size, 4 * probes.BATCH)
-    steps = min(context.steps, probes.MOST_STEPS, context.affordable_steps(size))
-    calmer = context.retraining.best_at(rate, steps, size)
-    if context.rate > 20 * usual and analysis.longer and analysis.longer.held < calmer.held:
-        rate, calmer = usual, analysis.longer  # more time would not help at its own rate
-    if not context.gain(calmer) > analysis.room / 2:
+    rate, size = min(context.rate / 10, 2 * usual), min(context.batch_size, 4 * BATCH)
+    calmer = probes.retrained(rate, context.steps, size)
+    if context.rate > 20 * usual and probes.longer and probes.longer.held < calmer.held:
+        rate, calmer = usual, probes.longer  # more time would not help at its own rate
+    if not probes.gain(calmer) > context.room / 2:
         return None
     return (
-        f"The steps overshoot: the loss stays at {figure(context.own.held)}, while the same "
+        f"The steps overshoot: the loss stays at {figure(probes.own.held)}, while the same "
         f"network at a learning rate of {figure(rate)} reached {figure(calmer.held)} in a test."
     )
 
@@ -92,11 +90,11 @@ class Undertrained(Rule):
     title = "The model has not finished learning"
     is_mild = True
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        if (test := _unfinished(context, analysis)) is None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        if (test := _unfinished(context)) is None:
             return None
-        how = "still falling" if analysis.fall > ROOM / 2 else "far from what it can reach"
-        if analysis.has_hardly_moved:
+        how = "still falling" if context.fall > ROOM / 2 else "far from what it can reach"
+        if context.has_hardly_moved:
             moved = max(each.update for each in context.layers)
             how = f"the weights have moved by only {moved:.2%}"
         advice = "Train for more epochs."
@@ -122,34 +120,34 @@ class Undertrained(Rule):
         return [*faster, fix.longer(), fix.tuned]
 
     def option_fixes(self, fix: OptionFixes) -> list[Change]:
-        longer = {"epochs": max(5 * fix.context.run.epochs, 30)}
+        longer = {"epochs": max(5 * fix.facts.run.epochs, 30)}
         return [longer, fix.usual_rate, longer | fix.usual_rate]
 
 
-def _unfinished(context: DiagnosisContext, analysis: LossAnalysis) -> str | None:
+def _unfinished(context: DiagnosisContext) -> str | None:
     """None if more steps would not help, and else what a probe showed, if one did."""
-    room, longer = analysis.room, analysis.longer if analysis.room else None
-    if analysis.better is None:
-        is_stuck = analysis.is_stuck
+    probes, room = context.probes, context.room
+    if probes is None or context.better is None:
+        is_stuck = context.is_stuck
         if context.evaluator is None:  # without a baseline, only the rate can tell
             is_stuck = context.is_first_fit and context.rate < context.usual_rate / 100
-        is_slow = is_stuck and analysis.has_hardly_moved and context.retraining is None
-        return "" if analysis.falls_steeply_unprobed or is_slow else None
+        is_slow = is_stuck and context.has_hardly_moved and not context.can_retrain
+        return "" if context.falls_steeply_unprobed or is_slow else None
     if not room:
         return None
-    if longer is None:
-        is_unfinished = analysis.has_hardly_moved or analysis.fall > room or context.run.epochs <= 5
-    elif context.gain(longer) > 0.65 * room:
+    if (longer := probes.longer) is None:
+        is_unfinished = context.has_hardly_moved or context.fall > room or context.run.epochs <= 5
+    elif probes.gain(longer) > 0.65 * room:
         return (
-            f" In a test with more steps, the same network went from {figure(context.own.held)} to "
+            f" In a test with more steps, the same network went from {figure(probes.own.held)} to "
             f"{figure(longer.held)}."
         )
     else:
-        is_unfinished = analysis.has_hardly_moved and context.gain(longer) > room / 3
-    return f" {_reached(analysis.better)}." if is_unfinished else None
+        is_unfinished = context.has_hardly_moved and probes.gain(longer) > room / 3
+    return f" {_reached(context.better)}." if is_unfinished else None
 
 
-def _reached(better: probes.ProbeLosses) -> str:
+def _reached(better: ProbeLosses) -> str:
     return f"A plain network of 2 hidden layers reached {figure(better.held)} in a test"
 
 
@@ -161,20 +159,20 @@ class Underfitting(Rule):
     is_mild = True
     option_advice = Message("Choose wider or more layers with `hidden`, or lower `dropout`.")
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        if not (analysis.better and analysis.room):
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        if not (context.probes and context.better and context.room):
             return None
         return Finding(
             self.code,
             f"Even on the training rows the loss stays at {figure(context.loss)}, where a constant "
-            f"guess has {figure(context.baseline)}. {_reached(analysis.better)}, against this "
-            f"model's {figure(context.own.held)}.",
+            f"guess has {figure(context.baseline)}. {_reached(context.better)}, against this "
+            f"model's {figure(context.probes.own.held)}.",
             "Use wider or more hidden layers with an activation such as relu, and less "
             "regularization (dropout or weight decay) if there is any.",
         )
 
     def model_fixes(self, fix: ModelFixes) -> list[Change]:
-        depth = len(fix.context.wiring.chain(fix.context.last))
+        depth = len(fix.facts.wiring.chain(fix.facts.last))
         added = fix.plan.added_layers + (max(3 - depth, 0) if depth else 0)
         larger = {"widening": 4 * fix.plan.widening, "added_layers": added}
         plain = {"dropout": 0.0, "activation": "relu"}

@@ -6,7 +6,6 @@ Mild cases count only if the run went badly.
 import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
-from netling.diagnosis.analysis import LossAnalysis
 from netling.diagnosis.context import DiagnosisContext
 from netling.diagnosis.dry_run import LayerCall
 from netling.diagnosis.evaluation import OutputLoss
@@ -30,14 +29,14 @@ class UnscaledInputs(Rule):
     code = "unscaled_inputs"
     title = "The inputs need scaling"
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
+    def check(self, context: DiagnosisContext) -> Finding | None:
         for entry in context.wiring.entries:
             sizes, spreads = _sizes(entry.values), entry.values.std(0, FLOAT64)
             if sizes.max() > _HUGE or (
-                sizes.max() > _LARGE and analysis.struggles and _starts_badly(context, entry)
+                sizes.max() > _LARGE and context.struggles and _starts_badly(context, entry)
             ):
                 return self._finding(context, entry, int(sizes.argmax()))
-            if 0 < spreads.max() < _TINY and analysis.struggles:
+            if 0 < spreads.max() < _TINY and context.struggles:
                 return self._finding(context, entry, int(spreads.argmax()))
         return None
 
@@ -84,19 +83,19 @@ class UnscaledTargets(Rule):
     code = "unscaled_targets"
     title = "The targets need scaling"
 
-    def check(self, context: DiagnosisContext, analysis: LossAnalysis) -> Finding | None:
-        if not (context.evaluator and context.training):
+    def check(self, context: DiagnosisContext) -> Finding | None:
+        if context.evaluator is None:
             return None
         for output in context.evaluator.outputs:
             if not output.is_regression:
                 continue
-            targets = output.truth(context.training)
+            targets = output.truth(context.evaluator.training)
             if (needed := _needed_of_last_weights(context, output, targets)) is None:
                 continue
             needed = needed.reshape(len(needed), -1)
             size, spread = _sizes(needed).max(), needed.std(0).max()
             is_suspect = size > 2 * _LARGE or 0 < spread < _TINY
-            if size > 3 * _HUGE or (is_suspect and analysis.struggles):
+            if size > 3 * _HUGE or (is_suspect and context.struggles):
                 return self._finding(output, targets)
         return None
 
@@ -123,7 +122,7 @@ def _needed_of_last_weights(
     for call in calls:
         if isinstance(call.layer, Rescaling) and np.all(call.layer.scale):
             return np.asarray((targets - call.layer.offset) / call.layer.scale)
-    size = np.abs(output.select(context.outputs).numpy()).mean()
+    size = np.abs(output.predictions.numpy()).mean()
 
     def is_about_the_output(call: LayerCall) -> bool:
         return bool(size / 5 <= np.abs(call.outputs).mean() <= size * 5)
