@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netling.data.tables.columns import Column, infer_column, label_key
+from netling.data.tables.columns import Column, infer_column
+from netling.data.tables.names import label_key
 from netling.data.tables.reading import read_table
 from netling.errors import InputError
 from netling.options import ReadOptions

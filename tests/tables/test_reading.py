@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from netling.data.tables import text
 from netling.data.tables.columns import infer_column
-from netling.data.tables.reading import find_column, read_table
+from netling.data.tables.reading import read_table
+from netling.data.tables.table import find_column
 from netling.errors import InputError
 from netling.messages import COMMAND, worded
 from netling.options import ReadOptions
@@ -231,15 +232,15 @@ def test_frames_arrays_and_parquet_agree(tmp_path):
 
 
 def test_find_column():
-    names = ["Sale Price", "거래금액", "1"]
-    found = [find_column(names, wanted) for wanted in ("saleprice", "2", "1", "last")]
+    table = read_table({"Sale Price": [1], "거래금액": [2], "1": [3]})
+    found = [find_column(table, wanted) for wanted in ("saleprice", "2", "1", "last")]
     assert found == ["Sale Price", "거래금액", "1", "1"]
     with pytest.raises(InputError, match="Did you mean '거래금액'"):
-        find_column(names, "거레금엑")
+        find_column(table, "거레금엑")
 
 
 def test_polars_loads_on_first_use():
-    code = "import sys; from netling.data.tables import columns, writing; print(*sys.modules)"
+    code = "import sys, netling.data.tables.selection, netling.sweeps; print(*sys.modules)"
     assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 

@@ -1,13 +1,10 @@
 """A sweep's results, one row for each combination of hyperparameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from textwrap import shorten
 from typing import Any
 
-from netling.data.tables.writing import write_csv
 from netling.errors import one_of
 from netling.serialization.configuration import encode
 from netling.text import amount, printable, table
@@ -58,8 +55,9 @@ class Table(list[dict[str, Any]]):
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write a file that a spreadsheet opens safely."""
-        frame = self.to_polars()
-        write_csv(path, {name: frame[name] for name in frame.columns})
+        from netling.data.tables.writing import write_csv  # it loads Polars
+
+        write_csv(path, self.to_polars().to_dict())
 
     def __repr__(self) -> str:
         """The best row is starred. Of a long table, only the best rows are shown."""

@@ -17,7 +17,7 @@ from netling.errors import InputError
 from netling.messages import Message
 from netling.text import counted
 
-APART = 2**32  # steps between two series, so that no window reaches from one into the other
+GROUP_OFFSET = 2**32  # steps between two series, so that no window spans both
 _TOLERATED = 0.1  # the share of rows that may repeat a time, or lie between steps
 
 
@@ -47,7 +47,7 @@ class TimeSeries(NamedTuple):
 
     step: Frequency
     times: Array
-    places: Array  # counted in steps, with `APART` more for each further group
+    places: Array  # counted in steps, with `GROUP_OFFSET` more for each further group
     values: Array  # the targets, then the other inputs, which are NaN until their first value
     groups: list[str]
 
@@ -58,12 +58,12 @@ class TimeSeries(NamedTuple):
 
     @property
     def group_numbers(self) -> Array:
-        return self.places // APART
+        return self.places // GROUP_OFFSET
 
     @property
     def steps_before(self) -> Array:
         """For each row, how many steps its own series has run until then."""
-        return self.places % APART
+        return self.places % GROUP_OFFSET
 
     def has_window(self, window: int) -> Array:
         """For each row, whether a window ends there of whose steps at least half are known."""
@@ -80,14 +80,14 @@ def with_time_index(data: Any) -> Any:
 
 
 def read_series(
-    table: RawTable, layout: SeriesColumns, step: Frequency | None
+    table: RawTable, columns: SeriesColumns, trained: Frequency | None
 ) -> tuple[TimeSeries, list[str]]:
-    """The series and notes for the user. Without training's `step`, it is found from the times."""
-    values = np.column_stack([each.numbers(table) for each in layout.targets + layout.inputs])
-    times, are_dates = read_times(table, layout.time, step)
-    groups, labels = _groups(table, layout.group)
-    has_target = np.asarray(np.isfinite(values[:, : len(layout.targets)]).all(1))
-    notes, name = note_missing_targets(has_target), layout.time_name
+    """The series and notes for the user. Without a `trained` frequency, the times give it."""
+    values = np.column_stack([each.numbers(table) for each in columns.targets + columns.inputs])
+    times, are_dates = read_times(table, columns.time, trained)
+    groups, labels = _groups(table, columns.group)
+    has_target = np.asarray(np.isfinite(values[:, : len(columns.targets)]).all(1))
+    notes, name = note_missing_targets(has_target), columns.time_name
     if undated := np.count_nonzero(has_target & np.isnan(times)):
         notes.append(f"{undated:,} rows have no {name} and are left out.")
     rows = np.flatnonzero(has_target & ~np.isnan(times))
@@ -96,22 +96,22 @@ def read_series(
     if not (np.diff(times[rows])[follows] > 0).any():
         raise InputError(f"A series needs rows with a target at different values of {name}.")
     found = Frequency.of(times[rows], follows, are_dates)
-    step = step or found
-    _check_step(step, found, name)
-    clock = step.clock(times[rows])
+    frequency = trained or found
+    _check_frequency(frequency, found, name)
+    clock = frequency.clock(times[rows])
     if outside := np.count_nonzero(np.isnan(clock)):
         first = table.where(int(rows[np.isnan(clock)][0]))
         if outside > _TOLERATED * len(rows):
             raise InputError(
-                f"The model steps by {step}, but {outside:,} rows lie at other times, such as "
+                f"The model steps by {frequency}, but {outside:,} rows lie at other times, such as "
                 f"{first}. Bring the times that training had, or train on this series."
             )
         notes.append(f"{outside:,} rows at unusual times, such as {first}, are left out.")
         rows, clock = rows[~np.isnan(clock)], clock[~np.isnan(clock)]
-    places = _places(clock, groups[rows], step, name)
-    series = TimeSeries(step, times[rows], places, values[rows], labels)
-    series, merged = _merged(series, table, rows, layout)
-    return _inputs_carried_forward(series), notes + merged + _note_gaps(series)
+    places = _positions(clock, groups[rows], frequency, name)
+    series = TimeSeries(frequency, times[rows], places, values[rows], labels)
+    series, merged = _merged(series, table, rows, columns)
+    return _forward_filled(series), notes + merged + _note_gaps(series)
 
 
 def _groups(table: RawTable, columns: list[Column]) -> tuple[Array, list[str]]:
@@ -123,7 +123,7 @@ def _groups(table: RawTable, columns: list[Column]) -> tuple[Array, list[str]]:
     return numbers[codes], names.tolist()
 
 
-def _check_step(trained: Frequency, found: Frequency, name: str) -> None:
+def _check_frequency(trained: Frequency, found: Frequency, name: str) -> None:
     is_same_kind = (trained.unit == "number") == (found.unit == "number")
     ratio = (found.seconds or found.size) / (trained.seconds or trained.size)
     if not is_same_kind or not 0.7 < ratio < 1.4:
@@ -133,49 +133,49 @@ def _check_step(trained: Frequency, found: Frequency, name: str) -> None:
         )
 
 
-def _places(clock: Array, groups: Array, step: Frequency, name: str) -> Array:
+def _positions(clock: Array, groups: Array, frequency: Frequency, name: str) -> Array:
     """Rounding each distance by itself follows a clock that drifts."""
     follows = np.diff(groups) == 0
     distances = np.where(follows, np.diff(clock), 0)
     uneven = np.count_nonzero(np.abs(distances - np.rint(distances)) > 0.25)
-    if uneven > _TOLERATED * len(clock) or distances.sum() >= APART / 2:
+    if uneven > _TOLERATED * len(clock) or distances.sum() >= GROUP_OFFSET / 2:
         raise InputError(
-            f"A forecast needs even steps, but {name} has none: its usual step is {step}, and "
+            f"A forecast needs even steps, but {name} has none: its usual step is {frequency}, and "
             f"{uneven:,} of {len(clock):,} rows do not keep to it. Sum or average the rows by a "
             "fixed period. "
             + Message("To take each row as one step, number them and name that in `time`.")
         )
     steps = np.concatenate([[0], np.rint(distances).astype(np.int64).cumsum()])
-    return np.asarray(steps - steps[np.searchsorted(groups, groups)] + groups * APART)
+    return np.asarray(steps - steps[np.searchsorted(groups, groups)] + groups * GROUP_OFFSET)
 
 
 def _merged(
-    series: TimeSeries, table: RawTable, rows: Array, layout: SeriesColumns
+    series: TimeSeries, table: RawTable, rows: Array, columns: SeriesColumns
 ) -> tuple[TimeSeries, list[str]]:
     """One row for each step. A few that disagree are averaged, as when the clocks go back."""
-    _, firsts, owners = np.unique(series.places, return_index=True, return_inverse=True)
+    _, firsts, inverse = np.unique(series.places, return_index=True, return_inverse=True)
     if not (repeats := len(rows) - len(firsts)):
         return series, []
-    targets = series.values[:, : len(layout.targets)]
-    differing = np.flatnonzero((targets != targets[firsts][owners]).any(1))
+    targets = series.values[:, : len(columns.targets)]
+    differing = np.flatnonzero((targets != targets[firsts][inverse]).any(1))
     if len(differing) > _TOLERATED * len(rows):
-        row, earlier = differing[0], firsts[owners[differing[0]]]
+        row, earlier = differing[0], firsts[inverse[differing[0]]]
         time = series.step.spelled(series.times[[row]])[0]
         raise InputError(
-            f"{len(differing):,} rows repeat a {layout.time_name} with another value, such as "
+            f"{len(differing):,} rows repeat a {columns.time_name} with another value, such as "
             f"{time} in {table.where(rows[earlier])} and {table.where(rows[row])}. "
-            + _way_to_tell_apart(table, rows, series.places)
+            + _group_advice(table, rows, series.places)
             + " Otherwise sum or average them first."
         )
     known = np.isfinite(series.values)
     totals = np.add.reduceat(np.where(known, series.values, 0), firsts)
     counts = np.add.reduceat(known.astype(FLOAT64), firsts)
     means = np.divide(totals, counts, out=np.full_like(totals, np.nan), where=counts > 0)
-    note = f"{repeats:,} rows repeat a {layout.time_name}; each time has the mean of its rows."
+    note = f"{repeats:,} rows repeat a {columns.time_name}; each time has the mean of its rows."
     return series.take(firsts)._replace(values=means), [note]
 
 
-def _way_to_tell_apart(table: RawTable, rows: Array, places: Array) -> str:
+def _group_advice(table: RawTable, rows: Array, places: Array) -> str:
     import polars as pl
 
     for name in table.names[:100]:
@@ -186,7 +186,7 @@ def _way_to_tell_apart(table: RawTable, rows: Array, places: Array) -> str:
     return Message("If they belong to several series, name the column that tells which in `group`.")
 
 
-def _inputs_carried_forward(series: TimeSeries) -> TimeSeries:
+def _forward_filled(series: TimeSeries) -> TimeSeries:
     is_source = np.isfinite(series.values) | (series.steps_before == 0)[:, None]
     sources = np.maximum.accumulate(is_source * np.arange(len(is_source))[:, None])
     return series._replace(values=np.take_along_axis(series.values, sources, 0))

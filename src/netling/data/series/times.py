@@ -91,9 +91,7 @@ def _unnamed_time(table: RawTable, taken: list[str], group: Names) -> list[str]:
 
 
 def _part(table: RawTable, name: str) -> Column:
-    from netling.data.tables.cells import as_text
-
-    is_clock = as_text(table[name]).str.contains("^[0-9]{1,2}(시$|:|\\.[0-9]{2}\\.)").any()
+    is_clock = table.text(name).str.contains("^[0-9]{1,2}(시$|:|\\.[0-9]{2}\\.)").any()
     is_word = _MONTH_NAME.match(name) or _QUARTER_NAME.match(name)
     return infer_column(table, name, role="text" if is_clock or is_word else "number")
 
@@ -119,11 +117,11 @@ def read_times(
     if len(parts) == 1:
         return parts[0], False
     year, month, day, hour, minute = parts + [np.array(n) for n in (1, 0, 0)][len(parts) - 2 :]
-    if (odd := (year < 1) | (year > 9999) | (month < 1) | (month > 12) | (day > 31)).any():
+    if (invalid := (year < 1) | (year > 9999) | (month < 1) | (month > 12) | (day > 31)).any():
         raise InputError(
             Message("`time={names}`", names=",".join(each.name for each in columns))
             + " is read as year, month, day, hour "
-            f"and minute, but {table.where(int(odd.argmax()))} has no such date."
+            f"and minute, but {table.where(int(invalid.argmax()))} has no such date."
         )
     months = (year - 1970) * 12 + month - 1
     starts = seconds_of(np.nan_to_num(months).astype(np.int64).astype("datetime64[M]"))
@@ -147,46 +145,39 @@ def _numbers(table: RawTable, column: Column) -> Array:
     """A date as seconds, a time of day as hours, and a number as it is."""
     import polars as pl
 
-    from netling.data.tables.cells import as_text
-    from netling.data.tables.parsing import refuse_odd
-
     if column.role == "date":
         return seconds_of(_dates(table, column))
     if column.role == "number":
         return column.numbers(table)
     if _MONTH_NAME.match(column.name) or _QUARTER_NAME.match(column.name):
         return _months(table, column.name)
-    text = as_text(table[column.name]).str.replace("시$", ":00")
+    text = table.text(column.name).str.replace("시$", ":00")
     fields = text.str.extract_groups(_CLOCK).struct.unnest().cast(pl.Float64).to_numpy()
-    is_odd = np.isnan(fields[:, 0]) & text.is_not_null().to_numpy()
-    refuse_odd(table, column.name, is_odd, "a time of day such as 13:30")
+    invalid = np.isnan(fields[:, 0]) & text.is_not_null().to_numpy()
+    table.refuse_invalid(column.name, invalid, "a time of day such as 13:30")
     return np.asarray(fields[:, 0] + np.nan_to_num(fields[:, 1:]) @ [1 / 60, 1 / HOUR])
 
 
 def _months(table: RawTable, name: str) -> Array:
     """3, 3월 and March as 3; a quarter as its first month."""
-    import polars as pl
-
-    from netling.data.tables.cells import as_text
     from netling.data.tables.dates import MONTHS
-    from netling.data.tables.parsing import refuse_odd
 
-    text = as_text(table[name]).str.to_lowercase()
+    text = table.text(name).str.to_lowercase()
     numbered = text.str.head(3).replace(MONTHS, [str(number) for number in range(1, 13)])
-    months = numbered.str.extract("^[mq]?([0-9]+)").cast(pl.Float64).to_numpy()
-    refuse_odd(table, name, np.isnan(months) & text.is_not_null().to_numpy(), "a month or quarter")
+    months = numbered.str.extract("^[mq]?([0-9]+)").cast(float).to_numpy()
+    invalid = np.isnan(months) & text.is_not_null().to_numpy()
+    table.refuse_invalid(name, invalid, "a month or quarter")
     return 3 * months - 2 if _QUARTER_NAME.match(name) else months
 
 
 def _dates(table: RawTable, column: Column) -> Array:
     """A series tells more about years of two digits than each cell does."""
-    from netling.data.tables.cells import as_text
     from netling.data.tables.dates import SHORT_MONTH
 
     dates, cells = column.dates(table), table[column.name]
     if cells.dtype.is_temporal() or cells.dtype.is_numeric():
         return dates
-    text, known = as_text(cells).str.to_lowercase(), seconds_of(dates[~np.isnat(dates)])
+    text, known = table.text(column.name).str.to_lowercase(), seconds_of(dates[~np.isnat(dates)])
     if text.str.contains("[0-9]{4}").any() or len(np.unique(known)) < 2:
         return dates
     distances = np.abs(np.diff(known))

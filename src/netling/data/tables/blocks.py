@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 import numpy as np
@@ -38,19 +38,17 @@ class RowBlock:
         count = max(widths[:SAMPLE_ROWS].max(), 1)
         if widths.max() > count:  # empty cells at the end of a later row make no columns
             filled = np.flatnonzero(cells.fill_null("") != "")
-            places = filled - starts[np.searchsorted(starts, filled, side="right") - 1]
-            count = max(count, places.max(initial=0) + 1)
+            columns = filled - starts[np.searchsorted(starts, filled, side="right") - 1]
+            count = max(count, columns.max(initial=0) + 1)
 
         def column(index: int) -> pl.Series:
             positions = pl.Series(starts + index).set(pl.Series(widths <= index), None)
-            return cells.gather(positions).replace("", None).alias(str(index))
+            return cells.gather(positions).alias(str(index))
 
         return RowBlock(pl.DataFrame([*map(column, range(count))]), np.asarray(lines), widths)
 
     def map(self, change: Callable[[pl.Series], pl.Series]) -> RowBlock:
-        return RowBlock(
-            pl.DataFrame([change(cells) for cells in self.cells]), self.lines, self.widths
-        )
+        return replace(self, cells=pl.DataFrame([change(cells) for cells in self.cells]))
 
     def keep(self, wanted: NDArray[np.bool_]) -> RowBlock:
         if wanted.all():
@@ -93,7 +91,7 @@ def assemble(
     for block in chain([first], blocks):
         block = block.map(compact if mark == "." else compact_commas)
         filled.append(block.filled())  # while NaN still shows that a row of NA is a row
-        pieces.append(RowBlock(block.cells.fill_nan(None), block.lines, block.widths))
+        pieces.append(replace(block, cells=block.cells.fill_nan(None)))
     body = trim(join(pieces, mark), np.concatenate(filled), header.width, notes)
     if separator is not None:
         check_widths(body, header.width, notes)
@@ -132,7 +130,8 @@ def trim(body: RowBlock, filled: NDArray[np.bool_], width: int, notes: list[str]
     count = count_footer_rows(last_rows, width)
     if count == len(positions):
         raise InputError(
-            Message("The table has a header but no rows of data. If that is data, give `header=0`.")
+            "The table has a header but no rows of data. "
+            + Message("If that line is data, give `header=0`.")
         )
     for row in last_rows[len(last_rows) - count :]:
         notes.append(f"Left out line {row.line}, a total or a footnote: {row.excerpt}.")
@@ -149,7 +148,7 @@ def trim(body: RowBlock, filled: NDArray[np.bool_], width: int, notes: list[str]
 def check_widths(body: RowBlock, width: int, notes: list[str]) -> None:
     """A cell too many shifts the ones after it into the wrong columns."""
     if body.cells.width > width:
-        beyond = RowBlock(body.cells[:, width:], body.lines, body.widths).filled()
+        beyond = replace(body, cells=body.cells[:, width:]).filled()
         if beyond.any():
             row = body.rows(np.flatnonzero(beyond)[:1])[0]
             raise InputError(

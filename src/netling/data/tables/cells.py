@@ -1,7 +1,5 @@
 """Single cells: which of them mean 'missing', and how any value is spelled as text."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

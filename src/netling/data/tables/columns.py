@@ -3,18 +3,16 @@
 The modules that do the parsing are imported inside functions, since they load Polars.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netling.data.tables.names import label_key
-from netling.data.tables.reading import RawTable, find_column
+from netling.data.tables.table import RawTable, find_column
 from netling.errors import one_of
 
-__all__ = ["ROLES", "Column", "find_column", "infer_column", "label_key"]
+__all__ = ["Column", "find_column", "infer_column"]
 
 ROLES = ("number", "category", "date", "identifier", "text", "constant")
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -38,19 +36,17 @@ class Column:
 
     def numbers(self, table: RawTable) -> NDArray[np.float64]:
         """The cells as numbers, with NaN for missing ones."""
-        from netling.data.tables.parsing import NumberStyle, read_numbers, refuse_odd
+        from netling.data.tables.parsing import NumberStyle, read_numbers
 
         numbers = read_numbers(table, self.name, NumberStyle(self.decimal, self.grouped, self.unit))
-        refuse_odd(table, self.name, numbers.odd, "a number like the rest of the column")
+        table.refuse_invalid(self.name, numbers.invalid, "a number like the rest of the column")
         return numbers.values
 
     def dates(self, table: RawTable) -> NDArray[np.datetime64]:
         """The cells as datetime64[s], with NaT for missing ones."""
-        from netling.data.tables.parsing import read_dates, refuse_odd
+        from netling.data.tables.parsing import read_dates
 
-        dates = read_dates(table, self.name, self.date_order)
-        refuse_odd(table, self.name, dates.odd, "a date like the rest of the column")
-        return dates.values
+        return read_dates(table, self.name, self.date_order)[0]
 
     def labels(self, table: RawTable) -> tuple[NDArray[np.int32], list[str]]:
         """A code for each cell, -1 for missing ones, and the label that each code stands for.
@@ -77,7 +73,7 @@ def infer_column(
 ) -> Column:
     """Infer a column's type, unless `role` gives it, and the way its cells are written."""
     from netling.data.tables.inference import case_matters, infer_type
-    from netling.data.tables.parsing import read_dates, read_numbers, refuse_odd
+    from netling.data.tables.parsing import read_dates, read_numbers
 
     if role is None:
         role, reason = infer_type(table, name)
@@ -88,7 +84,7 @@ def infer_column(
 
     if role == "number":
         numbers = read_numbers(table, name, None)
-        refuse_odd(table, name, numbers.odd, "a number like the rest of the column")
+        table.refuse_invalid(name, numbers.invalid, "a number like the rest of the column")
         style = numbers.style
         reason += f" in {style.unit}" if style.unit else ""
         if style.grouped:
@@ -97,10 +93,9 @@ def infer_column(
             reason += ", with a decimal comma"
         return Column(name, role, reason, style.decimal, style.grouped, style.unit)
     if role == "date":
-        dates = read_dates(table, name, None)
-        refuse_odd(table, name, dates.odd, "a date like the rest of the column")
-        reason += f", {ORDER_NAMES[dates.order]}" if dates.order else ""
-        return Column(name, role, reason, date_order=dates.order)
+        _, order = read_dates(table, name, None)
+        reason += f", {ORDER_NAMES[order]}" if order else ""
+        return Column(name, role, reason, date_order=order)
     return Column(
         name, role, reason, table.options.decimal or table.decimal or ".", keep_case=keep_case
     )

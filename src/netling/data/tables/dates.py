@@ -1,7 +1,5 @@
 """Dates as people write them: 2024-03-01, 2024년 3월 1일, 01/03/2024, 1 Mar 2024, 20240301."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

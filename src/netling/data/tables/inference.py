@@ -1,7 +1,5 @@
 """Infer a column's type: a number, category, date, identifier, free text or constant."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 
@@ -55,12 +53,13 @@ def infer_type(table: RawTable, name: str) -> tuple[str, str]:
         return type_of_labels(table, name, sample, "; codes with leading zeros or many digits")
 
     numbers = read_numbers(table, name, None)
-    values = numbers.values[np.isfinite(numbers.values) & ~numbers.odd]
-    odd = int(numbers.odd.sum())
-    # In 0, 1, 2, 3+ the odd cell is one level among a few, not a typing mistake.
-    are_levels = odd >= 5 and present.n_unique() <= 12
-    if odd and (are_levels or not is_mostly(len(values), len(values) + odd)):
-        remark = f"; not numbers, since {odd:,} cells are like {cells[int(numbers.odd.argmax())]!r}"
+    values = numbers.values[np.isfinite(numbers.values) & ~numbers.invalid]
+    invalid = int(numbers.invalid.sum())
+    # In 0, 1, 2, 3+ the invalid cell is one level among a few, not a typing mistake.
+    are_levels = invalid >= 5 and present.n_unique() <= 12
+    if invalid and (are_levels or not is_mostly(len(values), len(values) + invalid)):
+        example = cells[int(numbers.invalid.argmax())]
+        remark = f"; not numbers, since {invalid:,} cells are like {example!r}"
         return type_of_labels(table, name, sample, remark)
     return type_of_numbers(table, name, values, sample)
 

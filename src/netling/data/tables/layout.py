@@ -3,8 +3,6 @@
 The main clue is that a column of numbers or dates has words only outside the data.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass

@@ -1,23 +1,14 @@
 """Column names and category labels: tidying them, comparing them and looking one up."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from difflib import get_close_matches
-from typing import Protocol
 
 from netling.errors import InputError
 
 CURLY_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-
-
-class HasNames(Protocol):
-    @property
-    def names(self) -> list[str]: ...
 
 
 def name_key(text: str, keep_case: bool = False) -> str:
@@ -83,37 +74,6 @@ class ExpectedColumns:
             f"{len(self.required)}: {listed(self.required)}. Give those columns in that order, "
             "or add a header with their names."
         )
-
-
-def find_column(table_or_names: HasNames | Sequence[str], wanted: str | int) -> str:
-    """The column that the user means: by name, by number from 1, or 'last'."""
-    names = list(table_or_names if isinstance(table_or_names, Sequence) else table_or_names.names)
-    text = unicodedata.normalize("NFC", str(wanted))
-    if text in names:
-        return text
-    key = name_key(text)
-    alike = [name for name in names if name_key(name) == key]
-    if len(alike) > 1:
-        raise InputError(f"{text!r} could be any of {listed(alike)}. Spell it exactly.")
-    if alike:
-        return alike[0]
-    if key == "last" and names:
-        return names[-1]
-    if key.isdecimal() and 1 <= int(key) <= len(names):
-        return names[int(key) - 1]
-    raise no_such_column(text, names)
-
-
-def no_such_column(wanted: str, names: Sequence[str]) -> InputError:
-    def letters(name: str) -> str:
-        # Hangul is compared letter by letter: in two syllables, one typo is half the word.
-        return unicodedata.normalize("NFD", name_key(name))
-
-    spellings = {letters(name): name for name in names}
-    close = get_close_matches(letters(wanted), spellings, n=1)
-    close = close or [spelling for spelling in spellings if letters(wanted) in spelling]
-    hint = f" Did you mean {spellings[close[0]]!r}?" if close else ""
-    return InputError(f"There is no column {wanted!r}.{hint} The columns are: {listed(names)}.")
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:

@@ -1,7 +1,5 @@
 """Numbers as people write them: 1,234.5 and 1.234,5, (300), $12, 45% and 1,200원."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

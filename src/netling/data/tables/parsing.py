@@ -1,19 +1,17 @@
 """Turn a whole column into numbers, dates or labels, or name the cell that cannot be read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from netling.core.dtypes import Array
 from netling.data.tables.cells import MISSING, NO_VALUE, as_text, without
 from netling.data.tables.dates import NOT_A_DATE, best_orders, from_serial_numbers, parse_dates
 from netling.data.tables.names import label_key
 from netling.data.tables.numbers import BARE, CODE, SCALES, decimal_evidence, split_units, to_floats
 from netling.data.tables.table import RawTable
-from netling.errors import InputError
 from netling.messages import Message
 
 
@@ -27,27 +25,8 @@ class NumberStyle:
 @dataclass(frozen=True)
 class ParsedNumbers:
     values: NDArray[np.float64]
-    odd: NDArray[np.bool_]  # cells that are neither numbers nor missing
+    invalid: NDArray[np.bool_]  # cells that are neither numbers nor missing
     style: NumberStyle
-
-
-@dataclass(frozen=True)
-class ParsedDates:
-    values: NDArray[np.datetime64]
-    odd: NDArray[np.bool_]
-    order: str | None
-
-
-def cell_error(table: RawTable, name: str, row: int, problem: str) -> InputError:
-    value = as_text(table[name].slice(row, 1))[0]
-    return InputError(f"{table.where(row).capitalize()}, column {name!r}: {value!r} " + problem)
-
-
-def refuse_odd(table: RawTable, name: str, odd: NDArray[np.bool_], wanted: str) -> None:
-    if count := np.count_nonzero(odd):
-        others = f", nor can {count - 1:,} more" if count > 1 else ""
-        problem = f"cannot be read as {wanted}{others}. Correct such cells, or leave them empty."
-        raise cell_error(table, name, int(odd.argmax()), problem)
 
 
 def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> ParsedNumbers:
@@ -62,16 +41,16 @@ def read_numbers(table: RawTable, name: str, trained: NumberStyle | None) -> Par
     lost_sign = trained and trained.unit == "%" and numbers.style.unit != "%"
     if lost_sign and (large := np.abs(numbers.values) > 1).any():
         problem = "has no % sign, which this column had in training. Add the sign."
-        raise cell_error(table, name, int(large.argmax()), problem)
+        raise table.cell_error(name, int(large.argmax()), problem)
     return numbers
 
 
 def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -> ParsedNumbers:
-    text = without(as_text(table[name]), NO_VALUE)
+    text = without(table.text(name), NO_VALUE)
     digits, units = split_units(text)
     decimal = choose_decimal(table, name, digits, trained)
     values = to_floats(digits, decimal).to_numpy(writable=True)
-    odd = text.is_not_null().to_numpy() & ~np.isfinite(values)
+    invalid = text.is_not_null().to_numpy() & ~np.isfinite(values)
 
     unit = units.drop_nulls().mode().sort().first() if units.count() else ""
     assert isinstance(unit, str)
@@ -79,14 +58,14 @@ def numbers_from_text(table: RawTable, name: str, trained: NumberStyle | None) -
         if trained and unit != trained.unit and (trained.unit or unit in SCALES):
             had = repr(trained.unit) if trained.unit else "no unit"
             problem = f"is in {unit!r}, but training had {had}. Write it as in training."
-            raise cell_error(table, name, (units == unit).arg_true()[0], problem)
-        odd |= (units != unit).fill_null(False).to_numpy()
+            raise table.cell_error(name, (units == unit).arg_true()[0], problem)
+        invalid |= (units != unit).fill_null(False).to_numpy()
         if unit in SCALES:
             bare = ~np.isnan(values) & (values != 0) & units.is_null().to_numpy()
-            odd |= bare if bare.sum() <= units.count() else units.is_not_null().to_numpy()
+            invalid |= bare if bare.sum() <= units.count() else units.is_not_null().to_numpy()
     grouped = digits.str.contains("," if decimal == "." else ".", literal=True).any()
     return ParsedNumbers(
-        values / 100 if unit == "%" else values, odd, NumberStyle(decimal, grouped, unit)
+        values / 100 if unit == "%" else values, invalid, NumberStyle(decimal, grouped, unit)
     )
 
 
@@ -111,15 +90,14 @@ def choose_decimal(
     problem = Message(
         "could have a decimal mark or a thousands separator. Give `decimal='.'` or `decimal=','`"
     )
-    raise cell_error(table, name, doubtful_row, problem)
+    raise table.cell_error(name, doubtful_row, problem)
 
 
-def read_dates(table: RawTable, name: str, trained_order: str | None) -> ParsedDates:
+def read_dates(table: RawTable, name: str, trained_order: str | None) -> tuple[Array, str | None]:
+    """The dates, and the order of their day, month and year if the cells tell it."""
     cells = table[name]
     if cells.dtype == pl.Datetime:
-        return ParsedDates(
-            cells.to_numpy().astype("datetime64[s]"), np.zeros(len(cells), bool), None
-        )
+        return cells.to_numpy().astype("datetime64[s]"), None
     codes, distinct = encode(without(as_text(cells), NO_VALUE))
     orders = best_orders(distinct)
     if orders and table.options.day_first is not None:
@@ -135,11 +113,13 @@ def read_dates(table: RawTable, name: str, trained_order: str | None) -> ParsedD
                 "can be read as more than one date. Give `day_first=True` or `day_first=False`"
             )
             problem += ", or write the year in four digits." if "ymd" in orders else "."
-            raise cell_error(table, name, int(np.append(differs, False)[codes].argmax()), problem)
+            raise table.cell_error(name, int(np.append(differs, False)[codes].argmax()), problem)
     dates = np.where(np.isnat(dates), from_serial_numbers(distinct), dates)
     values = np.append(dates, NOT_A_DATE)[codes]
+    invalid = np.isnat(values) & (codes >= 0)
+    table.refuse_invalid(name, invalid, "a date like the rest of the column")
     # Cells such as 01/01/2024 agree in every order, and so tell nothing about it.
-    return ParsedDates(values, np.isnat(values) & (codes >= 0), order if len(orders) == 1 else None)
+    return values, order if len(orders) == 1 else None
 
 
 def read_labels(

@@ -1,16 +1,14 @@
 """Read a user's file, frame or array into a `RawTable`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from netling.data.tables.names import ExpectedColumns, find_column
+from netling.data.tables.names import ExpectedColumns
 from netling.data.tables.table import RawTable
 from netling.options import ReadOptions
 
-__all__ = ["RawTable", "find_column", "read_table"]
+__all__ = ["RawTable", "read_table"]
 
 
 def read_table(
@@ -27,8 +25,7 @@ def read_table(
     header, give columns their training spelling, and name the columns of a table without one.
     """
     # Imported here, so that Polars loads only when a table is read.
-    from netling.data.tables.frames import read_frame
-    from netling.data.tables.paths import read_path
+    from netling.data.tables.sources import read_frame, read_path
 
     options = options or ReadOptions()
     expected = ExpectedColumns(tuple(expected_names), tuple(optional_names))

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from netling.core.dtypes import Array
-from netling.data.tables.columns import Column, find_column, label_key
-from netling.data.tables.reading import RawTable, read_table
+from netling.data.tables.columns import Column
+from netling.data.tables.names import label_key
+from netling.data.tables.reading import read_table
+from netling.data.tables.table import RawTable, find_column
 from netling.errors import InputError
 from netling.messages import Message
 from netling.options import ReadOptions

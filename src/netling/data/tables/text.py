@@ -4,17 +4,15 @@ The parser is `csv`. Polars is quicker, but refuses a cell such as 6" tall, and 
 row's line nor its number of cells.
 """
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import polars as pl
 from charset_normalizer import from_bytes
 
@@ -41,7 +39,12 @@ def read_text(path: Path, options: ReadOptions, expected: ExpectedColumns) -> Ra
     note = Message("Read the text as {encoding}; `encoding` names another.", encoding=encoding)
     notes: list[str] = [] if plain else [note]
     try:
-        with path.open(encoding=encoding) as file:
+        file = path.open(encoding=encoding)
+    except LookupError as error:
+        problem = Message("Unknown `encoding={name}`. Try utf-8 or cp949.", name=encoding)
+        raise InputError(problem) from error
+    try:
+        with file:
             sample = [line.lstrip("\ufeff") for line in islice(file, 200)]
             check_is_table(path, "".join(sample))
             declared = re.fullmatch(r'"?sep=(.)"?\s*', sample[0])  # Excel's own convention
@@ -56,12 +59,6 @@ def read_text(path: Path, options: ReadOptions, expected: ExpectedColumns) -> Ra
         raise InputError(
             f"{path} is not text in {encoding} throughout. "
             + Message("Name its encoding with `encoding`, such as utf-8, cp949 or latin-1.")
-        ) from error
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise InputError(
-            Message("Unknown `encoding={name}`. Try utf-8 or cp949.", name=encoding)
         ) from error
 
 
@@ -135,20 +132,22 @@ def detect_separator(sample: list[str]) -> str:
 
 def read_blocks(file: TextIO, separator: str, line: int) -> Iterator[RowBlock]:
     """The rest of the file, whose next line has the number `line`."""
-    while text := file.read(BLOCK_CHARACTERS) + file.readline():
-        text = text.lstrip("\ufeff")
-        if not text.endswith("\n"):
-            text += "\n"
-        block, line = parse(text, file, separator, line)
+    while lines := file.readlines(BLOCK_CHARACTERS):
+        lines[0] = lines[0].lstrip("\ufeff")
+        limit = csv.field_size_limit(2**31 - 1)
+        try:
+            block = parse(lines, file, separator, line)
+        finally:
+            csv.field_size_limit(limit)
+        line += len(lines)
         yield block
 
 
-def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[RowBlock, int]:
-    """The rows, and the number of the next line. A quoted cell may run on into `rest`."""
-    lines = [f"{each}\n" for each in text.split("\n")[:-1]]
+def parse(lines: list[str], rest: TextIO, separator: str, line: int) -> RowBlock:
+    """Split `lines` into cells. If a quoted cell runs on into `rest`, those lines are added."""
 
     def further_lines() -> Iterator[str]:
-        for each in iter(rest.readline, ""):
+        for each in rest:
             lines.append(each)
             yield each
 
@@ -156,19 +155,20 @@ def parse(text: str, rest: TextIO, separator: str, line: int) -> tuple[RowBlock,
     if separator == " ":
         source = (each.strip() + "\n" for each in source)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    pieces, cells, widths, starts = [], [], [], []
-    with cells_of_any_length():
-        while (start := reader.line_num) < len(lines):
-            row = next(reader)
-            if reader.line_num > start + 1:
-                check_quotes(lines[start : reader.line_num], separator, line + start)
+    pieces, widths, ends = [], [], [0]
+    while reader.line_num < len(lines):
+        cells = []
+        for row in reader:
             cells += row
             widths.append(len(row))
-            starts.append(line + start)
+            ends.append(reader.line_num)
             if len(cells) > CELLS_AT_A_TIME or reader.line_num == len(lines):
-                pieces.append(pl.Series(cells, dtype=pl.String))
-                cells = []
-    return RowBlock.from_cells(pl.concat(pieces), widths, starts), line + len(lines)
+                break
+        pieces.append(pl.Series(cells, dtype=pl.String))
+    bounds = np.array(ends)
+    for index in np.flatnonzero(np.diff(bounds) > 1):
+        check_quotes(lines[ends[index] : ends[index + 1]], separator, line + ends[index])
+    return RowBlock.from_cells(pl.concat(pieces, rechunk=True), widths, line + bounds[:-1])
 
 
 def check_quotes(row_lines: list[str], separator: str, line: int) -> None:
@@ -180,12 +180,3 @@ def check_quotes(row_lines: list[str], separator: str, line: int) -> None:
             f"Line {line} opens a quote that is not closed properly: "
             f"{row_lines[0].strip()[:80]!r}. Close or remove the quote."
         ) from error
-
-
-@contextmanager
-def cells_of_any_length() -> Iterator[None]:
-    before = csv.field_size_limit(2**31 - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)

@@ -1,19 +1,17 @@
 """Write CSV that a spreadsheet opens safely."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import polars as pl
+
+from netling.data.tables.cells import as_text, to_series
 from netling.errors import InputError
 from netling.files import write_atomically
-
-if TYPE_CHECKING:
-    import polars as pl
 
 FORMULA_START = r"^\s*[-=+@]"
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
@@ -21,10 +19,6 @@ NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 def write_csv(path: str | os.PathLike[str] | None, columns: Mapping[str, Any]) -> None:
     """Write columns of equal length to a file, or to standard output if `path` is None."""
-    import polars as pl
-
-    from netling.data.tables.cells import as_text, to_series
-
     cells = []
     for position, values in enumerate(columns.values()):
         column = to_series(str(position), values)
