@@ -101,6 +101,15 @@ def test_only_new_and_failed_trials_are_run(build, rows, tmp_path, visits):
         assert resumed.table == sweep(build, *rows, grid, **options).table
 
 
+def test_inputs_that_float32_would_make_equal_are_other_data(build, rows, tmp_path):
+    x, y = rows[0].astype(np.float64), rows[1]
+    changed = x * (1 + 1e-12)
+    assert (changed.astype(np.float32) == x.astype(np.float32)).all()
+    sweep(build, x, y, {"rate": [0.1]}, out=tmp_path)
+    with pytest.raises(nl.InputError, match="What differs: data or split"):
+        sweep(build, changed, y, {"rate": [0.1]}, out=tmp_path)
+
+
 def test_another_sweep_s_results_are_never_reused(build, rows, tmp_path):
     (x, y), grid = rows, {"rate": [0.1]}
     sweep(build, x, y, grid, out=tmp_path)

@@ -2,7 +2,7 @@
 
 from netling.images.augmentation import RandomFlip, RandomRotation, RandomTranslation, RandomZoom
 from netling.images.layers import ChannelsLast, Resizing
-from netling.images.loading import Images, load, read
+from netling.images.reading import Images, load, read
 from netling.images.resnet import resnet18
 
 __all__ = [

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netling.backends.settings import get_threads
 from netling.core.dtypes import FLOAT32, UINT8, Array
-from netling.errors import InputError
-from netling.images.folders import shown
+from netling.errors import InputError, whole_number
+from netling.images import folders
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Size = tuple[int, int]  # height and width
+_Path = str | os.PathLike[str]
 
+MOST_BYTES = 8 * 2**30
 MOST_PIXELS = 80_000_000  # to decode for one image; a JPEG is decoded at a fraction of its size
 # Not all of Pillow's formats: EPS, for one, would start another program.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000"
@@ -28,6 +31,64 @@ _SAMPLE = 200  # files that tell the usual size
 _TINY = 4096  # bytes
 _AT_A_TIME = 8  # files for a thread
 _ORIENTATION = 0x0112  # the EXIF tag; values from 5 up swap width and height
+
+
+class Images(NamedTuple):
+    """The readable images of a folder, in order of class and name."""
+
+    x: Array  # bytes, as (images, height, width, channels); one channel if all are grey
+    y: Array  # positions in `classes`
+    classes: list[str]
+    files: Array
+    parts: Array  # "training" for each image, unless it lies in a folder such as val or test
+    notes: list[str]  # on what was left out
+
+
+def load(folder: _Path, size: int | Size | Callable[[Size, int], Size] = 64) -> Images:
+    """Read a folder that holds one folder of images for each class.
+
+    `size` is a side, a height and a width, or a function of the images' usual size and number.
+    """
+    entries, notes = folders.labelled(os.path.expanduser(folder))
+    paths = [entry.path for entry in entries]
+    size = size(usual_size(paths), len(paths)) if callable(size) else _as_size(size)
+    if len(paths) * math.prod(size) * 3 > MOST_BYTES:
+        raise InputError(
+            f"{len(paths):,} images of {size[1]} x {size[0]} pixels take more than the limit of "
+            f"{MOST_BYTES >> 30} GB. Train on some of them."
+        )
+    x, problems = read_files(paths, size, 3)
+    notes += note_problems(paths, problems)
+    if problems:
+        x = np.delete(x, list(problems), 0)
+        entries = [entry for number, entry in enumerate(entries) if number not in problems]
+    if all(
+        (x[n : n + 256, ..., 1:] == x[n : n + 256, ..., :1]).all() for n in range(0, len(x), 256)
+    ):
+        x = x[..., :1].copy()
+    files, labels, parts = zip(*entries, strict=True)
+    classes = sorted(set(labels), key=folders.natural)
+    y = folders.positions(labels, classes)
+    return Images(x, y, classes, np.array([*map(folders.shown, files)]), np.array(parts), notes)
+
+
+def read(paths: _Path | Sequence[_Path], size: int | Size = 224, channels: int = 3) -> Array:
+    """Read one file or several as bytes of shape (files, height, width, channels)."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    names = [os.path.expanduser(os.fspath(path)) for path in listed]
+    if channels not in (1, 3):
+        raise InputError(f"channels must be 1 for grey or 3 for colour, but is {channels!r}.")
+    x, problems = read_files(names, _as_size(size), channels)
+    for number, reason in problems.items():
+        raise InputError(f"Cannot read {folders.shown(names[number])}: {reason}.")
+    return x
+
+
+def _as_size(size: int | Size) -> Size:
+    sides = list(size) if isinstance(size, Sequence) else [size, size]
+    if len(sides) != 2:
+        raise InputError(f"size must be one side, or a height and a width, but is {size!r}.")
+    return whole_number("The height", sides[0]), whole_number("The width", sides[1])
 
 
 def read_files(paths: Sequence[str], size: Size, channels: int) -> tuple[Array, dict[int, str]]:
@@ -82,7 +143,7 @@ def fitted(image: Image, size: Size, channels: int) -> Array:
 
 def note_problems(paths: Sequence[str], problems: dict[int, str]) -> list[str]:
     """Name and count the files that were skipped. If they are all, that is an error."""
-    lines = [f"{shown(str(paths[number]))}: {reason}" for number, reason in problems.items()]
+    lines = [f"{folders.shown(str(paths[index]))}: {reason}" for index, reason in problems.items()]
     if len(problems) == len(paths):
         rest = f" Nor can the {len(paths) - 1:,} other images be read." if len(paths) > 1 else ""
         raise InputError(f"Cannot read {lines[0]}.{rest}")

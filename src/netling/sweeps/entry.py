@@ -1,7 +1,5 @@
 """`nl.sweep`: check what was asked for, split the rows once, and run the trials."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from os import PathLike
@@ -11,10 +9,9 @@ from netling.backends.settings import get_threads
 from netling.data.arrays import column_names
 from netling.errors import InputError, one_of, whole_number
 from netling.progress import ProgressBar
-from netling.sweeps.cluster import ClusterExecutor
 from netling.sweeps.data import hold_out, read_pair, read_validation
+from netling.sweeps.executors import ClusterExecutor, LocalExecutor
 from netling.sweeps.leaderboard import Leaderboard
-from netling.sweeps.local import LocalExecutor
 from netling.sweeps.result import Sweep, SweepInterrupted
 from netling.sweeps.search import Search
 from netling.sweeps.space import Space

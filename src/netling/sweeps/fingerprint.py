@@ -1,7 +1,5 @@
 """Telling whether data, settings and the user's code are what they were in another process."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Set
 from functools import partial

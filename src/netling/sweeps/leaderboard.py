@@ -1,10 +1,9 @@
 """What is known so far: each combination's scores over its repeats, and which one leads."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from netling.errors import one_of
@@ -85,7 +84,7 @@ class Leaderboard:
         del self._unfinished[trial.row]
         self._rows[trial.row] = self._summary([results[repeat] for repeat in sorted(results)])
         candidates = [row for row in (self._leader, trial.row) if row is not None]
-        self._leader = min(self._eligible(candidates), key=self._rank, default=None)
+        self._leader = next(iter(self._ranked(candidates)), None)
         for row in candidates:
             if row != self._leader:
                 self._models.pop(row, None)
@@ -109,8 +108,9 @@ class Leaderboard:
         score = self._rows[row].get(self.monitor)
         return math.inf if score is None else float(self._sign * score)
 
-    def _eligible(self, rows: list[int]) -> list[int]:
-        return [row for row in rows if self.cost(row) < math.inf]
+    def _ranked(self, rows: Iterable[int]) -> list[int]:
+        """Those that have a score, best first."""
+        return sorted((row for row in rows if self.cost(row) < math.inf), key=self._rank)
 
     def _rank(self, row: int) -> tuple[float, float, int]:
         """Scores that differ by rounding alone, as means of accuracies do, are a tie."""
@@ -118,7 +118,7 @@ class Leaderboard:
 
     def winner(self) -> tuple[Trial, Model | PackedModel | None] | None:
         """The leading row's first trial, since the best of its seeds would owe much to luck."""
-        row = min(self._eligible(list(self._rows)), key=self._rank, default=None)
+        row = next(iter(self._ranked(self._rows)), None)
         return None if row is None else (Trial(row, self._choices[row], 0), self._models.get(row))
 
     def table(self) -> Table:
@@ -128,6 +128,6 @@ class Leaderboard:
             rows = [self._choices[number] | self._rows[number] for number in numbers]
         names = dict.fromkeys(name for row in rows for name in row)
         columns = sorted(names, key=lambda name: name in ("status", "error"))
-        places = {number: place for place, number in enumerate(numbers)}
-        ranking = [places[row] for row in sorted(self._eligible(numbers), key=self._rank)]
+        positions = {number: position for position, number in enumerate(numbers)}
+        ranking = [positions[row] for row in self._ranked(numbers)]
         return Table([{name: row.get(name) for name in columns} for row in rows], ranking)

@@ -1,7 +1,5 @@
 """A sweep's score by hyperparameter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from os import PathLike
 from typing import Any

@@ -1,7 +1,5 @@
 """Bayesian optimization of hyperparameters, with Optuna's TPE sampler."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any

@@ -1,7 +1,5 @@
 """The search space: the values of each hyperparameter that a sweep may try."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import math

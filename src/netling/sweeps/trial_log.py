@@ -1,7 +1,5 @@
 """Finished trials on disk, one line of JSON each, so that a sweep resumes after a kill."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,8 +1,4 @@
-"""Running trials on this machine: in the calling process, and in a pool of worker processes.
-
-Starting a worker takes as long as several small trials. So the caller sets to work at once, and a
-background thread hands jobs from the same queue to the pool as soon as that is ready.
-"""
+"""Running trials: on this machine's cores, or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -10,9 +6,11 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 import time
+import uuid
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -26,17 +24,24 @@ from typing import Any
 
 import numpy as np
 
+from netling.backends.guards import is_library
 from netling.backends.settings import get_threads, set_threads
+from netling.errors import InputError, needs_extra
 from netling.sweeps.space import Space
 from netling.sweeps.trials import PICKLING_ERRORS, Job, JobResult, Receiver, TrialRunner
 
+_CONNECT_SECONDS = 10
 _LARGEST_BATCH = 16
 _BATCH_SECONDS = 0.1  # after so long, a worker returns the results that it has
 _THREAD_LIMITS = "NETLING", "POLARS_MAX", "OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "VECLIB_MAXIMUM"
 
 
 class LocalExecutor(ExitStack):
-    """Runs jobs in up to `workers` processes, of which the caller is one."""
+    """Runs jobs in up to `workers` processes, of which the caller is one.
+
+    Starting a worker takes as long as several small trials. So the caller sets to work at once, and
+    a background thread hands jobs from the same queue to the pool as soon as that is ready.
+    """
 
     def __init__(self, runner: TrialRunner, space: Space, receive: Receiver, workers: int) -> None:
         super().__init__()
@@ -185,7 +190,88 @@ def _share(value: Any, path: Path) -> None:
     joblib.dump((rest, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]), path)
 
 
+class ClusterExecutor(ExitStack):
+    """Runs jobs on the workers of the scheduler at `address`, which moves a lost worker's jobs."""
+
+    def __init__(self, runner: TrialRunner, receive: Receiver, address: str) -> None:
+        super().__init__()
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(needs_extra("A cluster needs Dask", "cluster")) from None
+        self.runner, self.receive = runner, receive
+        self._shared: Any = None
+        try:
+            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({error}). Start one with `dask "
+                "scheduler`, and give the address that it prints, such as tcp://127.0.0.1:8786."
+            ) from None
+        self._client: Any = self.enter_context(client)
+
+    def run(self, jobs: list[Job]) -> None:
+        from distributed import KilledWorker, as_completed
+
+        if not jobs:
+            return
+        if self._shared is None:
+            self._shared = self._share()
+        names = [f"trial-{uuid.uuid4().hex}" for _ in jobs]
+        waiting = dict(zip(names, jobs, strict=True))
+        pickled = list(map(self._pickled, jobs))
+        # Nothing else holds the futures, so each result is freed once it is read.
+        finished = as_completed(  # type: ignore[no-untyped-call]
+            self._client.map(_run_job, pickled, key=names, shared=self._shared),
+            loop=self._client.loop,
+        )
+        for future in finished:
+            job = waiting.pop(future.key)
+            try:
+                result = future.result()
+            except KilledWorker:
+                result = JobResult.of_failure(job, "Every worker that ran it died.")
+            except (OSError, CancelledError) as error:
+                raise InputError(f"The connection to the cluster was lost: {error}") from None
+            self.receive(job, result)
+
+    def _share(self) -> Any:
+        """A task, unlike scattered data, can be run again if all workers that hold it are lost."""
+        if not self._client.nthreads():
+            print("Waiting for a `dask worker` to join the scheduler.", file=sys.stderr, flush=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = self._client.submit(pickle.loads, self._pickled(self.runner), pure=False)
+        if error := shared.exception():
+            raise InputError(
+                f"A worker cannot load the sweep ({error!r}). Install netling there, and all that "
+                "build imports, in the same versions as here."
+            )
+        return shared
+
+    def _pickled(self, value: Any) -> bytes:
+        """Workers need not have the file in which `build` is written."""
+        import cloudpickle
+
+        name = getattr(self.runner.build, "__module__", "__main__")
+        with ExitStack() as stack:
+            if name in sys.modules and not is_library(name):
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            try:
+                return bytes(cloudpickle.dumps(value))
+            except PICKLING_ERRORS as error:
+                raise InputError(
+                    f"build cannot be sent to the cluster ({error}). Create that object inside it."
+                ) from None
+
+
 # What follows runs in a worker.
+
+
+def _run_job(job: bytes, shared: TrialRunner) -> JobResult:
+    set_threads(1)  # Dask already runs one task on each core
+    return shared.run_for_caller(pickle.loads(job))
 
 
 def _prepare_worker(caller: int, folder: Path) -> None:
