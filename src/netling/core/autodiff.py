@@ -5,11 +5,9 @@ tensor operations, so the same walk computes gradients when code runs eagerly an
 it is traced.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, cast
 
 from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zeros_like
 from netling.core.dtypes import FLOAT32
@@ -18,8 +16,6 @@ from netling.core.primitive import GradientRule
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Origin, Tensor
 from netling.errors import InputError
-
-Parameters = ParamSpec("Parameters")
 
 
 class VariableValue(Tensor):
@@ -35,25 +31,26 @@ class MultiOutput(Tensor):
     __slots__ = ()
 
 
-def backward(result: Tensor, seed: Operand | None = None) -> None:
-    """Apply the chain rule from `result`, whose own gradient is `seed` or 1."""
+def backward(result: Tensor, gradient: Operand | None = None) -> None:
+    """Add to each variable's `.grad` the gradient of `result`, whose own is `gradient` or 1."""
+    result = result.read()
     if not result.requires_grad:
         raise InputError(
             "backward() found nothing to differentiate: this tensor does not depend on a "
             "trainable variable. Was it computed under no_grad(), or are all layers frozen? For "
             "the gradient of an input, make it with nl.tensor(x, requires_grad=True)."
         )
-    if seed is None and result.size != 1:
+    if gradient is None and result.size != 1:
         raise InputError(
             f"backward() needs a single number, but the tensor has shape {result.shape}. "
             "Call .mean() or .sum() on it first."
         )
     with no_grad():
-        start = ones_like(result) if seed is None else as_tensor(seed, result.dtype)
+        start = ones_like(result) if gradient is None else as_tensor(gradient, result.dtype)
         start = broadcast_to(start, result.shape).astype(result.dtype).detach()
         received = propagate([(result, start)], lambda tensor: isinstance(tensor, VariableValue))
-        for value, gradient in received.items():  # only now, so a rule that raises changes nothing
-            cast(VariableValue, value).accumulate_gradient(gradient)
+        for value, total in received.items():  # only now, so a rule that raises changes nothing
+            cast(VariableValue, value).accumulate_gradient(total)
 
 
 def propagate(
@@ -144,18 +141,13 @@ def _unbroadcast(gradient: Tensor, source: Tensor) -> Tensor:
     return gradient if gradient.dtype == source.dtype else gradient.astype(source.dtype)
 
 
-def with_gradient(
-    rule: GradientRule,
-) -> Callable[
-    [Callable[Concatenate[Tensor, Parameters], Tensor]],
-    Callable[Concatenate[Operand, Parameters], Tensor],
-]:
+def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     """Give a function of one tensor a custom gradient, which may be faster or more stable.
 
     `rule(gradient, result, x, *settings)` returns the gradient of `x`.
     """
 
-    def decorate(function: Callable[..., Tensor]) -> Any:
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @wraps(function)
         def differentiable(x: Operand, *settings: Any, **named: Any) -> Tensor:
             x = of_one_type([x], FLOAT32)[0].read()

@@ -44,9 +44,7 @@ def _input_gradient(
     g: Tensor, y: Tensor, x: Tensor, kernel: Tensor, padding: Padding, **steps: Shape
 ) -> Tensor:
     before = [pad[0] for pad in padding]
-    return convolve_transposed(
-        g, kernel, steps["strides"], steps["dilations"], before, x.shape[1:-1]
-    )
+    return convolve_transposed(g, kernel, before=before, lengths=x.shape[1:-1], **steps)
 
 
 def _kernel_gradient(
@@ -82,11 +80,8 @@ def _convolve_to_size(
     """A convolution with `lengths` outputs, whose first window starts `before` the input does."""
     kept, padding = [], []
     for axis, count in enumerate(lengths):
-        end = (
-            (count - 1) * strides[axis]
-            + effective_size(kernel.shape[axis], dilations[axis])
-            - before[axis]
-        )
+        span = effective_size(kernel.shape[axis], dilations[axis])
+        end = (count - 1) * strides[axis] + span - before[axis]
         kept.append(range(max(-before[axis], 0), min(end, x.shape[axis + 1])))
         padding.append((max(before[axis], 0), max(end - x.shape[axis + 1], 0)))
     if not all(kept) or not kernel.size:
@@ -115,9 +110,8 @@ def convolve_transposed(
     phases = []
     for phase in itertools.product(*map(range, strides)):
         taps, starts = [], []
-        for offset, pad, stride, d, size in zip(
-            phase, before, strides, dilations, kernel.shape, strict=False
-        ):
+        axes = zip(phase, before, strides, dilations, kernel.shape, strict=False)
+        for offset, pad, stride, d, size in axes:
             met = [tap for tap in range(size) if (offset + pad - tap * d) % stride == 0] or [-1]
             taps.append(range(met[-1], -1, -stride // math.gcd(d, stride)))
             starts.append((met[-1] * d - offset - pad) // stride)

@@ -1,6 +1,7 @@
 """Turning numbers into tensors."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import index
 from typing import Any
@@ -8,22 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netling.core.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    RANK,
-    UINT32,
-    DType,
-    Shape,
-    as_array,
-    supported,
-)
+from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, as_array, promoted, supported
 from netling.core.tensor import Operand, Tensor
-
-_INTEGER_RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
-                   for dtype in RANK if dtype.kind in "iu"}  # fmt: skip
 
 
 def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
@@ -62,8 +49,9 @@ def _number(value: float, beside: DType) -> Tensor:
     """Formulas use the same few numbers again and again."""
     if isinstance(value, int) and beside.kind != "f":
         for dtype in beside, INT32:
-            if value in _INTEGER_RANGES.get(dtype, ()):
-                return Tensor(np.asarray(value, dtype))
+            if dtype != BOOL:
+                with suppress(OverflowError):
+                    return Tensor(np.asarray(value, dtype))
     return as_tensor(np.float64(value), beside)
 
 
@@ -78,19 +66,16 @@ def of_one_type(operands: Sequence[Operand], min_dtype: DType = BOOL) -> list[Te
             return [as_tensor(a, FLOAT32), b]
     common = min_dtype
     for operand in operands:
-        if isinstance(operand, Tensor) and RANK[operand.data.dtype] > RANK[common]:
-            common = operand.data.dtype
-    tensors = [each if isinstance(each, Tensor) else as_tensor(each, common) for each in operands]
+        if isinstance(operand, Tensor) and operand.data.dtype is not common:
+            common = promoted(common, operand.data.dtype)
+    tensors = [as_tensor(each, common) for each in operands]
     dtypes = {each.data.dtype for each in tensors}
     if dtypes == {common}:
         return tensors
-    common = max(common, *dtypes, key=RANK.__getitem__)
-    if common == UINT32 and INT32 in dtypes:
-        common = FLOAT32  # neither type holds the other's values
-    return [each.astype(common) for each in tensors]
+    return [each.astype(promoted(common, *dtypes)) for each in tensors]
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: Any) -> tuple[int, ...]:
     """A length or a sequence of lengths, as a tuple of Python integers."""
     return tuple(map(index, shape)) if hasattr(shape, "__len__") else (index(shape),)
 

@@ -1,5 +1,7 @@
 """The element types that tensors have, and how foreign values become one of them."""
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,15 @@ UINT32: DType = np.dtype(np.uint32)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-# When two types meet, the later one wins. Unlike in NumPy, an integer never widens a float.
 RANK = {dtype: rank for rank, dtype in enumerate([BOOL, UINT8, INT32, UINT32, FLOAT32, FLOAT64])}
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+@cache
+def promoted(*dtypes: DType) -> DType:
+    """When types meet, the highest rank wins. Unlike in NumPy, an integer never widens a float."""
+    highest = max(dtypes, key=RANK.__getitem__)
+    return FLOAT32 if highest == UINT32 and INT32 in dtypes else highest  # neither holds the other
 
 
 def supported(dtype: DTypeLike) -> DType:
@@ -53,8 +61,5 @@ def as_array(value: Any, floats: DType = FLOAT32) -> Array:
 
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialized array that starts on a cache line."""
-    size = dtype.itemsize
-    for length in shape:
-        size *= length
-    raw = np.empty(size + ALIGNMENT, UINT8)
+    raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, UINT8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -14,6 +15,7 @@ from netling.core.dtypes import Array, DType, Shape
 position_of = attrgetter("position")
 
 
+@dataclass(eq=False, slots=True)
 class Node:
     """One value in a graph: a primitive applied to earlier nodes.
 
@@ -21,24 +23,13 @@ class Node:
     values that a `loop` carries).
     """
 
-    __slots__ = ("attributes", "dtype", "graph", "inputs", "operation", "position", "shape")
-
-    def __init__(
-        self,
-        graph: Graph,
-        operation: str,
-        inputs: tuple[Node, ...],
-        attributes: dict[str, Any],
-        shape: Shape,
-        dtype: DType,
-    ) -> None:
-        self.graph = graph
-        self.position = len(graph.nodes)
-        self.operation = operation
-        self.inputs = inputs
-        self.attributes = attributes
-        self.shape = shape
-        self.dtype = dtype
+    graph: Graph
+    operation: str
+    inputs: tuple[Node, ...]
+    attributes: dict[str, Any]
+    shape: Shape
+    dtype: DType
+    position: int = 0  # among the graph's nodes
 
     @property
     def size(self) -> int:
@@ -80,14 +71,15 @@ class Graph:
         key = (operation, dtype.char, shape, *map(position_of, inputs), *attributes.values())
         node = self._known.get(key)
         if node is None:
-            node = self._known[key] = Node(self, operation, inputs, attributes, shape, dtype)
+            node = Node(self, operation, inputs, attributes, shape, dtype, len(self.nodes))
+            self._known[key] = node
             self.nodes.append(node)
             if operation == "check" or (operation == "loop" and attributes["body"].checks):
                 self.checks.append(node)
         return node
 
     def add_input(self, shape: Shape, dtype: DType) -> Node:
-        node = Node(self, "input", (), {"index": len(self.inputs)}, shape, dtype)
+        node = Node(self, "input", (), {"index": len(self.inputs)}, shape, dtype, len(self.nodes))
         self._known["input", dtype.char, shape, node.position] = node
         self.nodes.append(node)
         self.inputs.append(node)

@@ -73,6 +73,5 @@ def add_loop(
 
 def last_value(loop: Node, carried: Node) -> Tensor:
     """What an input that the body updates holds after the last iteration."""
-    return Tensor(
-        loop.graph.add("result", (loop,), carried.attributes, carried.shape, carried.dtype)
-    )
+    node = loop.graph.add("result", (loop,), carried.attributes, carried.shape, carried.dtype)
+    return Tensor(node)

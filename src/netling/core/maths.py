@@ -5,7 +5,7 @@ In a gradient rule, `g` is the gradient of the result, `y` the result, and the i
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,14 +53,13 @@ def _primitive(
 def _elementwise(
     name: str,
     *gradients: GradientRule | None,
-    min_dtype: DType = FLOAT32,
+    min_dtype: DType = BOOL,
     result_dtype: DType | None = None,
     evaluate: Callable[..., Any] | None = None,
 ) -> Callable[..., Tensor]:
     """Define the primitive that NumPy calls `name`. Inputs are widened to `min_dtype` or beyond."""
-    primitive = _primitive(
-        name, evaluate or getattr(np, name), *gradients, result_dtype=result_dtype
-    )
+    evaluate = evaluate or getattr(np, name)
+    primitive = _primitive(name, evaluate, *gradients, result_dtype=result_dtype)
     count = len(gradients) or 2
 
     def function(*operands: Operand) -> Tensor:
@@ -92,55 +91,51 @@ def _extreme_gradient(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     return where(wins, g, where(ties, 0.5 * g, 0))
 
 
-negative = _elementwise("negative", lambda g, y, x: -g, min_dtype=BOOL)
-absolute = _elementwise("absolute", lambda g, y, x: g * sign(x), min_dtype=BOOL)
-floor = _elementwise("floor", None)
-sqrt = _elementwise("sqrt", lambda g, y, x: 0.5 * g / y)
-exp = _elementwise("exp", lambda g, y, x: g * y)
-expm1 = _elementwise("expm1", lambda g, y, x: g * (y + 1))
-log = _elementwise("log", lambda g, y, x: g / x)
-log1p = _elementwise("log1p", lambda g, y, x: g / (1 + x))
-sin = _elementwise("sin", lambda g, y, x: g * cos(x))
-cos: Callable[..., Tensor] = _elementwise("cos", lambda g, y, x: -g * sin(x))
-tanh = _elementwise("tanh", lambda g, y, x: g * (1 - y * y))
-erf = _elementwise("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), evaluate=_erf)
+_of_floats = partial(_elementwise, min_dtype=FLOAT32)  # integers become floats first
 
-add = _elementwise("add", lambda g, y, a, b: g, lambda g, y, a, b: g, min_dtype=BOOL)
-subtract = _elementwise("subtract", lambda g, y, a, b: g, lambda g, y, a, b: -g, min_dtype=BOOL)
-multiply = _elementwise(
-    "multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a, min_dtype=BOOL
-)
-divide = _elementwise("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b)
-floor_divide = _elementwise("floor_divide", None, None, min_dtype=BOOL)
-remainder = _elementwise(
-    "remainder", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b), min_dtype=BOOL
-)
+negative = _elementwise("negative", lambda g, y, x: -g)
+absolute = _elementwise("absolute", lambda g, y, x: g * sign(x))
+floor = _of_floats("floor", None)
+sqrt = _of_floats("sqrt", lambda g, y, x: 0.5 * g / y)
+exp = _of_floats("exp", lambda g, y, x: g * y)
+expm1 = _of_floats("expm1", lambda g, y, x: g * (y + 1))
+log = _of_floats("log", lambda g, y, x: g / x)
+log1p = _of_floats("log1p", lambda g, y, x: g / (1 + x))
+sin = _of_floats("sin", lambda g, y, x: g * cos(x))
+cos: Callable[..., Tensor] = _of_floats("cos", lambda g, y, x: -g * sin(x))
+tanh = _of_floats("tanh", lambda g, y, x: g * (1 - y * y))
+erf = _of_floats("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), evaluate=_erf)
+
+add = _elementwise("add", lambda g, y, a, b: g, lambda g, y, a, b: g)
+subtract = _elementwise("subtract", lambda g, y, a, b: g, lambda g, y, a, b: -g)
+multiply = _elementwise("multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
+divide = _of_floats("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b)
+floor_divide = _elementwise("floor_divide", None, None)
+remainder = _elementwise("remainder", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b))
 maximum = _elementwise(
     "maximum",
     lambda g, y, a, b: _extreme_gradient(g, a > b, a == b),
     lambda g, y, a, b: _extreme_gradient(g, b > a, a == b),
-    min_dtype=BOOL,
 )
 minimum = _elementwise(
     "minimum",
     lambda g, y, a, b: _extreme_gradient(g, a < b, a == b),
     lambda g, y, a, b: _extreme_gradient(g, b < a, a == b),
-    min_dtype=BOOL,
 )
-_power: Callable[..., Tensor] = _elementwise(
+_power: Callable[..., Tensor] = _of_floats(
     "power",
     lambda g, y, a, b: where(b == 0, 0, g * b * _power(a, b - 1)),
     lambda g, y, a, b: where(a == 0, 0, g * y * log(a)),
 )
 
-less: Callable[..., Tensor] = _elementwise("less", min_dtype=BOOL, result_dtype=BOOL)
-less_equal: Callable[..., Tensor] = _elementwise("less_equal", min_dtype=BOOL, result_dtype=BOOL)
-equal: Callable[..., Tensor] = _elementwise("equal", min_dtype=BOOL, result_dtype=BOOL)
-bitwise_and = _elementwise("bitwise_and", min_dtype=BOOL)
-bitwise_or = _elementwise("bitwise_or", min_dtype=BOOL)
-bitwise_xor = _elementwise("bitwise_xor", min_dtype=BOOL)
-left_shift = _elementwise("left_shift", min_dtype=BOOL)
-right_shift = _elementwise("right_shift", min_dtype=BOOL)
+less: Callable[..., Tensor] = _elementwise("less", result_dtype=BOOL)
+less_equal: Callable[..., Tensor] = _elementwise("less_equal", result_dtype=BOOL)
+equal: Callable[..., Tensor] = _elementwise("equal", result_dtype=BOOL)
+bitwise_and = _elementwise("bitwise_and")
+bitwise_or = _elementwise("bitwise_or")
+bitwise_xor = _elementwise("bitwise_xor")
+left_shift = _elementwise("left_shift")
+right_shift = _elementwise("right_shift")
 
 _WHERE = _primitive(
     "where",

@@ -35,31 +35,17 @@ def _for_numbers_only(comparison: Operation) -> Callable[[Tensor, Any], Any]:
     return method
 
 
-def _refuse_options(options: dict[str, Any]) -> None:
-    """`np.mean(tensor)` calls the tensor's method with `dtype=None, out=None`, which are fine."""
-    if given := [name for name, value in options.items() if value not in (None, 0)]:
-        raise TypeError(f"Tensors take `axis` and `keepdims` only, but got {given}.")
-
-
 def _reduction(operation: Operation) -> Operation:
+    """`np.mean(tensor)` calls the tensor's method with `dtype=None, out=None`, which are fine."""
+
     def method(x: Tensor, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
-        _refuse_options(options)
-        return operation(x, axis, keepdims)
-
-    return method
-
-
-def _arg_reduction(operation: Operation) -> Operation:
-    def method(x: Tensor, axis: int | None = None, **options: Any) -> Tensor:
-        _refuse_options(options)
+        if given := [name for name, value in options.items() if value not in (None, 0)]:
+            raise TypeError(f"Tensors take `axis` and `keepdims` only, but got {given}.")
+        if keepdims:  # `argmax` and `argmin` have no such option
+            return operation(x, axis, keepdims=True)
         return operation(x, axis)
 
     return method
-
-
-def _backward(x: Tensor, gradient: Operand | None = None) -> None:
-    """Add the gradient of this number to `.grad` of every variable that it depends on."""
-    autodiff.backward(x.read(), gradient)
 
 
 # NumPy's functions that are not in `maths` under the same name.
@@ -119,7 +105,7 @@ _METHODS: dict[str, Any] = {
     "__ne__": _for_numbers_only(_not_equal),
     "__getitem__": indexing.select,
     "__array_ufunc__": _array_ufunc,
-    "backward": _backward,
+    "backward": autodiff.backward,
     "astype": maths.astype,
     "reshape": lambda x, *shape: shapes.reshape(x, shape[0] if len(shape) == 1 else shape),
     "transpose": lambda x, *axes: shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None),
@@ -132,10 +118,10 @@ _METHODS: dict[str, Any] = {
     "std": _reduction(reductions.std),
     "max": _reduction(reductions.max),
     "min": _reduction(reductions.min),
-    "any": _reduction(lambda x, axis, keepdims: reductions.sum(x != 0, axis, keepdims) > 0),
-    "all": _reduction(lambda x, axis, keepdims: reductions.sum(x == 0, axis, keepdims) == 0),
-    "argmax": _arg_reduction(reductions.argmax),
-    "argmin": _arg_reduction(reductions.argmin),
+    "any": _reduction(reductions.any_true),
+    "all": _reduction(reductions.all_true),
+    "argmax": _reduction(reductions.argmax),
+    "argmin": _reduction(reductions.argmin),
     # For `creation`, which the modules behind these two import.
     "_stack": staticmethod(shapes.stack),
     "_as_variable": lambda x: Variable(x, dtype=x.dtype if x.dtype.kind == "f" else FLOAT32),

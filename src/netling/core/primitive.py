@@ -1,7 +1,5 @@
 """The record that defines an operation for every backend."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +8,7 @@ from netling.core.dtypes import DType, Shape
 
 GradientRule = Callable[..., Any]  # takes and returns tensors
 
-PRIMITIVES: dict[str, Primitive] = {}
+PRIMITIVES: dict[str, "Primitive"] = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,6 +89,14 @@ def std(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return sqrt(var(x, axis, keepdims))
 
 
+def any_true(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return sum(x != 0, axis, keepdims) > 0
+
+
+def all_true(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return sum(x == 0, axis, keepdims) == 0
+
+
 def _position(primitive: Primitive, operand: Operand, axis: int | None) -> Tensor:
     x = as_tensor(operand).detach()
     if axis is None:

@@ -4,8 +4,6 @@ The step function is traced once. Its gradient is a second loop, in the other di
 loop saves, for every iteration, the values that the gradient rules turn out to need.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -214,9 +212,8 @@ class _Scan:
             last = body.close([body.node_of(each.data) for each in self.state], self.following)
         self.values = [each.detach() for each in (*last, *map(body.stacked, nodes))]
         ends = [each for each in (*self.following, *self.outputs) if each.requires_grad]
-        self.shared = [
-            x for x in autodiff.backward_order(ends, self._is_shared) if self._is_shared(x)
-        ]
+        reached = autodiff.backward_order(ends, self._is_shared)
+        self.shared = [x for x in reached if self._is_shared(x)]
         self.inputs = [*first, *whole, *self.shared]
 
     def _is_shared(self, tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -153,10 +154,8 @@ def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
     if len({(each.ndim, each.shape[:axis], each.shape[axis + 1 :]) for each in pieces}) > 1:
         shapes = [piece.shape for piece in pieces]
         raise InputError(f"Shapes to join may differ along axis {axis} only, but are {shapes}.")
-    starts = [0]
-    for piece in pieces:
-        starts.append(starts[-1] + piece.shape[axis])
-    return apply(_CONCATENATE, *pieces, axis=axis, starts=tuple(starts))
+    starts = (0, *accumulate(piece.shape[axis] for piece in pieces))
+    return apply(_CONCATENATE, *pieces, axis=axis, starts=starts)
 
 
 def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
