@@ -198,3 +198,11 @@ def test_a_long_window_takes_no_more_code_than_a_short_one():
 
     assert nodes(1000) == nodes(10)
     assert np.isnan(nl.jit(nl.MaxPool1D(10))([[[1.0]] * 4 + [[np.nan]] + [[2.0]] * 5]).item())
+
+
+def test_only_conv1d_offers_causal_padding():
+    with pytest.raises(nl.InputError, match="Did you mean 'causal'"):
+        nl.Conv1D(2, 3, padding="casual")
+    for layer in nl.Conv2D, nl.Conv1DTranspose, nl.MaxPool1D:
+        with pytest.raises(nl.InputError, match=r"The choices are: valid, same\.$"):
+            layer(2, 3, padding="causal")

@@ -1,5 +1,6 @@
 """One step of a recurrent network. Weights have Keras's layouts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,21 @@ from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 State = tuple[Tensor, ...]
 
 
+def _pytorch_layout(kernel: Callable[..., Array], bias: Callable[..., Array]) -> PyTorchLayout:
+    """`kernel` converts each of PyTorch's two kernels, and `bias` makes one of its two biases."""
+    sources = {
+        "kernel": PyTorchSource("weight_ih", convert=kernel),
+        "recurrent_kernel": PyTorchSource("weight_hh", convert=kernel),
+        "bias": PyTorchSource("bias_ih", "bias_hh", convert=bias),
+    }
+    return PyTorchLayout(sources, ("kernel", 0))
+
+
 class _Cell(Layer):
     """Both kernels have `units` columns for each of the gates, side by side."""
 
     gates = 1
-    pytorch_layout = PyTorchLayout(
-        {
-            "kernel": PyTorchSource("weight_ih", convert=np.transpose),
-            "recurrent_kernel": PyTorchSource("weight_hh", convert=np.transpose),
-            "bias": PyTorchSource("bias_ih", "bias_hh", convert=np.add),
-        },
-        ("kernel", 0),
-    )
+    pytorch_layout = _pytorch_layout(np.transpose, np.add)
 
     def __init__(
         self,
@@ -106,14 +110,7 @@ class GRUCell(_Cell):
     """Gated recurrent unit: gates learn how much of the last output to keep, and to build on."""
 
     gates = 3
-    pytorch_layout = PyTorchLayout(
-        {
-            "kernel": PyTorchSource("weight_ih", convert=_in_gate_order),
-            "recurrent_kernel": PyTorchSource("weight_hh", convert=_in_gate_order),
-            "bias": PyTorchSource("bias_ih", "bias_hh", convert=_in_gate_order),
-        },
-        ("kernel", 0),
-    )
+    pytorch_layout = _pytorch_layout(_in_gate_order, _in_gate_order)
 
     def _initial_bias(self) -> Array:
         return np.zeros((2, self.gates * self.units))  # one row for each kernel

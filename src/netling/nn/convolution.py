@@ -14,13 +14,11 @@ from netling.nn import activations, initializers, masking
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 from netling.nn.windows import Sizes, Spatial, Windowed
 
-_SOURCES = {
-    "kernel": PyTorchSource("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))
-}
+_KERNEL = PyTorchSource("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))
 
 
 class _Convolution(Windowed):
-    pytorch_layout = PyTorchLayout(_SOURCES, ("kernel", -2))
+    pytorch_layout = PyTorchLayout({"kernel": _KERNEL}, ("kernel", -2))
 
     def __init__(
         self,
@@ -48,9 +46,9 @@ class _Convolution(Windowed):
         self.check_axes(input_shape)
         shape = *self.kernel_size, *self._channel_axes(input_shape[-1])
         self.kernel = self.add_weight(shape, self.kernel_initializer)
-        self.bias = (
-            self.add_weight([self.filters], self.bias_initializer) if self.use_bias else None
-        )
+        self.bias: Tensor | None = None
+        if self.use_bias:
+            self.bias = self.add_weight([self.filters], self.bias_initializer)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.padding != "valid" and self.strides == (1,):  # the steps stay, and so does a mask
@@ -62,12 +60,9 @@ class _Convolution(Windowed):
         return channels, self.filters
 
     def _convolved(self, x: Tensor) -> Tensor:
-        padding = self._padding(x.shape)
+        padding = self.padding_for(x.shape, self.kernel_size, self.dilation_rate)
         self.check_features(x, self.kernel.shape[-2])
         return convolve(x, self.kernel, self.strides, self.dilation_rate, padding)
-
-    def _padding(self, shape: Shape) -> tuple[tuple[int, int], ...]:
-        return self.padding_for(shape, self.kernel_size, self.dilation_rate)
 
 
 class Conv2D(_Convolution):
@@ -78,6 +73,7 @@ class Conv1D(_Convolution):
     """A convolution along a sequence. With `padding="causal"`, no step sees a later one."""
 
     rank = 1
+    paddings = "valid", "same", "causal"
 
     def __init__(
         self,
@@ -87,20 +83,11 @@ class Conv1D(_Convolution):
         padding: str | Sizes = "valid",
         **options: Any,
     ) -> None:
-        super().__init__(
-            filters, kernel_size, strides, 0 if padding == "causal" else padding, **options
-        )
-        self.padding = "causal" if padding == "causal" else self.padding
-
-    def _padding(self, shape: Shape) -> tuple[tuple[int, int], ...]:
-        if self.padding != "causal":
-            return super()._padding(shape)
-        self.check_axes(shape)
-        return ((effective_size(*self.kernel_size, *self.dilation_rate) - 1, 0),)
+        super().__init__(filters, kernel_size, strides, padding, **options)
 
 
 class _Transposed(_Convolution):
-    pytorch_layout = PyTorchLayout(_SOURCES, ("kernel", -1))
+    pytorch_layout = PyTorchLayout({"kernel": _KERNEL}, ("kernel", -1))
 
     def __init__(
         self,
@@ -132,10 +119,8 @@ class _Transposed(_Convolution):
 
     def _extent(self, axis: int, count: int) -> tuple[int, int]:
         """How many positions are cut from the start of an axis, and how many are kept."""
-        span, stride = (
-            effective_size(self.kernel_size[axis], self.dilation_rate[axis]),
-            self.strides[axis],
-        )
+        span = effective_size(self.kernel_size[axis], self.dilation_rate[axis])
+        stride = self.strides[axis]
         whole = (count - 1) * stride + span
         extra = self.output_padding[axis] if self.output_padding else 0
         if not isinstance(self.padding, str):  # as in PyTorch; the rest is as in Keras

@@ -91,6 +91,6 @@ INITIALIZERS: dict[str, Initializer] = {
 
 def get(initializer: str | Initializer) -> Initializer:
     """The function for a name. A user's own function of a shape stands for itself."""
-    return (
-        initializer if callable(initializer) else choose("initializer", initializer, INITIALIZERS)
-    )
+    if callable(initializer):
+        return initializer
+    return choose("initializer", initializer, INITIALIZERS)

@@ -24,7 +24,7 @@ from netling.errors import InputError
 from netling.nn import initializers, masking
 from netling.nn.pytorch_layout import PyTorchLayout
 
-Part = TypeVar("Part")
+Kind = TypeVar("Kind")
 _PLAIN = frozenset({bool, int, float, str, type(None), FunctionType})
 _CONTAINERS = list, tuple, dict
 _SHAPES = "output_shape", "_build_shape"  # attributes that are not worth searching for parts
@@ -98,7 +98,12 @@ class Layer(Watched):
         if _training_position(type(self).forward) > len(inputs):  # as Keras's layers do
             settings["training"] = is_training()
         result = self.forward(*inputs, **settings)
-        self._note_output(inputs[0], result)
+        if isinstance(result, Tensor):
+            self.output_shape = result.shape[1:]
+            check_row(self.output_shape, self)
+            masking.pass_on(inputs[0], result)
+        elif isinstance(result, tuple) and result and isinstance(result[0], Tensor):
+            self.output_shape = result[0].shape[1:]  # a recurrent state follows the output
         return result
 
     def _as_input(self, value: Any) -> Any:
@@ -113,14 +118,6 @@ class Layer(Watched):
         is_precise = np.asarray(value).dtype == FLOAT64 and keeps_float64(self)
         tensor = as_tensor(value, FLOAT64 if is_precise else FLOAT32)
         return tensor.astype(FLOAT32) if tensor.dtype.itemsize == 1 else tensor  # 8 bits would wrap
-
-    def _note_output(self, x: Any, result: Any) -> None:
-        if isinstance(result, Tensor):
-            self.output_shape = result.shape[1:]
-            check_row(self.output_shape, self)
-            masking.pass_on(x, result)
-        elif isinstance(result, tuple) and result and isinstance(result[0], Tensor):
-            self.output_shape = result[0].shape[1:]  # a recurrent state follows the output
 
     def add_weight(
         self,
@@ -141,7 +138,7 @@ class Layer(Watched):
         value = broadcast_to(initializers.get(initializer)(tuple(shape)), shape)
         return Variable(value, trainable)
 
-    def parts(self, kind: type[Part]) -> list[tuple[str, Part]]:
+    def parts(self, kind: type[Kind]) -> list[tuple[str, Kind]]:
         """The attributes of one kind, with their paths. Lists and dictionaries are opened."""
         return _find(kind, "", vars(self).items())
 
@@ -224,18 +221,15 @@ class Layer(Watched):
 
     def check_features(self, x: Tensor, expected: int) -> None:
         """Raise unless the last axis of `x` has the length that the layer was built for."""
-        if x.ndim == 1 and len(x) != expected:
-            raise InputError(
-                f"{self.name or type(self).__name__} was built for {expected} values in each row, "
-                f"but got shape {x.shape}. If that is one number for each row, give the layer "
-                "x[:, None] from the start."
-            )
-        if x.shape[-1:] != (expected,):
-            raise InputError(
-                f"{self.name or type(self).__name__} was built for {expected} values in each row, "
-                f"but got shape {x.shape}. Give it the columns that it saw first, in rows of "
-                f"shape (..., {expected})."
-            )
+        if x.shape[-1:] == (expected,):
+            return
+        advice = f"Give it the columns that it saw first, in rows of shape (..., {expected})."
+        if x.ndim == 1:
+            advice = "If that is one number for each row, give the layer x[:, None] from the start."
+        raise InputError(
+            f"{self.name or type(self).__name__} was built for {expected} values in each row, "
+            f"but got shape {x.shape}. {advice}"
+        )
 
 
 @lru_cache(256)
@@ -245,9 +239,7 @@ def _training_position(forward: Callable[..., Any]) -> int:
     return names.index("training") if "training" in names else -1
 
 
-def _find(
-    kind: type[Part], prefix: str, items: Iterable[tuple[Any, Any]]
-) -> list[tuple[str, Part]]:
+def _find(kind: type[Kind], prefix: str, items: Iterable[Any]) -> list[tuple[str, Kind]]:
     found = []
     for key, value in items:
         if type(value) in _PLAIN:

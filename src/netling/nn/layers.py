@@ -136,14 +136,13 @@ class Residual(Layer):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.body, self.shortcut = (
-            [as_layer(layer) for layer in (path if isinstance(path, Sequence) else [path])]
-            for path in (body, () if shortcut is None else shortcut)
-        )
+        self.body = _as_layers(body)
+        self.shortcut = [] if shortcut is None else _as_layers(shortcut)
         self.activation = activations.get(activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        change, skipped = in_turn(self.body, x), in_turn(self.shortcut, x)
+        change = in_turn(self.body, x)
+        skipped = in_turn(self.shortcut, x)
         if change.shape != skipped.shape:
             raise InputError(
                 f"Residual adds two paths, but its body gives shape {change.shape[1:]} and its "
@@ -160,6 +159,10 @@ def as_layer(layer: Layer | activations.Activation) -> Layer:
             f"Expected a layer, such as nl.Dense(8) or nl.Flatten(), but got {layer!r:.60}."
         )
     return layer if isinstance(layer, Layer) else Activation(layer)
+
+
+def _as_layers(path: Layer | Sequence[Layer]) -> list[Layer]:
+    return [as_layer(layer) for layer in (path if isinstance(path, Sequence) else [path])]
 
 
 def in_turn(layers: Sequence[Layer], x: Tensor) -> Tensor:
@@ -184,9 +187,8 @@ class Rescaling(Layer):
 
     def __init__(self, scale: Operand, offset: Operand = 0.0, **options: Any) -> None:
         super().__init__(**options)
-        self.scale, self.offset = (
-            as_tensor(each).numpy().astype(float) for each in (scale, offset)
-        )
+        self.scale = as_tensor(scale).numpy().astype(float)
+        self.offset = as_tensor(offset).numpy().astype(float)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.scale + self.offset

@@ -1,11 +1,9 @@
 """Losses: one number for how wrong the predictions are. All take `(predictions, targets)`."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from inspect import signature
 
 import numpy as np
 
@@ -39,16 +37,18 @@ def _mismatch(targets: Shape, predictions: Shape, advice: str) -> InputError:
     )
 
 
-_ONE_EACH = (
-    "Each output needs one target: give the last layer as many units as the targets have columns. "
-    "For class labels, use the loss 'cross_entropy'."
-)
+def _check_one_each(targets: Shape, predictions: Shape) -> None:
+    if not fits(targets, predictions):
+        advice = (
+            "Each output needs one target: give the last layer as many units as the targets have "
+            "columns. For class labels, use the loss 'cross_entropy'."
+        )
+        raise _mismatch(targets, predictions, advice)
 
 
 def aligned(predictions: Tensor, targets: Tensor) -> Tensor:
     """The targets in the shape of the predictions. They are never broadcast."""
-    if not fits(targets.shape, predictions.shape):
-        raise _mismatch(targets.shape, predictions.shape, _ONE_EACH)
+    _check_one_each(targets.shape, predictions.shape)
     return targets.reshape(predictions.shape)
 
 
@@ -91,8 +91,7 @@ class Loss(Watched):
 
 class _OneTargetPerOutput(Loss):
     def check(self, targets: Array, predictions: Shape) -> None:
-        if not fits(targets.shape, predictions):
-            raise _mismatch(targets.shape, predictions, _ONE_EACH)
+        _check_one_each(targets.shape, predictions)
 
 
 class MeanSquaredError(_OneTargetPerOutput):
@@ -221,12 +220,9 @@ class UserFunction(Loss):
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        try:
-            self._targets_first = (
-                next(iter(inspect.signature(function).parameters)) in _TARGET_NAMES
-            )
-        except (ValueError, StopIteration):
-            self._targets_first = False
+        self._targets_first = False
+        with suppress(ValueError, StopIteration):  # it has no signature, or no parameters
+            self._targets_first = next(iter(signature(function).parameters)) in _TARGET_NAMES
 
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         if fits(targets.shape, predictions.shape):

@@ -1,7 +1,5 @@
 """Metrics: scores that are reported, not trained on. None depends on the batch size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,12 +49,19 @@ def _accuracy_by_row(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor
     return _by_row(is_correct.astype(FLOAT32), predictions)
 
 
-def _of_errors(term: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    def rows(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-        targets = aligned(predictions, targets)
-        return _by_row(term(predictions - targets, targets), predictions)
+def _mean_of(terms: losses.Function) -> Metric:
+    """The mean of `terms(predictions, targets)`, which are values for each row or one number."""
 
-    return rows
+    def rows(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
+        values = terms(predictions, targets)
+        return _by_row(values, predictions) if values.ndim else broadcast_to(values, len(targets))
+
+    return Metric(rows)
+
+
+def _percentage_errors(predictions: Tensor, targets: Tensor) -> Tensor:
+    targets = aligned(predictions, targets)
+    return 100 * abs(predictions - targets) / maximum(abs(targets), 1e-7)
 
 
 def _squares_by_column(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
@@ -71,10 +76,10 @@ def _r_squared(errors: Array, variance: Callable[[], Array]) -> Array:
 
 
 _accuracy = Metric(_accuracy_by_row)
-_mae = Metric(_of_errors(lambda error, targets: abs(error)))
-_mse = Metric(_of_errors(lambda error, targets: square(error)))
+_mae = _mean_of(losses.mae.terms)
+_mse = _mean_of(losses.mse.terms)
 _rmse = Metric(_mse.rows, lambda averages, variance: np.sqrt(averages))
-_mape = Metric(_of_errors(lambda error, targets: 100 * abs(error) / maximum(abs(targets), 1e-7)))
+_mape = _mean_of(_percentage_errors)
 _r2 = Metric(_squares_by_column, _r_squared, needs_variance=True)
 
 METRICS = {
@@ -100,11 +105,7 @@ def get(metric: str | losses.Function) -> tuple[str, Metric]:
     """A metric and the name under which it is reported."""
     if not callable(metric):
         return metric, choose("metric", metric, METRICS)
-    function = losses.get(metric)
-
-    def rows(predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-        terms = function.terms(predictions, targets).astype(FLOAT32)
-        return _by_row(terms, predictions) if terms.ndim else broadcast_to(terms, len(targets))
-
+    terms = losses.get(metric).terms
     known = (name for name, loss in losses.LOSSES.items() if loss is metric)
-    return next(known, getattr(metric, "__name__", type(metric).__name__)), Metric(rows)
+    name = next(known, getattr(metric, "__name__", type(metric).__name__))
+    return name, _mean_of(lambda predictions, targets: terms(predictions, targets).astype(FLOAT32))

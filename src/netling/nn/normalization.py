@@ -1,7 +1,6 @@
 """Layers that bring values to a mean of 0 and a variance of 1."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from netling.core.graph import Node
 from netling.core.maths import maximum, minimum, sqrt, square, where
 from netling.core.mode import is_training, no_grad
 from netling.core.primitive import PRIMITIVES
-from netling.core.pytree import Tree, leaves, map_leaves
+from netling.core.pytree import Tree, map_leaves
 from netling.core.tensor import Operand, Tensor, apply
 from netling.core.variable import Variable
 from netling.errors import InputError, number
@@ -126,21 +125,18 @@ class Normalization(Layer):
         return self._centred(x) * where(self.variance > 0, 1 / sqrt(self.variance), 0)
 
     def _centred(self, x: Tensor) -> Tensor:
-        if self.mean_remainder is None:
-            return x.astype(FLOAT32) - self.mean
         rounded = x.astype(FLOAT32)
+        if self.mean_remainder is None:
+            return rounded - self.mean
         if isinstance(rounded.data, Node):
             lost = _lost_in_rounding(rounded.data)
         else:
             lost = (x.astype(FLOAT64) - rounded).astype(FLOAT32).detach()
         return (rounded - self.mean) + (lost - self.mean_remainder)
 
-    @property
-    def _keeps_float64(self) -> bool:  # type: ignore[override]
-        return self.mean_remainder is not None
-
     def _set_mean_remainder(self, value: Operand | None) -> None:
         self.mean_remainder = None if value is None else Variable(value, trainable=False)
+        self._keeps_float64 = value is not None
 
     @property
     def is_adapted(self) -> bool:
@@ -154,36 +150,27 @@ class Normalization(Layer):
 
 def adapt_within(model: Layer, layer: Normalization, batches: Callable[[], Iterable[Tree]]) -> None:
     """Adapt the layer to what reaches it when the model runs on the batches of tensors."""
-
-    def rounded(x: Tensor) -> Tensor:
-        return x.astype(FLOAT32) if x.dtype == FLOAT64 else x
-
-    def reaching(batches: Iterable[Tree]) -> Iterator[Tensor]:
-        inputs = (_input_of(layer, model, batch) for batch in batches)
-        return takewhile(lambda x: x is not None, inputs)  # type: ignore[arg-type]
-
     types: set[DType] = set()
 
-    def rounded_batches() -> Iterator[Tree]:
-        for batch in batches():
-            types.update(x.dtype for x in leaves(batch))
-            yield map_leaves(rounded, batch)
+    def rounded(x: Tensor) -> Tensor:
+        types.add(x.dtype)
+        return x.astype(FLOAT32) if x.dtype == FLOAT64 else x
 
-    statistics = _statistics(x.astype(FLOAT32) for x in reaching(rounded_batches()))
+    inputs = _inputs_of(layer, model, (map_leaves(rounded, batch) for batch in batches()))
+    statistics = _statistics(x.astype(FLOAT32) for x in inputs)
     if statistics is None:  # the model does not call the layer
         return
     mean, variance = statistics
     remainder = None
-    if types != {FLOAT32} and _is_too_fine(mean, variance).any():
-        exact_mean, exact_variance = _statistics(reaching(batches())) or statistics
+    if types != {FLOAT32} and _is_too_fine(mean, variance).any():  # again, without rounding
+        exact_mean, exact_variance = _statistics(_inputs_of(layer, model, batches())) or statistics
         is_constant = exact_variance <= (_FLOAT64_NOISE * exact_mean) ** 2
         if (_is_too_fine(exact_mean, exact_variance) & ~is_constant).any():
             mean, variance = exact_mean, np.where(is_constant, 0, exact_variance)
             remainder = mean - mean.astype(FLOAT32)
     layer.mean.assign(mean)
     layer.variance.assign(variance)
-    if remainder is not None or layer.mean_remainder is not None:
-        layer._set_mean_remainder(remainder)
+    layer._set_mean_remainder(remainder)
 
 
 def _is_too_fine(mean: Array, variance: Array) -> Array:
@@ -191,18 +178,20 @@ def _is_too_fine(mean: Array, variance: Array) -> Array:
     return np.asarray(variance < (mean / 2**16) ** 2)
 
 
-def _input_of(layer: Normalization, model: Layer, batch: Tree) -> Tensor | None:
-    layer._is_adapting = True
-    try:
-        with no_grad():
-            model(batch)
-    except _Reached as reached:
-        x: Tensor = reached.args[0]
+def _inputs_of(layer: Normalization, model: Layer, batches: Iterable[Tree]) -> Iterator[Tensor]:
+    """The real rows that reach the layer from each batch, for as long as the model calls it."""
+    for batch in batches:
+        layer._is_adapting = True
+        try:
+            with no_grad():
+                model(batch)
+            return
+        except _Reached as reached:
+            x: Tensor = reached.args[0]
+        finally:
+            del layer._is_adapting
         mask = masking.mask_of(x)
-        return x.reshape(-1, len(layer.mean)) if mask is None else x[mask]
-    finally:
-        del layer._is_adapting
-    return None
+        yield x.reshape(-1, len(layer.mean)) if mask is None else x[mask]
 
 
 def _statistics(batches: Iterable[Tensor]) -> tuple[Array, Array] | None:
@@ -210,12 +199,14 @@ def _statistics(batches: Iterable[Tensor]) -> tuple[Array, Array] | None:
     count, origin, is_empty = 0, None, True
     total = squares = np.zeros(())
     for batch in batches:
-        rows, is_empty = np.asarray(batch.data).astype(FLOAT64).reshape(-1, batch.shape[-1]), False
+        is_empty = False
+        rows = np.asarray(batch.data).astype(FLOAT64).reshape(-1, batch.shape[-1])
         if len(rows):
             origin = rows[0].copy() if origin is None else origin  # keeps the sums small
             rows -= origin
             count += len(rows)
-            total, squares = total + rows.sum(0), squares + np.einsum("ij,ij->j", rows, rows)
+            total = total + rows.sum(0)
+            squares = squares + np.einsum("ij,ij->j", rows, rows)
     if is_empty:
         return None
     variance = squares / max(count, 1) - (total / max(count, 1)) ** 2

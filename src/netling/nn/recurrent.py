@@ -12,7 +12,7 @@ from netling.core.maths import where
 from netling.core.scan import scan
 from netling.core.shapes import concatenate
 from netling.core.tensor import Operand, Tensor
-from netling.errors import InputError, choose
+from netling.errors import InputError, one_of
 from netling.nn import activations, initializers, masking
 from netling.nn.cells import GRUCell, LSTMCell, SimpleRNNCell, State
 from netling.nn.layer import Layer
@@ -62,7 +62,8 @@ class RNN(Layer):
         if stacked:
             output = stacked[0].transpose(1, 0, 2)
             if self.go_backwards:
-                output, mask = output[:, ::-1], None if mask is None else mask[:, ::-1]
+                output = output[:, ::-1]
+                mask = None if mask is None else mask[:, ::-1]
             if self.return_sequences:
                 masking.set_mask(output, mask)
             else:
@@ -107,8 +108,8 @@ class RNN(Layer):
         return state
 
 
-def _as_list(state: Any) -> Sequence[Operand]:
-    return state if isinstance(state, list | tuple) else [state]
+def _as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _last_real_step(outputs: Tensor, mask: Tensor | None) -> Tensor:
@@ -144,17 +145,12 @@ class _BuiltInRNN(RNN):
         name: str | None = None,
         trainable: bool = True,
     ) -> None:
-        cell = type(self).cell_kind(
-            units,
-            activation,
-            use_bias,
-            kernel_initializer,
-            recurrent_initializer,
-            trainable=trainable,
-        )
-        options: dict[str, Any] = {"name": name, "trainable": trainable}
-        super().__init__(cell, return_sequences, return_state, go_backwards, dropout, **options)
-        self.units, self.activation, self.use_bias = units, activations.get(activation), use_bias
+        both_initializers = kernel_initializer, recurrent_initializer
+        cell = type(self).cell_kind(units, activation, use_bias, *both_initializers)
+        super().__init__(cell, return_sequences, return_state, go_backwards, dropout, name=name)
+        self.trainable = trainable  # the cell's too
+        self.units, self.use_bias = units, use_bias
+        self.activation = activations.get(activation)
 
 
 class SimpleRNN(_BuiltInRNN):
@@ -193,7 +189,7 @@ class Bidirectional(Layer):
                 f"Bidirectional needs a recurrent layer that reads forwards, such as "
                 f"nl.LSTM(32), but got {layer!r:.60}."
             )
-        self.merge_mode = choose("merge_mode", merge_mode, {name: name for name in _MERGES})
+        self.merge_mode = one_of("merge_mode", merge_mode, _MERGES)
         self.layer, self.backward_layer = layer, copy.deepcopy(layer)
         self.backward_layer.go_backwards = True
 
@@ -202,14 +198,9 @@ class Bidirectional(Layer):
     ) -> Any:
         """States, given or returned, are the forward layer's and then the backward layer's."""
         given = () if initial_state is None else _as_list(initial_state)
-        states = (given[: len(given) // 2], given[len(given) // 2 :]) if given else (None, None)
-        forwards, backwards = (
-            each if self.layer.return_state else (each,)
-            for each in (
-                layer(x, initial_state=state, mask=mask)
-                for layer, state in zip((self.layer, self.backward_layer), states, strict=True)
-            )
-        )
+        first, second = given[: len(given) // 2], given[len(given) // 2 :]
+        forwards = _as_list(self.layer(x, initial_state=first if given else None, mask=mask))
+        backwards = _as_list(self.backward_layer(x, initial_state=second or None, mask=mask))
         aligned = backwards[0][:, ::-1] if self.layer.return_sequences else backwards[0]
         output = _MERGES[self.merge_mode](forwards[0], aligned)
         masking.set_mask(output, masking.mask_of(forwards[0]))

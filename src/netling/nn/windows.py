@@ -5,7 +5,7 @@ from typing import Any
 
 from netling.core.convolution import Padding, effective_size
 from netling.core.dtypes import Shape
-from netling.errors import InputError, choose, whole_number
+from netling.errors import InputError, one_of, whole_number
 from netling.nn.layer import Layer
 
 Sizes = int | Sequence[int]  # one number for all axes, or one for each
@@ -40,11 +40,13 @@ class Spatial(Layer):
 class Windowed(Spatial):
     """`padding` is "valid" for none, "same" to keep the size at a stride of 1, or a number."""
 
+    paddings: tuple[str, ...] = "valid", "same"
+
     def __init__(self, strides: Sizes, padding: str | Sizes, **options: Any) -> None:
         super().__init__(**options)
         self.strides = self.sizes("strides", strides)
         self.padding: str | Shape = (
-            choose("padding", padding, {"valid": "valid", "same": "same"})
+            one_of("padding", padding, self.paddings)
             if isinstance(padding, str)
             else self.sizes("padding", padding, 0)
         )
@@ -55,6 +57,8 @@ class Windowed(Spatial):
         padding = []
         for axis, span in enumerate(map(effective_size, window, dilations)):
             length, stride = shape[axis + 1], self.strides[axis]
+            if self.padding == "causal":
+                return ((span - 1, 0),)  # all of it goes before the first step
             if self.padding == "same":
                 total = max((length - 1) // stride * stride + span - length, 0)
             else:

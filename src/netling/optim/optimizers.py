@@ -29,12 +29,12 @@ class SGD(Optimizer):
         return {"velocity": zeros_like(weight)}
 
     def update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
+        direction = gradient
         if self.momentum:
-            state.velocity = self.momentum * state.velocity + gradient
-            gradient = (
-                gradient + self.momentum * state.velocity if self.nesterov else state.velocity
-            )
-        return weight - state.rate * gradient
+            direction = state.velocity = self.momentum * state.velocity + gradient
+            if self.nesterov:  # look one step further ahead
+                direction = gradient + self.momentum * direction
+        return weight - state.rate * direction
 
 
 class Adagrad(Optimizer):
@@ -66,7 +66,8 @@ class RMSprop(Optimizer):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.rho, self.momentum = number("rho", rho, below=1), number("momentum", momentum, below=1)
+        self.rho = number("rho", rho, below=1)
+        self.momentum = number("momentum", momentum, below=1)
         self.epsilon = number("epsilon", epsilon)
 
     def start(self, weight: Tensor) -> dict[str, Tensor]:
@@ -97,10 +98,8 @@ class Adam(Optimizer):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta_1, self.beta_2 = (
-            number("beta_1", beta_1, below=1),
-            number("beta_2", beta_2, below=1),
-        )
+        self.beta_1 = number("beta_1", beta_1, below=1)
+        self.beta_2 = number("beta_2", beta_2, below=1)
         self.epsilon = number("epsilon", epsilon)
 
     def start(self, weight: Tensor) -> dict[str, Tensor]:
@@ -207,6 +206,5 @@ def get(optimizer: str | Optimizer | type[Optimizer]) -> Optimizer:
     """A new optimizer for a name or a class. An optimizer stands for itself."""
     if isinstance(optimizer, Optimizer):
         return optimizer
-    return (
-        optimizer() if isinstance(optimizer, type) else choose("optimizer", optimizer, OPTIMIZERS)()
-    )
+    kind = optimizer if isinstance(optimizer, type) else choose("optimizer", optimizer, OPTIMIZERS)
+    return kind()

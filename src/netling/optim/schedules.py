@@ -44,10 +44,8 @@ class CosineDecay(Watched):
         warmup_steps: int = 0,
     ) -> None:
         self.initial_learning_rate = number("initial_learning_rate", initial_learning_rate)
-        self.decay_steps, self.alpha = (
-            whole_number("decay_steps", decay_steps),
-            number("alpha", alpha),
-        )
+        self.decay_steps = whole_number("decay_steps", decay_steps)
+        self.alpha = number("alpha", alpha)
         self.warmup_steps = whole_number("warmup_steps", warmup_steps, 0)
 
     def __call__(self, step: Operand) -> Tensor:
