@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import netling as nl
 from netling import rl
-from netling.rl.discretizer import Discretizer
 from netling.rl.loading import ALGORITHMS
 from netling.rl.spaces import Observations, actions_of, specs_of
+from netling.rl.tabular import Discretizer
 
 EVERY = pytest.mark.parametrize("kind", ALGORITHMS.values())
 LEARNERS = pytest.mark.parametrize("kind", [rl.PPO, rl.DQN, rl.QLearning])

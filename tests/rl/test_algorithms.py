@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import netling as nl
 from netling import rl
-from netling.rl.rollouts import Clock, Rollout
+from netling.rl.deep import Clock, Rollout
 
 TABULAR = rl.QLearning, rl.SARSA, rl.MonteCarlo, rl.DynaQ
 

@@ -40,18 +40,17 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
             setattr(self, name, getattr(self._env, name))
         self.render_mode = "rgb_array" if can_render else None  # Gymnasium's recorders ask for it
         self._state: State = ()
-        # Both take the environment too, so that a change to one of its attributes is noticed.
         self._start, self._step = jit(_start), jit(_step)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._simulator.random.state.assign(self.np_random.integers(2**32, dtype=UINT32))
-        self._state, row = self._start(self._env, self._simulator)
+        self._state, row = self._start(self._simulator)
         return self._observation(row), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = as_tensor(np.asarray(action, self.action_space.dtype)[None])
-        self._state, row, reward, done = self._step(self._env, self._simulator, self._state, action)
+        self._state, row, reward, done = self._step(self._simulator, self._state, action)
         return self._observation(row), reward.item(), done.item(), False, {}
 
     def render(self) -> Any:
@@ -62,13 +61,13 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         return row.numpy().reshape(space.shape or ()).astype(space.dtype)[()]
 
 
-def _start(_: object, simulator: Simulator) -> tuple[State, Tensor]:
+def _start(simulator: Simulator) -> tuple[State, Tensor]:
     state = simulator.start()
     return state, simulator.observe(state)
 
 
 def _step(
-    _: object, simulator: Simulator, state: State, action: Tensor
+    simulator: Simulator, state: State, action: Tensor
 ) -> tuple[State, Tensor, Tensor, Tensor]:
     state, reward, terminated = simulator.step(state, action)
     return state, simulator.observe(state), reward, terminated

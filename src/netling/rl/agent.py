@@ -1,11 +1,9 @@
 """What all agents share: the `learn` loop, predictions, evaluation and saving."""
 
-from __future__ import annotations
-
+import math
 import time
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import partial
-from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -14,13 +12,21 @@ import numpy as np
 from netling.backends.guards import Watched
 from netling.core.dtypes import Array
 from netling.core.random import numpy_generator, seeded
-from netling.errors import Diverged, InputError, Interrupted, ModelFileError, one_of, whole_number
+from netling.errors import (
+    Diverged,
+    InputError,
+    Interrupted,
+    ModelFileError,
+    one_of,
+    whole_number,
+)
 from netling.progress import progress_stream
-from netling.rl.env_source import EnvSource
-from netling.rl.history import BestPolicy, EpisodeStats, RewardHistory
+from netling.rl import checked
+from netling.rl.history import EpisodeStats, Recording, RewardHistory
 from netling.rl.models import AgentModel
-from netling.rl.runner import Policy, Score, gymnasium_module
+from netling.rl.runner import EnvSource, Policy, Score
 from netling.rl.spaces import Actions, ArraySpec, Observations, actions_of
+from netling.rl.tensor_env import gymnasium_module
 from netling.run import Run
 from netling.serialization.records import to_json
 
@@ -28,13 +34,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from netling.report import Page
-    from netling.rl.recording import Recording
 
 MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
 _EVALUATIONS = 20  # in one call of `learn`, by default
 _CURVE_POINTS = 100  # and so many points of the training curve
 _LONGEST_CHUNK = 5_000  # steps; compiled code notices Ctrl-C only after a chunk
-EXPLORATION = "exploration_fraction", "exploration_initial_eps", "exploration_final_eps"
 
 StepRange = tuple[int, int]  # the steps taken when a call of `learn` begins, and when it will end
 
@@ -71,8 +75,8 @@ class Agent(Watched):
     env: Any
     _: KW_ONLY
     seed: int | None = None
-    eval_freq: int | None = None
-    n_eval_episodes: int | None = None
+    eval_freq: checked.OptionalWholeNumber = None
+    n_eval_episodes: checked.OptionalCount = None
     verbose: int = 0
 
     _unwatched = frozenset({"env", "history", "num_timesteps", "_source", "_random"})
@@ -135,6 +139,7 @@ class Agent(Watched):
         return self
 
     def _learn(self, steps: int) -> None:
+        model, history = self.model, self.history
         start, goal = span = self.num_timesteps, self.num_timesteps + steps
         random = np.random.default_rng([self._seed, 1, start])
         self.source_of().evaluation.row = None  # if it is the user's, it may have been played
@@ -144,25 +149,35 @@ class Agent(Watched):
         # Every evaluation has the same first states, which are not those of `evaluate`.
         eval_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
         evaluate = partial(self._evaluate_policy, eval_seed, interval // 2)
-        best = BestPolicy(
-            self.model, self.history, None if self.eval_freq == 0 else evaluate, start > 0
-        )
+        # The best policy is kept, so that a late collapse loses nothing.
+        best, best_mean = None, -math.inf
+        if start and self.eval_freq != 0:  # its old score is stale if the environment has changed
+            best, best_mean = model.policy_weights(), evaluate()[0]
         due = start + interval
         try:
             while self.num_timesteps < goal:
-                self._log(self._train(min(chunk, goal - self.num_timesteps), span, random))
-                if self.num_timesteps < min(due, goal):
-                    continue
-                if not self.model.is_finite():
+                while self.num_timesteps < min(due, goal):
+                    self._log(self._train(min(chunk, goal - self.num_timesteps), span, random))
+                if not model.is_finite():
                     raise self.diverged()
-                eval_steps = best.update(self.num_timesteps)
-                due = self.num_timesteps + interval - (self.num_timesteps - due) % interval
-                if self.eval_freq is None:  # spend at most a third of the steps on evaluation
-                    due = max(due, self.num_timesteps + 2 * eval_steps)
+                step = self.num_timesteps
+                due = step + interval - (step - due) % interval
+                if self.eval_freq != 0:
+                    model.sync_policy()
+                    mean, eval_steps = evaluate()
+                    history.evaluations.append((step, mean))
+                    if mean >= best_mean:  # of equals, the later one has trained for longer
+                        best, best_mean, history.best_step = model.policy_weights(), mean, step
+                    if self.eval_freq is None:  # spend at most a third of the steps on evaluation
+                        due = max(due, step + 2 * eval_steps)
                 if self.verbose:
                     self._show_progress(goal)
         finally:
-            best.restore()
+            if best is not None:
+                model.restore_policy(best)
+            elif model.is_finite():
+                model.sync_policy()
+                history.best_step = None
 
     def _log(self, stats: EpisodeStats) -> None:
         self.num_timesteps += int(stats.steps)
@@ -280,7 +295,7 @@ class Agent(Watched):
         self.model.metadata["agent"] = to_json(record)
         self.model.save(path)
 
-    def plot(self, path: str | PathLike[str] | None = None) -> Figure:
+    def plot(self, path: str | PathLike[str] | None = None) -> "Figure":
         """Draw the reward curve. It is saved to `path` if that is given, and else shown."""
         from netling.rl.plotting import plot_rewards
 
@@ -288,7 +303,7 @@ class Agent(Watched):
 
     def report(
         self, path: str | PathLike[str] | None = None, recording: Recording | None = None
-    ) -> Page:
+    ) -> "Page":
         """A page with the score beside a random policy's, the reward curve and advice.
 
         It is saved to `path` if that is given, and shows a `recording` that `rl.record` made.
@@ -305,28 +320,15 @@ class Agent(Watched):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env_name!r}, {self.num_timesteps:,} steps)"
 
-    def _check_fractions(self, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-                raise InputError(f"{name} must be a number from 0 to 1, but is {value!r}.")
-
-    def _check_counts(self, *names: str, least: int = 1, optional: bool = False) -> None:
-        for name in names:
-            if not optional or getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), least)
-
-    def _check_flags(self, *names: str) -> None:
-        for name in names:
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise InputError(f"{name} must be True or False, but is {value!r}.")
-
     # An algorithm defines what follows.
 
     def _check(self) -> None:
         """Raise for a setting or a space that cannot be used."""
-        self._check_counts("eval_freq", least=0, optional=True)
-        self._check_counts("n_eval_episodes", optional=True)
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if value is not None or setting.default is not None:
+                for check in getattr(setting.type, "__metadata__", ()):
+                    check(setting.name, value)
 
     def _build(self) -> AgentModel:
         return AgentModel()
@@ -352,6 +354,25 @@ class Agent(Watched):
     def _predict(self, rows: Array, deterministic: bool) -> Any:
         """The code of the policy's action for each row."""
         return list(map(self._policy(deterministic, self._random), rows.tolist()))
+
+
+class Random(Agent):
+    """The baseline: it acts at random, even if asked to be deterministic, and learns nothing."""
+
+    algorithm, model_class = "random", AgentModel
+    default_steps = 10_000
+
+    def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
+        (runner,) = self.source_of().training(1, 1)
+        episodes, total = 0, 0.0
+        for _ in range(steps):
+            runner.resume(random)
+            if runner.step(self.actions.sample(random))[-1]:
+                episodes, total = episodes + 1, total + runner.total
+        return EpisodeStats(steps, episodes, total)
+
+    def _policy(self, deterministic: bool, random: np.random.Generator) -> Policy:
+        return lambda _: self.actions.sample(random)
 
 
 def setting_names(kind: Any) -> list[str]:

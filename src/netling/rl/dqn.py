@@ -19,10 +19,10 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, choose, whole_number
 from netling.nn.losses import huber, mse
-from netling.rl.agent import EXPLORATION, MOST_STEPS
-from netling.rl.deep import DeepAgent, of_actions
-from netling.rl.models import DeepModel, Network, QNetworks
-from netling.rl.rollouts import Clock, Rollout
+from netling.rl import checked
+from netling.rl.agent import MOST_STEPS
+from netling.rl.deep import Clock, DeepAgent, Rollout
+from netling.rl.models import DeepModel, Network, QNetworks, of_actions
 
 _ROLLOUT = 64  # steps of all environments together, by default
 _LOSSES = {"mse": mse, "huber": huber}
@@ -37,20 +37,20 @@ class DQN(DeepAgent):
     """
 
     _: KW_ONLY
-    max_grad_norm: float = 10.0
-    buffer_size: int = 100_000
+    max_grad_norm: checked.NonNegative = 10.0
+    buffer_size: checked.Count = 100_000
     learning_starts: int = 1_000
-    batch_size: int = 64
-    train_freq: int | None = None
+    batch_size: checked.Count = 64
+    train_freq: checked.OptionalCount = None
     gradient_steps: int = 16
-    target_update_interval: int = 128
-    tau: float = 1.0
-    n_steps: int = 5
+    target_update_interval: checked.Count = 128
+    tau: checked.Fraction = 1.0
+    n_steps: checked.Count = 5
     loss: str = "mse"
-    double: bool = True
-    exploration_fraction: float = 0.2
-    exploration_initial_eps: float = 1.0
-    exploration_final_eps: float = 0.05
+    double: checked.Flag = True
+    exploration_fraction: checked.Fraction = 0.2
+    exploration_initial_eps: checked.Fraction = 1.0
+    exploration_final_eps: checked.Fraction = 0.05
 
     algorithm, model_class = "dqn", QNetworks
     default_envs = 8
@@ -121,11 +121,8 @@ class DQN(DeepAgent):
         return self._make_model(adam_epsilon=1e-8)
 
     def _prepare(self) -> None:
-        shape = (
-            -(-self.buffer_size // self.rollout_size),
-            self.rollout_size,
-            self.observations.width,
-        )
+        capacity = -(-self.buffer_size // self.rollout_size)
+        shape = capacity, self.rollout_size, self.observations.width
         if not hasattr(self, "_replay") or self._replay.shape != shape:
             self._replay: ReplayBuffer = ReplayBuffer(*shape)
 
@@ -136,13 +133,9 @@ class DQN(DeepAgent):
                 "Use PPO."
             )
         super()._check()
-        self._check_counts("train_freq", optional=True)
         if self.gradient_steps != -1:
-            self._check_counts("gradient_steps")
-        self._check_counts("buffer_size", "batch_size", "n_steps", "target_update_interval")
+            whole_number("gradient_steps", self.gradient_steps)
         whole_number("learning_starts", self.learning_starts, 0, MOST_STEPS)
-        self._check_fractions("tau", *EXPLORATION)
-        self._check_flags("double")
         choose("loss", self.loss, _LOSSES)
         self.check_memory(self.buffer_size, "buffer_size")
 

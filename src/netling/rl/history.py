@@ -1,12 +1,9 @@
-"""The record of an agent's training: its reward curves, and the best policy on them."""
+"""What is kept of an agent's episodes: its reward curves, and recordings."""
 
-import math
-from collections.abc import Callable
+import base64
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
-
-from netling.core.dtypes import Array
-from netling.rl.models import AgentModel
 
 
 class EpisodeStats(NamedTuple):
@@ -38,41 +35,18 @@ class RewardHistory:
         return {name: curve for name, curve in both.items() if curve}
 
 
-class BestPolicy:
-    """Keeps the best policy, so that a late collapse loses nothing, as SB3's `EvalCallback` does.
+@dataclass(frozen=True)
+class Recording:
+    """A notebook shows it when it is a cell's last value. It also serves as the file's path."""
 
-    `evaluate` gives the mean reward of `model.policy`, and the steps that this took in Gymnasium.
-    Without it, the latest policy is kept.
-    """
+    path: Path
+    reward: float
+    steps: int
+    content: bytes = field(repr=False)
 
-    def __init__(
-        self,
-        model: AgentModel,
-        history: RewardHistory,
-        evaluate: Callable[[], tuple[float, int]] | None,
-        is_trained: bool,
-    ) -> None:
-        self._model, self._history, self._evaluate = model, history, evaluate
-        self._best: list[Array] | None = None
-        self._best_mean = -math.inf
-        if evaluate and is_trained:  # its old score is stale if the environment has changed
-            self._best, self._best_mean = model.policy_weights(), evaluate()[0]
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-    def update(self, step: int) -> int:
-        """Evaluate the learner, and keep it if it is the best. Returns the steps that took."""
-        if self._evaluate is None:
-            return 0
-        self._model.sync_policy()
-        mean, steps = self._evaluate()
-        self._history.evaluations.append((step, mean))
-        if mean >= self._best_mean:  # of equals, the later one has trained for longer
-            self._best, self._best_mean = self._model.policy_weights(), mean
-            self._history.best_step = step
-        return steps
-
-    def restore(self) -> None:
-        if self._best is not None:
-            self._model.restore_policy(self._best)
-        elif self._model.is_finite():
-            self._model.sync_policy()
-            self._history.best_step = None
+    def _repr_html_(self) -> str:
+        data = base64.b64encode(self.content).decode()
+        return f'<img src="data:image/gif;base64,{data}" alt="An episode of {self.steps} steps">'

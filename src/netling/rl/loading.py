@@ -6,15 +6,11 @@ from operator import le
 import numpy as np
 
 from netling.errors import InputError, ModelFileError
-from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, SavedAgent, setting_names
+from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, Random, SavedAgent, setting_names
 from netling.rl.dqn import DQN
-from netling.rl.dyna_q import DynaQ
-from netling.rl.monte_carlo import MonteCarlo
 from netling.rl.ppo import PPO
-from netling.rl.q_learning import QLearning
-from netling.rl.random_agent import Random
-from netling.rl.sarsa import SARSA
 from netling.rl.spaces import MOST_FEATURES, ArraySpec
+from netling.rl.tabular import SARSA, DynaQ, MonteCarlo, QLearning
 from netling.serialization.records import from_json, require_valid
 from netling.training.model import Model
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.core.creation import as_tensor
+from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.indexing import gather
 from netling.core.maths import clip, sqrt, square, where
@@ -232,3 +232,8 @@ class QNetworks(DeepModel):
     def reward_scale(self) -> Tensor:
         """The mean size of the rewards that were not zero. Q-values are in units of it."""
         return where(self.payments > 0, self.paid / self.payments, 1)
+
+
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """From each row of `values`, the entry of the action that was taken."""
+    return where(actions[:, None] == arange(values.shape[1]), values, 0).sum(1)

@@ -13,11 +13,10 @@ from netling.core.maths import clip, exp, log, minimum, square, where
 from netling.core.mode import no_grad
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
-from netling.errors import number
 from netling.nn.activations import log_softmax
-from netling.rl.deep import DeepAgent, of_actions
-from netling.rl.models import ActorCritic, DeepModel, Network
-from netling.rl.rollouts import Clock, Rollout
+from netling.rl import checked
+from netling.rl.deep import Clock, DeepAgent, Rollout
+from netling.rl.models import ActorCritic, DeepModel, Network, of_actions
 
 # The defaults, of which continuous actions get twice as much.
 _ROLLOUT = 1024  # steps of all environments together
@@ -32,13 +31,13 @@ class PPO(DeepAgent):
     """
 
     _: KW_ONLY
-    n_steps: int | None = None
-    batch_size: int = 128
-    n_epochs: int | None = None
-    gae_lambda: float = 0.9
-    clip_range: float = 0.2
-    ent_coef: float = 0.01
-    vf_coef: float = 0.5
+    n_steps: checked.OptionalCount = None
+    batch_size: checked.Count = 128
+    n_epochs: checked.OptionalCount = None
+    gae_lambda: checked.Fraction = 0.9
+    clip_range: checked.NonNegative = 0.2
+    ent_coef: checked.NonNegative = 0.01
+    vf_coef: checked.NonNegative = 0.5
 
     algorithm, model_class = "ppo", ActorCritic
     default_envs = 16
@@ -138,11 +137,3 @@ class PPO(DeepAgent):
 
     def _build(self) -> DeepModel:
         return self._make_model(adam_epsilon=1e-5, continuous=self.continuous)
-
-    def _check(self) -> None:
-        super()._check()
-        self._check_counts("n_steps", "n_epochs", optional=True)
-        self._check_counts("batch_size")
-        for name in "clip_range", "ent_coef", "vf_coef":
-            number(name, getattr(self, name))
-        self._check_fractions("gae_lambda")

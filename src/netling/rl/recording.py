@@ -1,55 +1,29 @@
 """An episode as a GIF."""
 
-import base64
 import io
 import math
 import os
 import sys
 import warnings
-from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
 from netling.errors import InputError, whole_number
 from netling.files import write_atomically
-from netling.rl.env_source import EnvSource
-from netling.rl.runner import EnvRunner, Policy
+from netling.rl.agent import Agent
+from netling.rl.history import Recording
+from netling.rl.runner import EnvRunner
 
 _FASTEST = 30  # frames a second; browsers slow down a GIF that asks for many more
 _LAST_FRAME_MILLISECONDS = 1000
 
 
-@runtime_checkable
-class Actor(Protocol):
-    """What it takes of an agent to record it."""
-
-    def source_of(self, env: Any = None) -> EnvSource: ...
-    def policy(self, deterministic: bool = True, seed: int = 0) -> Policy: ...
-
-
-@dataclass(frozen=True)
-class Recording:
-    """A notebook shows it when it is a cell's last value. It also serves as the file's path."""
-
-    path: Path
-    reward: float
-    steps: int
-    content: bytes = field(repr=False)
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def _repr_html_(self) -> str:
-        data = base64.b64encode(self.content).decode()
-        return f'<img src="data:image/gif;base64,{data}" alt="An episode of {self.steps} steps">'
-
-
 def record(
     env: Any,
-    agent: Actor,
+    agent: Agent,
     path: str | PathLike[str] = "episode.gif",
     *,
     seed: int = 0,
@@ -57,7 +31,7 @@ def record(
     deterministic: bool = True,
 ) -> Recording:
     """Play one episode in `env`, or if that is None in the agent's own, and save it as a GIF."""
-    if not isinstance(agent, Actor):
+    if not isinstance(agent, Agent):
         raise InputError(f"record takes (env, agent, path), but the agent is {agent!r:.80}.")
     target = Path(path).expanduser()
     if target.suffix.lower() != ".gif":

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 
 from netling.report import Illustration, Page, Series, TextTable, Tile, Tiles, line_chart
-from netling.report.charts import Chart
-from netling.rl.history import RewardHistory
+from netling.rl.history import Recording, RewardHistory
 from netling.rl.models import AgentModel, TableModel
-from netling.rl.recording import Actor, Recording
+from netling.rl.runner import EnvSource, Policy
 from netling.rl.spaces import Actions, Observations
 from netling.text import figure
 
 
-class TrainedAgent(Actor, Protocol):
+class TrainedAgent(Protocol):
     """What a report shows of an agent."""
 
     algorithm: ClassVar[str]
@@ -28,6 +27,8 @@ class TrainedAgent(Actor, Protocol):
 
     @property
     def settings(self) -> dict[str, Any]: ...
+    def source_of(self) -> EnvSource: ...
+    def policy(self) -> Policy: ...
 
 
 class Assessment:
@@ -146,7 +147,14 @@ def page_of(assessment: Assessment, recording: Recording | None) -> Page:
     ]
     page.section("", Tiles(tiles))
     page.section("What to try", *assessment.advice())
-    page.section("Learning", _curve(assessment), _episode(recording) if recording else None)
+    series = [
+        Series(label, [reward for _, reward in curve], [step for step, _ in curve])
+        for label, curve in history.curves().items()
+    ]
+    mark = None if history.best_step is None else (history.best_step, "kept")
+    level = None if assessment.threshold is None else (assessment.threshold, "solved")
+    chart = line_chart("Reward", series, "steps", mark=mark, level=level) if series else None
+    page.section("Learning", chart, _episode(recording) if recording else None)
     if isinstance(agent.model, TableModel):
         from netling.rl.plotting import plot_values
 
@@ -160,17 +168,6 @@ def page_of(assessment: Assessment, recording: Recording | None) -> Page:
 
 def _span(rewards: list[float]) -> str:
     return f"from {figure(min(rewards))} to {figure(max(rewards))}"
-
-
-def _curve(assessment: Assessment) -> Chart | None:
-    history = assessment.agent.history
-    series = [
-        Series(label, [reward for _, reward in curve], [step for step, _ in curve])
-        for label, curve in history.curves().items()
-    ]
-    mark = None if history.best_step is None else (history.best_step, "kept")
-    level = None if assessment.threshold is None else (assessment.threshold, "solved")
-    return line_chart("Reward", series, "steps", mark=mark, level=level) if series else None
 
 
 def _episode(recording: Recording) -> Illustration:

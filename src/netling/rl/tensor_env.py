@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from netling.backends.guards import Watched
-from netling.core.creation import as_tensor
-from netling.core.dtypes import BOOL, FLOAT32, Array, DType, Shape
-from netling.core.mode import switched
+from netling.core import random
+from netling.core.creation import as_tensor, zeros
+from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape
+from netling.core.maths import clip, cos, sin, where
+from netling.core.mode import no_grad, switched
 from netling.core.random import Generator
 from netling.core.shapes import broadcast_to, stack
 from netling.core.tensor import Operand, Tensor
-from netling.errors import InputError, whole_number
+from netling.core.variable import Variable
+from netling.errors import InputError, needs_extra, whole_number
 
 if TYPE_CHECKING:
     import gymnasium
@@ -58,11 +64,11 @@ class TensorEnv(Watched):
         return TimeLimit(GymnasiumAdapter(VectorEnv(self, 1, Generator(0)), can_render), limit)
 
 
-class VectorEnv:
+class VectorEnv(Watched):
     """Calls a user's methods for `count` copies, and checks the shapes of what they return."""
 
-    def __init__(self, env: TensorEnv, count: int, random: Generator) -> None:
-        self.env, self._count, self.random = env, count, random
+    def __init__(self, env: TensorEnv, count: int, generator: Generator) -> None:
+        self.env, self._count, self.random = env, count, generator
         self._name = type(env).__name__
 
     def start(self) -> State:
@@ -118,3 +124,111 @@ class VectorEnv:
                 f"({self._count},), but returned shape {value.shape}."
             )
         return broadcast_to(value, (self._count,))
+
+
+def state_variable(value: Tensor) -> Variable:
+    return Variable(value, trainable=False, dtype=value.dtype)
+
+
+class AutoresetEnv(Watched):
+    """The copies of a tensor environment, each of which starts a new episode when one ends."""
+
+    def __init__(self, env: TensorEnv, count: int, generator: Generator) -> None:
+        self._vector = VectorEnv(env, count, generator)
+        with switched("trace", None), no_grad():
+            first = self._vector.start()
+            self._state = [state_variable(each) for each in first]
+            self.rows = state_variable(self._vector.observe(first))
+            self._length, self._total = (state_variable(zeros(count, k)) for k in (INT32, FLOAT32))
+
+    def restart(
+        self, which: Tensor, state: State | None = None, rows: Tensor | None = None
+    ) -> None:
+        """Start new episodes in some copies, and leave the others with `state` and `rows`."""
+        first = self._vector.start()
+        fresh = [*first, self._vector.observe(first), as_tensor(0), as_tensor(0)]
+        others = [*(state or self._state), self.rows if rows is None else rows]
+        variables = [*self._state, self.rows, self._length, self._total]
+        for variable, new, old in zip(variables, fresh, others + variables[-2:], strict=True):
+            variable.assign(where(which.reshape(-1, *[1] * (variable.ndim - 1)), new, old))
+
+    def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """The rewards, next observations, `terminated`, `ended`, and each episode's total."""
+        before = tuple(each.read() for each in self._state)
+        state, rewards, terminated = self._vector.step(before, actions)
+        rows = self._vector.observe(state)
+        self._length += 1
+        self._total += rewards
+        ended = terminated | (self._length >= self._vector.env.max_episode_steps)
+        total = self._total.read()
+        self.restart(ended, state, rows)
+        return rewards, rows, terminated, ended, total
+
+
+class CartPole(TensorEnv):
+    """CartPole-v1: push a cart left or right to keep a pole upright. Each step's reward is 1."""
+
+    max_episode_steps = 500
+    gravity, cart_mass, pole_mass, half_length = 9.8, 1.0, 0.1, 0.5
+    force, seconds_per_step = 10.0, 0.02
+    farthest, steepest = 2.4, math.radians(12)
+
+    def __init__(self) -> None:
+        spaces = gymnasium_module().spaces
+        high = np.array([2 * self.farthest, np.inf, 2 * self.steepest, np.inf], np.float32)
+        self.observation_space, self.action_space = spaces.Box(-high, high), spaces.Discrete(2)
+
+    def start(self, count: int) -> State:
+        return tuple(random.uniform((4, count), -0.05, 0.05))
+
+    def step(self, state: State, action: Tensor) -> tuple[State, float, Tensor]:
+        position, speed, angle, spin = state
+        mass, lever = self.cart_mass + self.pole_mass, self.pole_mass * self.half_length
+        push = (where(action == 1, self.force, -self.force) + lever * spin**2 * sin(angle)) / mass
+        inertia = self.half_length * (4 / 3 - self.pole_mass * cos(angle) ** 2 / mass)
+        spin_change = (self.gravity * sin(angle) - cos(angle) * push) / inertia
+        speed_change = push - lever * spin_change * cos(angle) / mass
+        time = self.seconds_per_step
+        position, speed = position + time * speed, speed + time * speed_change
+        angle, spin = angle + time * spin, spin + time * spin_change
+        fallen = (abs(position) > self.farthest) | (abs(angle) > self.steepest)
+        return (position, speed, angle, spin), 1.0, fallen
+
+
+class Pendulum(TensorEnv):
+    """Pendulum-v1: swing it up with a weak motor. A step costs more the farther from rest."""
+
+    max_episode_steps = 200
+    gravity, mass, length, seconds_per_step = 10.0, 1.0, 1.0, 0.05
+    most_torque, fastest = 2.0, 8.0
+
+    def __init__(self) -> None:
+        spaces = gymnasium_module().spaces
+        high = np.array([1, 1, self.fastest], np.float32)
+        self.observation_space = spaces.Box(-high, high)
+        self.action_space = spaces.Box(-self.most_torque, self.most_torque, (1,))
+
+    def start(self, count: int) -> State:
+        return random.uniform(count, -math.pi, math.pi), random.uniform(count, -1, 1)
+
+    def step(self, state: State, action: Tensor) -> tuple[State, Tensor, bool]:
+        angle, spin = state
+        torque = clip(action[:, 0], -self.most_torque, self.most_torque)
+        from_top = (angle + math.pi) % (2 * math.pi) - math.pi
+        cost = from_top**2 + 0.1 * spin**2 + 0.001 * torque**2
+        pull = 3 * self.gravity / (2 * self.length) * sin(angle)
+        spin_change = pull + 3 / (self.mass * self.length**2) * torque
+        spin = clip(spin + self.seconds_per_step * spin_change, -self.fastest, self.fastest)
+        return (angle + self.seconds_per_step * spin, spin), -cost, False
+
+    def observe(self, state: State) -> Tensor:
+        angle, spin = state
+        return stack([cos(angle), sin(angle), spin], axis=1)
+
+
+def gymnasium_module() -> Any:
+    try:
+        import gymnasium
+    except ImportError:
+        raise InputError(needs_extra("An environment needs Gymnasium", "rl")) from None
+    return gymnasium
