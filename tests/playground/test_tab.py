@@ -22,7 +22,7 @@ from netling.playground import choices
 from netling.playground.settings import PageSettings
 from netling.playground.tab import Tab
 from netling.playground.terms import TERMS
-from netling.playground.wording import LABELS
+from netling.playground.transport import LABELS
 
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
@@ -231,6 +231,13 @@ def test_each_column_has_its_own_inputs(open_page, korean_table):
     assert list(map(len, (area, district, floor))) == [1, 3, 2]  # a floor may be missing
     assert len(day) == 4 + 7
     assert sorted(row for each in groups for row in each) == list(range(17))
+
+
+def test_a_slice_is_at_the_commonest_category_of_the_whole_table(open_page):
+    tab = open_page("data=penguins").tab
+    x = np.vstack([tab.experiment.source.training[0], tab.experiment.source.test[0]])
+    sexes = x[:, -1].astype(int)  # the training rows alone have another majority
+    assert set(tab.scene.grid[:, -1]) == {np.bincount(sexes).argmax()}
 
 
 def test_a_workbook_with_one_input_and_options_for_reading(open_page):

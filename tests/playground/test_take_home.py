@@ -1,6 +1,7 @@
 """The Python and the model file that the page gives."""
 
 import base64
+import re
 import subprocess
 import sys
 
@@ -10,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.playground.script import quote
-from netling.playground.sources import LayerCall
+from netling.playground.sources import LayerCall, quote
 
 
 def assert_reproduced(page):
-    exec(page.ask("python")["python"], script := {})
+    exec(code := page.ask("python")["python"], script := {})
+    for module in re.findall(r"^(?:from|import) (\S+)", code, re.MULTILINE):
+        assert module in ("numpy", "netling") or module.startswith("netling.playground.")
     experiment = page.tab.experiment
     for mine, theirs in zip(script["model"].weights, experiment.model.weights, strict=True):
         assert np.array_equal(mine.numpy(), theirs.numpy())

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,20 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import Array
 from netling.errors import InputError
-from netling.playground import network, script
-from netling.playground.background_diagnosis import BackgroundDiagnosis
+from netling.playground import network
 from netling.playground.choices import MOST_EPOCHS
-from netling.playground.heatmaps import Heatmaps
-from netling.playground.script import Stage
+from netling.playground.network import DataSource, Stage
+from netling.playground.pictures import connections, dense_outputs, heatmaps
 from netling.playground.settings import PageSettings
-from netling.playground.sources import DataSource
 from netling.playground.transport import from_text, scratch_file, to_text
 from netling.serialization import model_file
 from netling.training.callbacks import describe
 
 _FRAME_SECONDS = 0.008  # of training for one frame, unless a single epoch takes longer
 _CURVE_POINTS = 200
+_GRADIENT_SECONDS = 0.1
+_FIRST_DELAY = 0.7  # seconds; any run looks bad for a moment, and may be replaced at once
+_PAUSE = 4  # times as long as a diagnosis took, and at least a second, so that it can be read
 
 
 class LiveExperiment:
@@ -31,7 +33,7 @@ class LiveExperiment:
         self.model = network.build(settings, source)
         self.run = nl.Run()
         self.stages: list[Stage] = []
-        self._heatmaps, self._diagnosis = Heatmaps(self.model, source), BackgroundDiagnosis()
+        self._compiled, self._diagnosis = nl.jit(dense_outputs), BackgroundDiagnosis()
         self._epochs_per_frame = 1
 
     @property
@@ -73,9 +75,13 @@ class LiveExperiment:
             for name in ("loss", "val_loss")
         }
         report = self._diagnosis.report(self.run, is_running and not self.is_over)
-        pictures = self._heatmaps.draw(grid, focus, is_new=epochs < 2)
+        # A new network runs eagerly, so that it shows before anything is compiled for it.
+        forward = dense_outputs if epochs < 2 else self._compiled
+        with np.errstate(all="ignore"):  # weights may be on their way to infinity
+            pictures = heatmaps(forward(self.model, grid), self.source.predictions, focus)
         return {
             **pictures,
+            **connections(self.model, self.source.input_groups),
             **report,
             "epoch": epochs,
             "over": self.is_over,
@@ -94,7 +100,7 @@ class LiveExperiment:
             result = f"the page had {describe(last)}"
         else:
             result = "the page had not trained yet"
-        return script.write(self.settings, self.source, self.stages, result)
+        return network.script(self.settings, self.source, self.stages, result)
 
     def model_file(self) -> str:
         with scratch_file() as path:
@@ -127,3 +133,44 @@ class LiveExperiment:
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+class BackgroundDiagnosis:
+    """A run's gradients and findings. `diagnose` may train probe networks, so it has a thread."""
+
+    def __init__(self) -> None:
+        self._worker = ThreadPoolExecutor(1)
+        self._job: Future[None] | None = None
+        self._findings: list[dict[str, str]] = []
+        self._gradients: list[float] = []
+        self._measured = self._started = self._diagnosed = 0  # the run's epochs at that time
+        self._next_gradients = 0.0
+        self._next_diagnosis = math.inf
+
+    def report(self, run: nl.Run, is_running: bool) -> dict[str, Any]:
+        """While `diagnosing`, the findings are those of an earlier epoch, `diagnosed`."""
+        now = time.monotonic()
+        if run.epochs != self._measured and (not is_running or now > self._next_gradients):
+            self._gradients = [layer.gradient for layer in run.layers if layer.kind == "Dense"]
+            self._measured, self._next_gradients = run.epochs, now + _GRADIENT_SECONDS
+        if run.epochs and self._next_diagnosis == math.inf:
+            self._next_diagnosis = now + _FIRST_DELAY
+        if self._job and self._job.done():
+            job, self._job = self._job, None
+            job.result()  # raises what the thread raised
+        is_due = not is_running or now > self._next_diagnosis
+        if is_due and not self._job and run.epochs != self._started:
+            self._started, self._job = run.epochs, self._worker.submit(self._diagnose, run)
+        return {
+            "gradients": self._gradients,
+            "diagnosing": self._job is not None,
+            "diagnosed": self._diagnosed,
+            "findings": self._findings,
+        }
+
+    def _diagnose(self, run: nl.Run) -> None:
+        started = time.monotonic()
+        shown = "code", "title", "evidence", "advice"
+        self._findings = [{key: getattr(each, key) for key in shown} for each in run.diagnose()]
+        now = time.monotonic()
+        self._diagnosed, self._next_diagnosis = run.epochs, now + max(_PAUSE * (now - started), 1)

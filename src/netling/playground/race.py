@@ -8,7 +8,7 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import Array
 from netling.playground.choices import OPTIMIZERS
-from netling.playground.sources import pixel_centres
+from netling.playground.pictures import pixel_centres
 
 STEPS = 400
 REACH = np.array([3.0, 2.0])  # of the map, from its centre

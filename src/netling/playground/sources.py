@@ -1,9 +1,6 @@
 """The data that the network learns from, and the layers, pictures and code that depend on it."""
 
-from __future__ import annotations
-
 import inspect
-from abc import ABC, abstractmethod
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,15 +9,22 @@ import numpy as np
 
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
-from netling.playground import colours
+from netling.diagnosis.source import written
+from netling.playground.pictures import THUMBNAIL, dots, of_values, pixel_centres
 from netling.playground.points import COUNT, REACH, SHAPES
 from netling.playground.settings import PageSettings
 from netling.playground.terms import TERMS, Terms
 from netling.playground.transport import to_text
 
-LayerCall = partial[Any]  # calling it makes the layer, and `script.quote` writes it down
-MOST_DOTS = 1000  # of each set, in the picture
-THUMBNAIL = 24  # pixels each way
+LayerCall = partial[Any]  # calling it makes the layer, and `quote` writes it down
+
+
+def quote(part: LayerCall) -> str:
+    """The call that makes a part."""
+    arguments = [*map(written, part.args)]
+    arguments += [f"{name}={written(value)}" for name, value in part.keywords.items()]
+    prefix = "nl." if part.func.__name__ in nl.__all__ else ""
+    return f"{prefix}{part.func.__name__}({', '.join(arguments)})"
 
 
 class Scene(NamedTuple):
@@ -30,56 +34,10 @@ class Scene(NamedTuple):
     description: dict[str, Any]
 
 
-class DataSource(ABC):
-    training: tuple[Array, Array]
-    test: tuple[Array, Array]
-    classes: list[str] | None
-    first_layers: list[LayerCall]
-    last_layer: LayerCall
-    loss: str
-    input_groups: list[list[int]]  # for each input on the page, its rows in the first kernel
+class Points:
+    """One of the toy data sets of `points.py`. `TableSource` has the same members."""
 
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.classes else "r2"
-
-    @abstractmethod
-    def scene(self, settings: PageSettings) -> Scene: ...
-
-    @abstractmethod
-    def predictions(self, outputs: Array) -> Array:
-        """A probability for each class, or one column that is mostly from -1 to 1."""
-
-    @abstractmethod
-    def save(self, network: nl.Model, path: Path) -> None:
-        """Write a model that takes raw inputs."""
-
-    @abstractmethod
-    def python(self) -> ScriptParts: ...
-
-
-class ScriptParts(NamedTuple):
-    """Parts of a script. `data` defines `training` and `test`; `saving` has a gap for the model."""
-
-    imports: list[str]
-    data: str
-    saving: str
-
-
-def pixel_centres(size: int) -> Array:
-    """From 0 to 1 across and up, for the pixels of a square in reading order."""
-    steps = (np.arange(size) + 0.5) / size
-    return np.column_stack([np.tile(steps, size), np.repeat(steps[::-1], size)])
-
-
-def dots(places: Array, y: Array, classifies: bool) -> dict[str, Any]:
-    """Rows as the page draws them. `places` run from 0 to 1, and numeric targets from -1 to 1."""
-    shades = colours.of_labels(y) if classifies else colours.of_values(y.reshape(-1))
-    return {"places": places.round(4).tolist(), "shades": shades.tolist()}
-
-
-class Points(DataSource):
-    """One of the toy data sets of `points.py`."""
+    saving = "{}"  # the code for what is saved, with a gap for the network
 
     def __init__(self, settings: PageSettings) -> None:
         self.settings, self.shape = settings, SHAPES[settings.data]
@@ -89,9 +47,12 @@ class Points(DataSource):
         self.cut = cut = round(COUNT * (1 - settings.test_share))
         self.training, self.test = (x[:cut], y[:cut]), (x[cut:], y[cut:])
         self.classes = None if y.dtype.kind == "f" else [f"class {n}" for n in range(y.max() + 1)]
-        self.first_layers = [partial(nl.Input, shape=(2,))]
+        self.metric = "accuracy" if self.classes else "r2"
+        self.first_layers: list[LayerCall] = [partial(nl.Input, shape=(2,))]
+        self.imports = ["import numpy as np", "import netling as nl"]
         if settings.features != ("x1", "x2"):
             self.first_layers.append(partial(Terms, list(settings.features)))
+            self.imports.append("from netling.playground.terms import Terms")
         self.input_groups = [[row] for row in range(len(settings.features))]
         if self.classes is None:
             self.last_layer, self.loss = partial(nl.Dense, 1), "mse"
@@ -115,7 +76,7 @@ class Points(DataSource):
                 "name": name,
                 "label": term.label,
                 "used": name in settings.features,
-                "picture": to_text(colours.of_values(values / abs(values).max())),
+                "picture": to_text(of_values(values / abs(values).max())),
             }
             for (name, term), values in zip(TERMS.items(), terms, strict=True)
         ]
@@ -137,7 +98,8 @@ class Points(DataSource):
     def save(self, network: nl.Model, path: Path) -> None:
         network.save(path)
 
-    def python(self) -> ScriptParts:
+    def python(self) -> str:
+        """The code that defines `training` and `test`."""
         body = inspect.getsource(self.shape).split("\n", 1)[1]  # the annotations would need imports
         name, cut = self.shape.__name__, self.cut
         lines = [
@@ -148,4 +110,4 @@ class Points(DataSource):
         if self.settings.noise:
             lines.append(f"x += random.normal(0, {self.settings.noise}, x.shape)")
         lines.append(f"training, test = (x[:{cut}], y[:{cut}]), (x[{cut}:], y[{cut}:])")
-        return ScriptParts(["import numpy as np"], "\n".join(lines), "{}")
+        return "\n".join(lines)

@@ -4,8 +4,6 @@ The page asks and waits, so nothing is computed or queued for a tab that is slow
 A request that fails changes nothing.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Callable
@@ -19,13 +17,12 @@ from netling.messages import Message
 from netling.playground import choices, race
 from netling.playground.digits import DigitClassifier
 from netling.playground.experiment import LiveExperiment
+from netling.playground.network import DataSource
 from netling.playground.points import SHAPES
 from netling.playground.settings import PageSettings, text, within
-from netling.playground.sources import DataSource, Points
-from netling.playground.table_source import BUNDLED, TableSource
-from netling.playground.transport import from_text
-from netling.playground.uploads import Upload
-from netling.playground.wording import for_the_page
+from netling.playground.sources import Points
+from netling.playground.table_source import BUNDLED, TableSource, Upload
+from netling.playground.transport import for_the_page, from_text
 
 Reply = dict[str, Any]
 _FORGET_TABLE: dict[str, Any] = {"target": "", "task": "", "ignore": (), "across": "", "up": ""}

@@ -1,7 +1,9 @@
 """Learning from a table. Its picture is a slice: two columns vary, and the others stay typical."""
 
-from __future__ import annotations
-
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,32 +13,101 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
 from netling.data.series.frequency import DAY
-from netling.errors import InputError
+from netling.data.tables.reading import RawTable, read_table
+from netling.errors import InputError, choose
+from netling.messages import worded
 from netling.models.dense import table_input_layers
 from netling.models.tabular_layers import CategoryEncoding
-from netling.playground.choices import MOST_CLASSES
-from netling.playground.script import quote
-from netling.playground.settings import PageSettings
-from netling.playground.sources import (
-    MOST_DOTS,
-    THUMBNAIL,
-    DataSource,
-    Scene,
-    ScriptParts,
-    dots,
-    pixel_centres,
-)
+from netling.options import ReadOptions
+from netling.playground.choices import MOST_BYTES, MOST_CLASSES, MOST_COLUMNS, MOST_ROWS
+from netling.playground.pictures import THUMBNAIL, dots, pixel_centres
+from netling.playground.settings import PageSettings, Reader, text, within
+from netling.playground.sources import LayerCall, Scene, quote
 from netling.playground.tables import TableData
-from netling.playground.uploads import Upload
+from netling.playground.transport import PAGE, scratch_file
 from netling.preprocessing.columns import ENCODERS, Categorical, Datetime
+from netling.tasks.config import Config
+from netling.tasks.heads.choosing import head_for_columns
 from netling.tasks.pipeline import Subset
 from netling.text import figure
 
 BUNDLED = "penguins"
+_MOST_DOTS = 1000  # of each set, in the picture
 _FULL_COLOUR = 2  # standard deviations of a regression target
 _MOST_TICKS = 6
 _FEW_STEPS = 30  # of a column of whole numbers
 _MOST_CODES = 32  # more than get an input each
+_READERS: dict[str, Reader] = {
+    "sheet": text,
+    "separator": text,
+    "encoding": text,
+    "header": within(0, 1000, int),
+    "decimal": text,
+    "day_first": lambda name, given: choose(name, given, {"yes": True, "no": False}),
+}
+_ROLES: dict[str, Reader] = {"numbers": text, "categories": text}
+_PACKING = 10  # about how many times larger a workbook is when unpacked
+_TARGET_NAME = re.compile(r"(?i)^(target|label|class|y|species|survived|churn|정답|라벨|결과)$")
+
+
+class Upload:
+    """A user's table, kept in memory. It is on disk only while it is being read.
+
+    `name` is only ever shown and quoted. `reading` holds the command's options for reading.
+    """
+
+    def __init__(self, name: str, content: bytes, reading: Mapping[str, Any]) -> None:
+        self.name, self.content = name, content
+        self.options = {
+            option: read(option, reading[option])
+            for option, read in (_READERS | _ROLES).items()
+            if option in reading
+        }
+        reading = {option: self.options[option] for option in self.options.keys() & _READERS}
+        self._check_size(len(content), MOST_BYTES, "bytes")
+        with self.on_disk() as path:
+            self._check_packed(path)
+            table = read_table(path, ReadOptions(**reading))
+        self._check_size(len(table), MOST_ROWS, "rows")
+        self._check_size(len(table.names), MOST_COLUMNS, "columns")
+        self.names, self.likely_target = table.names, _likely_target(table)
+
+    def _check_size(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            raise InputError(
+                f"{self.name} has {count:,} {what}, but the playground takes up to {most:,}. "
+                "Use a part of it here, and all of it with `netling train`."
+            )
+
+    def _check_packed(self, path: Path) -> None:
+        """A small workbook or Parquet file can hold far too much to read. Each says how much."""
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as workbook:
+            size = sum(each.file_size for each in workbook.infolist())
+            self._check_size(size, _PACKING * MOST_BYTES, "bytes when unpacked")
+        if self.content.startswith(b"PAR1"):
+            import polars as pl
+
+            with suppress(pl.exceptions.PolarsError):  # the reader words what is wrong with it
+                rows = pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
+                self._check_size(rows, MOST_ROWS, "rows")
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        try:
+            with scratch_file(self.content) as path:
+                yield path
+        except InputError as error:
+            raise InputError(worded(error, PAGE).replace(str(path), self.name)) from None
+
+
+def _likely_target(table: RawTable) -> str:
+    """One that is named like a target, or else the last column that can be predicted."""
+    for name in [*filter(_TARGET_NAME.match, table.names), *reversed(table.names)]:
+        with suppress(InputError):
+            head, _ = head_for_columns(table, [name], Config())
+            if len(head.classes or ()) <= MOST_CLASSES:
+                return name
+    return table.names[-1]
 
 
 class SliceAxis(NamedTuple):
@@ -49,7 +120,9 @@ class SliceAxis(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-class TableSource(DataSource):
+class TableSource:
+    saving = "data.predictor({})"
+
     def __init__(self, settings: PageSettings, upload: Upload) -> None:
         self.upload, self.target = upload, settings.target or upload.likely_target
         if missing := [
@@ -68,16 +141,19 @@ class TableSource(DataSource):
             self.data = data = TableData(path, **self.options)
         self.training, self.test, head = data.training, data.test, data.head
         self.classes = head.classes and [str(each) for each in head.classes]
+        self.metric = "accuracy" if self.classes else "r2"
         if head.width > MOST_CLASSES:
             raise InputError(
                 f"{self.target} has {head.width} classes, but the playground shows up to "
                 f"{MOST_CLASSES}. Choose another column, or use `netling train`."
             )
         self.encoders = {each.column.name: each for each in data.preprocessor.encoders}
-        self.first_layers = [partial(nl.Input, shape=self.training[0].shape[1:])]
+        self.first_layers: list[LayerCall] = [partial(nl.Input, shape=self.training[0].shape[1:])]
         self.first_layers += table_input_layers(data.preprocessor.cardinalities)
         self.last_layer, self.loss = partial(nl.Dense, head.width), head.loss
         self.input_groups = self._kernel_rows()
+        names = "CategoryEncoding, TableData" if data.preprocessor.cardinalities else "TableData"
+        self.imports = ["import netling as nl", f"from netling.playground.tables import {names}"]
 
     def _kernel_rows(self) -> list[list[int]]:
         """The inputs that each column feeds: those that move when that column alone varies."""
@@ -99,10 +175,7 @@ class TableSource(DataSource):
             names.reverse()
         axes = [self._axis(name) for name in names]
         pixels = pixel_centres(3 * THUMBNAIL)
-        grid = {
-            name: np.full(len(pixels), _typical(values))
-            for name, values in data.training_rows.inputs.items()
-        }
+        grid = {name: np.full(len(pixels), self._typical(name)) for name in problem.rows.inputs}
         for axis, shares in zip(axes, pixels.T, strict=False):
             values = axis.low + shares * (axis.high - axis.low)
             grid[axis.name] = np.rint(values).astype(int) if axis.is_category else values
@@ -134,9 +207,17 @@ class TableSource(DataSource):
         }
         return Scene(data.preprocessor.transform(grid), description)
 
+    def _typical(self, name: str) -> Any:
+        """The commonest code of a category, or else the median that fills missing values."""
+        values = self.data.training_rows.inputs[name]
+        if values.dtype.kind == "i":
+            return np.bincount(self.data.problem.rows.inputs[name] + 1).argmax() - 1
+        known = values[np.isfinite(values)]
+        return np.median(known) if len(known) else np.nan
+
     def _most_predictive(self) -> list[str]:
         """The two numeric columns whose straight-line fit to the target is best, and then all."""
-        x, y = (each[: MOST_DOTS * 5].astype(float) for each in self.training)
+        x, y = (each[: _MOST_DOTS * 5].astype(float) for each in self.training)
         y = np.eye(len(self.classes))[y.astype(int)] if self.classes else y
         ranked: list[str] = []
         positions = self.data.preprocessor.positions()
@@ -176,7 +257,7 @@ class TableSource(DataSource):
 
     def _dots(self, axes: list[SliceAxis], rows: Subset, y: Array) -> dict[str, Any]:
         random = np.random.default_rng(0)
-        shown = random.permutation(len(rows))[:MOST_DOTS]
+        shown = random.permutation(len(rows))[:_MOST_DOTS]
         places = random.uniform(0.03, 0.97, (len(shown), 2))  # stays, if there is no second column
         for axis, shares in zip(axes, places.T, strict=False):
             values = rows.inputs[axis.name][shown]
@@ -199,24 +280,12 @@ class TableSource(DataSource):
     def save(self, network: Any, path: Path) -> None:
         self.data.predictor(network).save(path)
 
-    def python(self) -> ScriptParts:
+    def python(self) -> str:
         call = quote(partial(TableData, self.upload.name, **self.options))
         where = "# Run this in the folder of the table, or give its whole path.\n"
         if self.upload.name == BUNDLED:
             where = ""
-        return ScriptParts(
-            ["from netling.playground.tables import TableData"],
-            f"{where}data = {call}\ntraining, test = data.training, data.test",
-            "data.predictor({})",
-        )
-
-
-def _typical(values: Array) -> Any:
-    """The commonest code of a category, or else the median."""
-    if values.dtype.kind == "i":
-        return np.bincount(values + 1).argmax() - 1
-    known = values[np.isfinite(values)]
-    return np.median(known) if len(known) else np.nan
+        return f"{where}data = {call}\ntraining, test = data.training, data.test"
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

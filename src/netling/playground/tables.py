@@ -4,8 +4,11 @@ from typing import Any
 
 from netling.errors import InputError
 from netling.messages import Message
+from netling.models.tabular_layers import CategoryEncoding
 from netling.tasks.config import Config
 from netling.tasks.tables import TableProblem
+
+__all__ = ["CategoryEncoding", "TableData"]  # what the page's Python imports
 
 
 class TableData:

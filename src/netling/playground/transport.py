@@ -1,7 +1,14 @@
-"""Messages in the page's words: an option is named by the label of its control."""
+"""What travels to and from the page: messages that name its controls, and bytes as text."""
 
+import base64
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from netling.core.dtypes import Array
+from netling.errors import InputError
 from netling.messages import COMMAND, NO_VALUE, Interface, Message, worded
 
 LABELS = {  # as in static/index.html
@@ -53,3 +60,23 @@ def for_the_page(reply: Any) -> Any:
     if isinstance(reply, list | tuple) and reply and not isinstance(reply[0], float | int):
         return [for_the_page(each) for each in reply]
     return reply
+
+
+def to_text(content: Array | bytes) -> str:
+    return base64.b64encode(content if isinstance(content, bytes) else content.tobytes()).decode()
+
+
+def from_text(text: Any) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except (TypeError, ValueError):
+        raise InputError("The file did not arrive whole. Choose it again.") from None
+
+
+@contextmanager
+def scratch_file(content: bytes = b"") -> Iterator[Path]:
+    """A file that only this user can read, and only inside the block."""
+    with tempfile.TemporaryDirectory(prefix="netling-") as folder:
+        path = Path(folder, "file")
+        path.write_bytes(content)
+        yield path

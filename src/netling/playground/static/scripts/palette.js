@@ -1,5 +1,5 @@
 // Okabe and Ito's colours, which stay apart with any kind of colour blindness.
-// The server sends shades: bytes that hold a colour's number and a strength (see colours.py).
+// The server sends shades: bytes that hold a colour's number and a strength (see pictures.py).
 
 export const COLOURS = [
   "#e69f00",
