@@ -33,7 +33,8 @@ class LiveExperiment:
         self.model = network.build(settings, source)
         self.run = nl.Run()
         self.stages: list[Stage] = []
-        self._compiled, self._diagnosis = nl.jit(dense_outputs), BackgroundDiagnosis()
+        self._compiled = nl.jit(dense_outputs)
+        self._diagnosis = BackgroundDiagnosis()
         self._epochs_per_frame = 1
 
     @property

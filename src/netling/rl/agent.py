@@ -167,7 +167,8 @@ class Agent(Watched):
                     mean, eval_steps = evaluate()
                     history.evaluations.append((step, mean))
                     if mean >= best_mean:  # of equals, the later one has trained for longer
-                        best, best_mean, history.best_step = model.policy_weights(), mean, step
+                        best, best_mean = model.policy_weights(), mean
+                        history.best_step = step
                     if self.eval_freq is None:  # spend at most a third of the steps on evaluation
                         due = max(due, step + 2 * eval_steps)
                 if self.verbose:
