@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import netling as nl
 from netling.plotting import _hangul_font
-from netling.report import Matrix, Page, Series, line_chart
+from netling.report import Page, Series, line_chart
+from netling.report.blocks import Matrix
 
 MARKUP = "<script>alert('$x$')</script>"
 

@@ -1,12 +1,10 @@
 """A dry run: one training step of a clone, with NumPy, that moves no weight and records all."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,6 @@ import numpy as np
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT64, Array
 from netling.core.mode import mode, switched
-from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.data.arrays import Rows
@@ -34,7 +31,19 @@ _MOST_ROWS = 256
 _FLAT = 0.99  # of the way to its limit, beyond which a tanh or sigmoid has almost no slope
 
 
+class _RecordingVariable(Variable):
+    """Remembers the size of its gradient, even after an optimizer has cleared that."""
+
+    gradient_norm = 0.0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "grad" and isinstance(value, Tensor) and mode.trace is None:
+            self.gradient_norm = norm([value.numpy()])
+
+
 class LayerCall(NamedTuple):
+    path: str  # as in the names of weights
     layer: Layer
     inputs: Array
     outputs: Array
@@ -46,12 +55,15 @@ class LayerRecord:
 
     path: str
     layer: Layer
-    weights: list[Array]
-    gradient: float
+    variables: list[_RecordingVariable]
+    weights: list[Array]  # their values before the step
     call: LayerCall | None = None
     activation: str | None = None
     units: Array | None = None  # after the activation
-    is_activated_in_forward: bool = False  # by a function, and not by a layer
+
+    @property
+    def gradient(self) -> float:
+        return math.hypot(*(each.gradient_norm for each in self.variables))
 
     @property
     def inputs(self) -> Array:
@@ -152,31 +164,23 @@ def norm(arrays: list[Array]) -> float:
     return math.sqrt(sum(float(np.square(each, dtype=FLOAT64).sum()) for each in arrays))
 
 
-class _RecordingVariable(Variable):
-    """Remembers the size of its gradient, even after an optimizer has cleared that."""
-
-    gradient_norm = 0.0
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name == "grad" and isinstance(value, Tensor) and mode.trace is None:
-            self.gradient_norm = norm([value.numpy()])
+Observer = Callable[[LayerCall, Tensor], Tensor]  # gives what the layer shall return
 
 
 class _ObservedLayer(Layer):
     """The base of a clone's layers. Each hands its calls to an `observer`."""
 
-    observer: Any
+    observer: Observer
+    path_in_model: str
 
     def __call__(self, x: Any, *more: Any, training: bool | None = None, **settings: Any) -> Any:
         result = super().__call__(x, *more, training=training, **settings)
         if training is not None or mode.trace is not None:  # the former has come back without it
             return result
-        if all(isinstance(each, Tensor) and each.ndim for each in (x, result)):
-            return self.observer(
-                LayerCall(self, np.asarray(x.data), np.asarray(result.data)), result
-            )
-        return result
+        if not all(isinstance(each, Tensor) and each.ndim for each in (x, result)):
+            return result
+        call = LayerCall(self.path_in_model, self, np.asarray(x.data), np.asarray(result.data))
+        return self.observer(call, result)
 
 
 @lru_cache(64)
@@ -184,18 +188,16 @@ def _observed(kind: Any) -> type[Layer]:
     return type(kind.__name__, (kind, _ObservedLayer), {"__module__": kind.__module__})
 
 
-def observe(clone: Layer, observer: Any) -> dict[str, Layer]:
-    """Make a clone's layers return `observer(call, result)`. Gives them by their paths."""
-    every = clone.walk()
+def observe(clone: Layer, observer: Observer) -> dict[str, Layer]:
+    """Show the calls of a clone's layers to `observer`. Returns the layers by their paths."""
+    every, layers = clone.walk(), {}
     cells = tuple(path for path in every if f".{path}".endswith(".cell."))
-    layers = {
-        path.removesuffix("."): layer for path, layer in every.items() if not path.startswith(cells)
-    }
-    for layer in layers.values():
-        if not layer.parts(Layer) or own_weights(layer):
+    for path, layer in every.items():
+        if not path.startswith(cells) and (own_weights(layer) or not layer.parts(Layer)):
             kind: Any = type(layer)
             layer.__class__ = _observed(kind)
-            vars(layer)["observer"] = observer
+            vars(layer).update(observer=observer, path_in_model=path.removesuffix("."))
+            layers[path.removesuffix(".")] = layer
     return layers
 
 
@@ -205,6 +207,7 @@ def sample_of(record: RunRecord) -> Rows | None:
     return sample and sample.take(sample.chosen[:_MOST_ROWS])
 
 
+@np.errstate(all="ignore")
 def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
     """The model's own training step on a sample of the run's rows."""
     if record is None or (sample := sample_of(record)) is None:
@@ -215,61 +218,40 @@ def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
         run.calls.append(call)
         return result
 
-    layers = observe(model, observer)
-    weights = {
-        path: [(each, each.numpy()) for each in own_weights(layer) if each.trainable]
-        for path, layer in layers.items()
-    }
+    records = {}
+    for path, layer in observe(model, observer).items():
+        if trainable := [each for each in own_weights(layer) if each.trainable]:
+            records[path] = LayerRecord(path, layer, trainable, [a.numpy() for a in trainable])
     originals = [weight for weight in record.end.values if not weight.has_gradient]
-    with _without_updates(model.random) as optimizers:
-        try:
-            logs = call_with_batch(model.train_step, *sample.tensors())
-            run.loss = float((logs["loss"] if isinstance(logs, dict) else logs).mean().numpy())
-        except USER_CODE_ERRORS:  # a step of the user's own may take only batches of the run's size
-            return DryRun()
-    if reached := [weight for weight in originals if weight.has_gradient]:  # as through a closure
-        for weight in reached:
-            weight.grad = None
-        return DryRun(is_self_contained=False)
-    run.is_self_contained = set(optimizers) <= set(model.optimizers().values())
-    records = {
-        id(layers[path]): LayerRecord(
-            path,
-            layers[path],
-            [value for _, value in pairs],
-            math.hypot(*(each.gradient_norm for each, _ in pairs)),
-        )
-        for path, pairs in weights.items()
-        if pairs
-    }
-    with np.errstate(all="ignore"):
-        run.layers = _in_order(records, run.calls)
-    return run
-
-
-@contextmanager
-def _without_updates(generator: Generator) -> Iterator[list[Optimizer]]:
-    """Gives the optimizers that were asked to step. One from outside the clone must not move."""
-    optimizers: list[Optimizer] = []
+    optimizers: list[Optimizer] = []  # asked to step; one from outside the clone must not move
     token = dry_run_optimizers.set(optimizers)
     try:
         with (
             switched("recording", True),
             switched("training", None),
-            switched("generator", generator),
-            np.errstate(all="ignore"),
+            switched("generator", model.random),
         ):
-            yield optimizers
+            logs = call_with_batch(model.train_step, *sample.tensors())
+        run.loss = float((logs["loss"] if isinstance(logs, dict) else logs).mean())
+    except USER_CODE_ERRORS:  # a step of the user's own may take only batches of the run's size
+        return DryRun()
     finally:
         dry_run_optimizers.reset(token)
+    if reached := [weight for weight in originals if weight.has_gradient]:  # as through a closure
+        for weight in reached:
+            weight.grad = None
+        return DryRun(is_self_contained=False)
+    run.is_self_contained = set(optimizers) <= set(model.optimizers().values())
+    run.layers = _in_order(records, run.calls)
+    return run
 
 
-def _in_order(records: dict[int, LayerRecord], calls: list[LayerCall]) -> list[LayerRecord]:
+def _in_order(records: dict[str, LayerRecord], calls: list[LayerCall]) -> list[LayerRecord]:
     """An activation counts for the last layer before it that has a matrix."""
     called: list[LayerRecord] = []
     latest = None
-    for call, following in zip(calls, [*calls[1:], None], strict=False):
-        own = records.pop(id(call.layer), None)
+    for call, following in zip_longest(calls, calls[1:]):
+        own = records.pop(call.path, None)
         if own is not None:
             own.call = call
             called.append(own)
@@ -278,9 +260,6 @@ def _in_order(records: dict[int, LayerRecord], calls: list[LayerCall]) -> list[L
             latest = None
         if latest is not None and latest.activation is None:
             latest.activation, latest.units = _activation(call, following)
-            latest.is_activated_in_forward = (
-                bool(latest.activation) and latest.units is not call.outputs
-            )
     return [*records.values(), *called]
 
 

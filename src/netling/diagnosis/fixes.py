@@ -5,7 +5,6 @@ from typing import Any
 
 from netling.diagnosis.facts import RunFacts
 from netling.options import NETWORK_OPTIONS
-from netling.text import counted, figure
 from netling.training.callbacks import EarlyStopping
 
 Change = dict[str, Any]  # new values for fields of a `RepairPlan`, or for options of `nl.train`
@@ -48,41 +47,6 @@ def unchanged(facts: RunFacts) -> RepairPlan:
         decays=optimizer is not None and optimizer.schedule is not None,
         stops_early=any(isinstance(each, EarlyStopping) for each in facts.record.callbacks),
     )
-
-
-def difference(plan: RepairPlan, facts: RunFacts) -> str:
-    """In words, how a plan differs from the run."""
-    start, layers = unchanged(facts), facts.last.matrix_layers
-    words = {
-        "scales_inputs": "scale the inputs",
-        "scales_targets": "scale the targets",
-        "activation": f"{plan.activation} activations",
-        "initializer": "new first weights",
-        "normalizes": "batch normalization",
-        "widening": "wider layers" if plan.widening > 1 else "narrower layers",
-        "added_layers": counted(plan.added_layers, "more hidden layer"),
-        "dropout": f"dropout {plan.dropout:g}" if plan.dropout else "no dropout",
-        "optimizer": str(plan.optimizer),
-        "rate": f"learning rate {figure(plan.rate)}",
-        "decays": "learning rate decay",
-        "clips": "gradient clipping",
-        "weight_decay": "weight decay",
-        "epochs": counted(plan.epochs, "epoch"),
-        "stops_early": "early stopping",
-    }
-    changed = [name for name in words if getattr(plan, name) != getattr(start, name)]
-    without_effect = set()
-    has_dropout = any(type(each.layer).__name__ == "Dropout" for each in facts.last.calls)
-    if not facts.wiring.hidden(facts.last):
-        without_effect |= {"widening", "activation", "normalizes"}
-    if not has_dropout and (not plan.dropout or "widening" in without_effect):
-        without_effect.add("dropout")
-    if any(each.is_activated_in_forward for each in layers):
-        without_effect.add("activation")
-    if plan.optimizer == type(facts.optimizer).__name__:
-        without_effect.add("optimizer")
-    shown = [words[name] for name in changed if name not in without_effect]
-    return ", ".join(shown) or "new first weights"
 
 
 class ModelFixes:

@@ -1,5 +1,6 @@
-"""A run's model as parts that a fix can exchange, and the code that puts them together."""
+"""A run's model as parts that a fix can exchange, and the code that repeats the run."""
 
+import keyword
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,16 +10,20 @@ from netling.core.random import Generator
 from netling.diagnosis.source import (
     Description,
     Verbatim,
-    attribute,
+    compile_statement,
     described,
+    fit_statement,
     made,
+    named,
     statement,
     written,
 )
+from netling.nn.initializers import INITIALIZERS
 from netling.nn.layer import Layer
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
+from netling.training.summary import summarize
 
 
 @dataclass(eq=False)
@@ -29,6 +34,7 @@ class Slot:
     code: str
     holder: Any  # a list or a dictionary, such as a layer's attributes
     key: Any
+    layer: Layer  # the one that is there
     parts: list[Description | Verbatim]
 
     @property
@@ -42,8 +48,15 @@ class Slot:
         return {} if isinstance(self.parts[0], Verbatim) else self.parts[0]["settings"]
 
     @property
-    def is_kept(self) -> bool:
-        return len(self.parts) == 1 and isinstance(self.parts[0], Verbatim)
+    def is_built_anew(self) -> bool:
+        return not any(isinstance(part, Verbatim) for part in self.parts)
+
+    @property
+    def is_changed(self) -> bool:
+        """New weights are a change too."""
+        if not self.is_built_anew:
+            return len(self.parts) > 1
+        return bool(self.layer.weights) or self.parts != [described(self.layer)]
 
 
 class ModelSpec:
@@ -58,14 +71,14 @@ class ModelSpec:
         places = list(_places(vars(self.model), "", "model", are_attributes=True))
         uses = Counter(id(holder[key]) for _, _, holder, key in places)
         self.slots = [
-            Slot(path, code, holder, key, [self._part(holder[key], code)])
+            Slot(path, code, holder, key, holder[key], [self._part(holder[key], code)])
             for path, code, holder, key in places
             if uses[id(holder[key])] == 1
         ]
         self.is_chain = (
             type(self.model) is Sequential
             and len(self.slots) == len(places)
-            and not any(slot.is_kept or slot.path.count(".") > 1 for slot in self.slots)
+            and all(slot.is_built_anew and slot.path.count(".") <= 1 for slot in self.slots)
         )
         self.before: list[Description] = []  # around the whole model
         self.after: list[Description] = []
@@ -78,12 +91,8 @@ class ModelSpec:
     @property
     def keeps_weights(self) -> bool:
         """Whether the code needs the user's model as it was before the run."""
-        renewed = [each for slot in self.slots for each in self._renewed(slot)]
-        return len(renewed) < len(self.model.weights)
-
-    def _renewed(self, slot: Slot) -> list[Any]:
-        is_own = any(isinstance(part, Verbatim) for part in slot.parts)
-        return [] if is_own else slot.holder[slot.key].weights
+        renewed = [slot for slot in self.slots if slot.is_built_anew]
+        return sum(len(slot.layer.weights) for slot in renewed) < len(self.model.weights)
 
     def slots_of(self, paths: Iterable[str]) -> list[Slot]:
         """Those that hold the layers with these paths, once each."""
@@ -97,13 +106,6 @@ class ModelSpec:
         entry = int(bool(self.slots) and self.slots[0].path == "input")
         return [*parts[:entry], *self.before, *parts[entry:], *self.after]
 
-    def _changed(self) -> list[Slot]:
-        def is_as_it_was(slot: Slot) -> bool:
-            layer = slot.holder[slot.key]
-            return slot.is_kept or (not layer.weights and slot.parts == [described(layer)])
-
-        return [slot for slot in self.slots if not is_as_it_was(slot)]
-
     def code(self) -> list[str]:
         if self.is_chain:
             layers = list(map(written, self._chain()))
@@ -112,7 +114,8 @@ class ModelSpec:
             f"{slot.code} = {written(slot.parts[0])}"
             if len(slot.parts) == 1
             else statement(f"{slot.code} = nl.Sequential([", list(map(written, slot.parts)), "])")
-            for slot in self._changed()
+            for slot in self.slots
+            if slot.is_changed
         ]
         if self.before or self.after:
             layers = [*map(written, self.before), "model", *map(written, self.after)]
@@ -123,7 +126,7 @@ class ModelSpec:
         """Do what `code` says. It uses up the spec."""
         if self.is_chain:
             return Sequential(made(self._chain()))
-        for slot in self._changed():
+        for slot in [each for each in self.slots if each.is_changed]:
             layers = made(slot.parts)
             slot.holder[slot.key] = layers[0] if len(layers) == 1 else Sequential(layers)
         if self.before or self.after:
@@ -132,16 +135,37 @@ class ModelSpec:
         return self.model
 
 
+def code_of_run(record: RunRecord) -> str:
+    """The user's own layers, losses and callbacks appear by their names."""
+    spec = ModelSpec(record, keeps_weights=False)
+    model = spec.model
+    if spec.is_chain:
+        for slot in spec.slots:
+            for name, value in vars(slot.layer).items():
+                if name.endswith("_initializer") and value not in INITIALIZERS.values():
+                    slot.settings[name] = named(value)
+        lines = spec.code()
+    else:
+        lines = [f"# {line}" for line in summarize(model).splitlines()]
+        lines.append(f"model = {type(model).__name__}(...)")
+    if model.optimizer is not None:
+        optimizer = described(model.optimizer) or named(model.optimizer)
+        device = record.end.settings.device
+        lines.append(
+            compile_statement(optimizer, model.objective, device, lambda own, _: named(own).code)
+        )
+    return "\n".join([*lines, fit_statement(record, record.options, record.callbacks)])
+
+
 def _places(
     holder: Any, path: str, code: str, are_attributes: bool = False
 ) -> Iterator[tuple[str, str, Any, Any]]:
     """Where layers are. Those of the user's own making are opened, and so are Sequentials."""
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-        if not isinstance(key, str | int):
+        is_name = isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)
+        if not (is_name if are_attributes else isinstance(key, str | int)):
             continue
-        inner = attribute(code, str(key)) if are_attributes else f"{code}[{written(key)}]"
-        if inner is None:
-            continue
+        inner = f"{code}.{key}" if are_attributes else f"{code}[{written(key)}]"
         if isinstance(value, list | dict):
             yield from _places(value, f"{path}{key}.", inner)
         elif isinstance(value, Layer):

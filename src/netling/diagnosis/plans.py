@@ -1,6 +1,7 @@
 """A run trained again by a `RepairPlan`: first as code, and then doing just what that code says."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ from netling.core.random import Generator, seeded
 from netling.diagnosis.dry_run import LayerRecord
 from netling.diagnosis.evaluation import OutputLoss
 from netling.diagnosis.facts import RunFacts
-from netling.diagnosis.fixes import RepairPlan
+from netling.diagnosis.fixes import RepairPlan, unchanged
 from netling.diagnosis.model_spec import ModelSpec, Slot
 from netling.diagnosis.source import (
     Description,
-    Verbatim,
     call,
     compile_statement,
     described,
@@ -22,6 +22,7 @@ from netling.diagnosis.source import (
     made,
 )
 from netling.preprocessing.scaling import Standardizer
+from netling.text import counted, figure
 from netling.training.callbacks import EarlyStopping, TimeLimit
 from netling.training.model import Model
 
@@ -40,6 +41,9 @@ class PlannedRun:
         self.spec = ModelSpec(self.record, facts.is_pretrained)
         self.original, self._device = self.spec.model, self.record.end.settings.device
         self._smallest_target_scale = 1.0
+        # The user's own callbacks stay out, since a checkpoint would overwrite their file.
+        patience = max(plan.epochs // 5, 10)
+        self._callbacks = [EarlyStopping(patience=patience)] if plan.stops_early else []
         self._change_layers()
         if plan.scales_inputs:
             self._scale_inputs()
@@ -141,15 +145,6 @@ class PlannedRun:
             settings["epsilon"] = float(f"{max(1e-8 * smallest**2, 1e-30):.0e}")  # as the gradients
         return description
 
-    def _callbacks(self) -> list[Verbatim]:
-        """The user's own stay out, since a checkpoint would overwrite their file."""
-        if not self.plan.stops_early:
-            return []
-        patience = max(self.plan.epochs // 5, 10)
-        return [
-            Verbatim(EarlyStopping(patience=patience), f"nl.EarlyStopping(patience={patience})")
-        ]
-
     def code(self) -> str:
         compiling = compile_statement(
             self._optimizer(), self.original.objective, self._device, lambda _, at: f"earlier.{at}"
@@ -163,7 +158,36 @@ class PlannedRun:
         if self.options["validation_split"] and self.options["shuffle"]:
             seed = self.original.split_seed
             lines.append(f"model.split_seed = {seed}  # the same validation rows")
-        return "\n".join([*lines, fit_statement(self.record, self.options, self._callbacks())])
+        return "\n".join([*lines, fit_statement(self.record, self.options, self._callbacks)])
+
+    def difference(self) -> str:
+        """In words, the plan's changes to the run, but for those that leave the code as it is."""
+        plan, start, code = self.plan, unchanged(self.facts), self.code()
+        words = {
+            "scales_inputs": "scale the inputs",
+            "scales_targets": "scale the targets",
+            "activation": f"{plan.activation} activations",
+            "initializer": "new first weights",
+            "normalizes": "batch normalization",
+            "widening": "wider layers" if plan.widening > 1 else "narrower layers",
+            "added_layers": counted(plan.added_layers, "more hidden layer"),
+            "dropout": f"dropout {plan.dropout:g}" if plan.dropout else "no dropout",
+            "optimizer": str(plan.optimizer),
+            "rate": f"learning rate {figure(plan.rate)}",
+            "decays": "learning rate decay",
+            "clips": "gradient clipping",
+            "weight_decay": "weight decay",
+            "epochs": counted(plan.epochs, "epoch"),
+            "stops_early": "early stopping",
+        }
+        shown = []
+        for name in words:
+            if (undone := replace(plan, **{name: getattr(start, name)})) == plan:
+                continue
+            # The code never names an initializer of the user's own, so it cannot show that change.
+            if name == "initializer" or PlannedRun(self.facts, undone, self.options).code() != code:
+                shown.append(words[name])
+        return ", ".join(shown) or "new first weights"
 
     def train(self, x: Any, y: Any, limit: TimeLimit) -> Model:
         original, optimizer = self.original, made(self._optimizer())
@@ -180,7 +204,7 @@ class PlannedRun:
                 run_eagerly=original.run_eagerly,
             )
             model.split_seed = original.split_seed
-            model.fit(x, y, **self.options, callbacks=[*made(self._callbacks()), limit], verbose=0)
+            model.fit(x, y, **self.options, callbacks=[*self._callbacks, limit], verbose=0)
         return model
 
 

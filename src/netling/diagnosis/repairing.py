@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from netling.data.arrays import count_rows, row_size
-from netling.diagnosis import fixes
 from netling.diagnosis.diagnosing import diagnose
 from netling.diagnosis.facts import RunFacts
 from netling.diagnosis.findings import FOLLOWS, Findings
-from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes, RepairPlan
+from netling.diagnosis.fixes import Change, ModelFixes, OptionFixes, RepairPlan, unchanged
 from netling.diagnosis.plans import PlannedRun
 from netling.diagnosis.probes import FEWEST_TO_SPLIT, HELD_SHARE, References
 from netling.diagnosis.trials import Repair, RepairTrial, Training
@@ -191,7 +190,7 @@ class _ModelTrials:
         for finding in [each for each in findings if each.advice != FOLLOWS][:2]:
             for change in finding.rule.model_fixes(fix):
                 planned = PlannedRun(self.facts, replace(fix.plan, **change), self.options)
-                trial = RepairTrial(fixes.difference(planned.plan, self.facts), planned.code())
+                trial = RepairTrial(planned.difference(), planned.code())
                 yield trial, partial(self._train, planned)
 
     def search(self, repair: Repair, seconds: float, references: References) -> None:
@@ -207,7 +206,7 @@ class _ModelTrials:
             before.carry_out(self._as_it_was)
         if before.failure and before.failure.startswith("failed"):
             raise InputError(f"repair() has to evaluate the model, but that {before.failure}")
-        plan, facts, findings = fixes.unchanged(self.facts), self.facts, repair.findings
+        plan, facts, findings = unchanged(self.facts), self.facts, repair.findings
         rows = count_rows(self.held[0])
         for _ in range(_ROUNDS):
             trials = self._trials(findings, ModelFixes(plan, facts, seconds / 4))

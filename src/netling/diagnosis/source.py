@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import keyword
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from netling.nn import (
 )
 from netling.optim import optimizers, schedules
 from netling.serialization import configuration
+from netling.training.callbacks import Callback, EarlyStopping
 from netling.training.objective import Objective
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
@@ -160,7 +160,7 @@ def fit_statement(record: RunRecord, options: dict[str, Any], callbacks: list[An
     if options["class_weight"] is not None:
         arguments.append(f"class_weight={_plain(options['class_weight'])!r}")
     if callbacks:
-        arguments.append(f"callbacks={written(callbacks)}")
+        arguments.append(f"callbacks={written(list(map(_callback, callbacks)))}")
     return statement("run = model.fit(", arguments, ")")
 
 
@@ -175,5 +175,17 @@ def _plain(class_weight: Any) -> Any:
     )
 
 
-def attribute(owner: str, name: str) -> str | None:
-    return f"{owner}.{name}" if name.isidentifier() and not keyword.iskeyword(name) else None
+def named(value: Any) -> Verbatim:
+    """Something of the user's own, which code can only hint at."""
+    value = getattr(value, "function", value)
+    name = getattr(value, "__name__", f"{type(value).__name__}(...)")
+    return Verbatim(value, "..." if name == "<lambda>" else name)
+
+
+def _callback(callback: Callback) -> Verbatim:
+    if type(callback) is not EarlyStopping:
+        return named(callback)
+    usual, names = EarlyStopping(), ("monitor", "min_delta", "patience", "restore_best_weights")
+    settings = {name: getattr(callback, name) for name in names}
+    given = [f"{k}={written(v)}" for k, v in settings.items() if v != getattr(usual, k)]
+    return Verbatim(callback, f"nl.EarlyStopping({', '.join(given)})")

@@ -64,19 +64,25 @@ class Wiring:
         loss = record.end.settings.objective.given_loss[0]
         if any(isinstance(each, BRANCHES) for each in (sample.x, sample.y, loss)):
             with suppress(*USER_CODE_ERRORS):  # a model with a step of its own needs no `forward`
-                self._trace(_CutModel(record), sample.x, run)
+                self._trace(record, sample.x, run)
 
-    def _trace(self, model: "_CutModel", x: Tree, run: DryRun) -> None:
+    def _trace(self, record: RunRecord, x: Tree, run: DryRun) -> None:
+        """Follows each output's gradient back, and sees where reversing an input's rows shows."""
         layers = {each.path: each for each in run.matrix_layers if each.call}
-        heads = model.heads(x)
-        self._heads = {name: [each for each in layers if each in heads[name]] for name in heads}
+        outputs, usual, zeros = _cut_forward(record, x)
+        self._heads = {}
+        for name, output in named_leaves(outputs, "output").items():
+            if output.requires_grad:
+                output.sum().backward()
+            self._heads[name] = [path for path, each in zeros.items() if each.has_gradient]
+            for each in zeros.values():
+                each.grad = None
         if isinstance(x, np.ndarray):
             return
-        usual = model.inputs_of_layers(x)
         for place, (name, given) in enumerate(named_leaves(x, "input").items()):
             arrays = leaves(x)
             arrays[place] = given[::-1]
-            changed = model.inputs_of_layers(with_leaves(x, arrays))
+            _, changed, _ = _cut_forward(record, with_leaves(x, arrays))
             for path in [path for path in layers if path in usual and path in changed]:
                 differs = (usual[path] != changed[path]).reshape(-1, usual[path].shape[-1]).any(0)
                 if differs.any():
@@ -111,39 +117,24 @@ class Wiring:
         return rescalings or calls
 
 
-class _CutModel:
-    """A clone whose layers with weights give zeros, so nothing passes from one to the next."""
+def _cut_forward(record: RunRecord, x: Tree) -> tuple[Tree, dict[str, Array], dict[str, Variable]]:
+    """Run a clone whose layers with weights give zeros, so nothing passes from one to the next.
 
-    def __init__(self, record: RunRecord) -> None:
-        self._model = record.clone(at_start=True)
-        self._paths = {id(layer): path for path, layer in observe(self._model, self._cut).items()}
-        self._calls: dict[str, tuple[Array, Variable]] = {}
+    Returns its outputs, and by their paths what each of those layers got and the zeros it gave.
+    """
+    inputs: dict[str, Array] = {}
+    zeros: dict[str, Variable] = {}
 
-    def _cut(self, call: LayerCall, result: Tensor) -> Tensor:
+    def cut(call: LayerCall, result: Tensor) -> Tensor:
         if not any(each.learns for each in own_weights(call.layer)):
             return result
-        zeros = Variable(np.zeros_like(call.outputs))
-        self._calls.setdefault(self._paths[id(call.layer)], (call.inputs, zeros))
-        return zeros.read()
+        given = Variable(np.zeros_like(call.outputs))
+        if call.path not in zeros:
+            inputs[call.path], zeros[call.path] = np.nan_to_num(call.inputs), given
+        return given.read()
 
-    def _run(self, x: Tree) -> Tree:
-        self._calls = {}
-        batch = Rows(x, None, None, np.arange(count_rows(x))).tensors()[0]
-        with switched("recording", True), switched("generator", Generator(0)):
-            return self._model(batch, training=False)
-
-    def inputs_of_layers(self, x: Tree) -> dict[str, Array]:
-        """By their paths. They depend on `x` only where it arrives without passing any weights."""
-        self._run(x)
-        return {path: np.nan_to_num(inputs) for path, (inputs, _) in self._calls.items()}
-
-    def heads(self, x: Tree) -> dict[str, set[str]]:
-        """For each output, the paths of the layers that its gradient reaches."""
-        heads = {}
-        for name, output in named_leaves(self._run(x), "output").items():
-            if output.requires_grad:
-                output.sum().backward()
-            heads[name] = {path for path, (_, zeros) in self._calls.items() if zeros.has_gradient}
-            for _, zeros in self._calls.values():
-                zeros.grad = None
-        return heads
+    model = record.clone(at_start=True)
+    observe(model, cut)
+    batch = Rows(x, None, None, np.arange(count_rows(x))).tensors()[0]
+    with switched("recording", True), switched("generator", Generator(0)):
+        return model(batch, training=False), inputs, zeros

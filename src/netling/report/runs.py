@@ -8,7 +8,7 @@ from netling.data.arrays import Rows, row_size
 from netling.diagnosis import Findings
 from netling.diagnosis.evaluation import OutputLoss, named_leaves
 from netling.diagnosis.facts import RunFacts
-from netling.diagnosis.reproduction import code_of_run
+from netling.diagnosis.model_spec import code_of_run
 from netling.nn.logits import logits_of
 from netling.report import sections
 from netling.report.answers import Answers, add_answers
