@@ -226,3 +226,14 @@ def test_a_classifier_that_is_mostly_right_is_not_called_a_guess():
     assert run.history["val_accuracy"][-1] > 0.4
     assert run.history["val_loss"][-1] > np.log(10)
     assert [each.code for each in run.diagnose()] == ["unscaled_inputs"]
+
+
+@pytest.mark.parametrize("weight", [None, 3.0])
+def test_a_run_without_validation_rows_is_repeated_with_some(random, weight):
+    x, y = random.normal(size=(200, 20)), random.normal(size=200)
+    model = nl.Sequential([nl.Dense(128, "relu"), nl.Dense(1)])
+    model.compile(nl.Adam(0.01), "mse", loss_weights=weight)
+    findings = {each.code: each for each in model.fit(x, y, epochs=60, verbose=0).diagnose()}
+    evidence = findings["no_better_than_baseline"].evidence
+    assert "repeated with a fifth held out" in evidence
+    assert float(evidence.split()[-1][:-1]) == pytest.approx((weight or 1) * y.var(), rel=0.4)

@@ -38,6 +38,12 @@ def test_the_code_gives_the_repaired_model_which_is_better_on_new_rows(planted, 
     np.testing.assert_array_equal(names["model"].predict(test[0]), repair.model.predict(test[0]))
 
 
+def test_a_change_that_has_no_effect_goes_unsaid(planted):
+    setup = replace(planted.FAULTS["vanishing_gradients"][-1], rows=400)
+    assert setup.activation == "relu"  # which the fix would choose too
+    assert setup.train(seed=500)[1].repair().trials[0].change == "new first weights"
+
+
 def test_a_loss_of_ones_own_and_names_reach_the_code(waves, tmp_path):
     x, y = waves
     name = '숨은 "층"\n'

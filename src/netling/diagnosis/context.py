@@ -48,7 +48,8 @@ class DiagnosisContext(RunFacts):
         self.has_high_rate = self.rate > 3 * self.usual_rate
         self.has_hardly_moved = max((each.update for each in self.layers), default=1) < 0.05
         self.probes: Probes | None = None
-        if may_probe and self.evaluator and (self.rows >= FEWEST_TO_SPLIT or self.left > 0.5):
+        is_worth_probing = self.rows >= FEWEST_TO_SPLIT or self.left > 0.5
+        if may_probe and self.evaluator and is_worth_probing:
             self.probes = Probes(self, references, limit)
         self.can_retrain = self.probes is not None and self.probes.can_retrain
 
@@ -153,7 +154,8 @@ class DiagnosisContext(RunFacts):
         loss, baseline, signal = float(curve[self.kept]), output.training_baseline, 0.0
         if rows and self.model and self.record:
             predictions = output.select(outputs_of(self.model, rows.x))
-            baseline, signal = output.baseline(rows) or baseline, output.signal(predictions, rows)
+            baseline = output.baseline(rows) or baseline
+            signal = output.signal(predictions, rows)
             if self.record.callbacks and self.kept_epoch is None:  # one may have gone back
                 loss = min(loss, output.loss_of(predictions, rows))
         training_curve = self.curve_of(output.log_name)
@@ -164,11 +166,13 @@ class DiagnosisContext(RunFacts):
         probes, name = self.probes, output.log_name
         if not (probes and probes.can_retrain and self.kept_epoch is None and name in self.history):
             return None
-        if not FEWEST_TO_SPLIT <= self.rows <= min(2 * probes.training.size, 5 * self.parameters):
+        most_rows = min(2 * probes.training.size, 5 * self.parameters)
+        if not FEWEST_TO_SPLIT <= self.rows <= most_rows:
             return None
         if len(output.shape) > 1 or self.steps > 5 * probes.affordable_steps(self.batch_size):
             return None
-        rows, left = probes.held, output.training_loss / output.training_baseline
+        rows = probes.held
+        left = output.training_loss / output.training_baseline
         baseline = output.baseline(rows)
         reachable = probes.reference_for(output).held / (baseline or output.training_baseline)
         if not (reachable > NO_BETTER or (reachable > left + 0.15 and reachable > 2 * left)):

@@ -58,7 +58,9 @@ class OutputLoss:
         assert output.loss is not None
         self.name, self.loss, self.predictions = name, output.loss, output.predictions
         self.log_name = f"{name}_loss" if name else "loss"
-        self.weight, self.scale = (weight, 1.0) if name else (1.0, weight)
+        # The history has a named output's loss without its weight, but the only one's with it.
+        self.weight = weight if name else 1.0
+        self.scale = 1.0 if name else weight
         self.path, self._target_path = output.path, output.target_path
         self.of_output = f" of the output {name!r}" if name else ""  # for sentences
         self.shape = output.predictions.shape[1:]

@@ -63,9 +63,11 @@ class RunFacts:
         record = run.record
         self.run, self.record = run, record
         self.history, self.kept_epoch = run.history, run.kept_epoch
-        self.curve, self.held_curve = self.curve_of("loss"), self.curve_of("val_loss")
+        self.curve = self.curve_of("loss")
+        self.held_curve = self.curve_of("val_loss")
         self.kept = len(self.curve) - 1 if run.kept_epoch is None else run.kept_epoch
-        self.first, self.last = dry_run(record, at_start=True), dry_run(record, at_start=False)
+        self.first = dry_run(record, at_start=True)
+        self.last = dry_run(record, at_start=False)
         earlier = {each.path: each for each in self.first.layers}
         self.layers = [_statistics(earlier.get(each.path, each), each) for each in self.last.layers]
         self.parameters = sum(each.parameters for each in self.layers)
@@ -150,7 +152,7 @@ class RunFacts:
             return 0.05
         return USUAL_RATE if self.optimizer else math.nan
 
-    @property
+    @cached_property
     def can_evaluate(self) -> bool:
         """Whether the model can be scored on rows without training on them."""
         if not (self.model and self.record and (sample := self.record.training.sample())):

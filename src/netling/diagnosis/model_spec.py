@@ -67,14 +67,13 @@ class ModelSpec:
 
     def __init__(self, record: RunRecord, keeps_weights: bool) -> None:
         self.model: Model = record.clone(at_start=True)
-        self._keeps_weights = keeps_weights
         places = list(_places(vars(self.model), "", "model", are_attributes=True))
-        uses = Counter(id(holder[key]) for _, _, holder, key in places)
-        self.slots = [
-            Slot(path, code, holder, key, holder[key], [self._part(holder[key], code)])
-            for path, code, holder, key in places
-            if uses[id(holder[key])] == 1
-        ]
+        uses = Counter(id(slot.layer) for slot in places)
+        self.slots = [slot for slot in places if uses[id(slot.layer)] == 1]
+        for slot in self.slots:
+            is_kept = slot.layer.weights and (keeps_weights or not slot.layer.trainable)
+            if not is_kept and (description := described(slot.layer)):
+                slot.parts = [description]
         self.is_chain = (
             type(self.model) is Sequential
             and len(self.slots) == len(places)
@@ -82,11 +81,6 @@ class ModelSpec:
         )
         self.before: list[Description] = []  # around the whole model
         self.after: list[Description] = []
-
-    def _part(self, layer: Layer, code: str) -> Description | Verbatim:
-        is_kept = layer.weights and (self._keeps_weights or not layer.trainable)
-        description = None if is_kept else described(layer)
-        return description or Verbatim(layer, code)
 
     @property
     def keeps_weights(self) -> bool:
@@ -96,9 +90,9 @@ class ModelSpec:
 
     def slots_of(self, paths: Iterable[str]) -> list[Slot]:
         """Those that hold the layers with these paths, once each."""
-        found = [
-            slot for path in paths for slot in self.slots if f"{path}.".startswith(f"{slot.path}.")
-        ]
+        found = []
+        for path in paths:
+            found += [slot for slot in self.slots if f"{path}.".startswith(f"{slot.path}.")]
         return list(dict.fromkeys(found))
 
     def _chain(self) -> list[Description | Verbatim]:
@@ -108,18 +102,16 @@ class ModelSpec:
 
     def code(self) -> list[str]:
         if self.is_chain:
-            layers = list(map(written, self._chain()))
-            return [statement("model = nl.Sequential([", layers, "])", one_a_line=True)]
-        lines = [
-            f"{slot.code} = {written(slot.parts[0])}"
-            if len(slot.parts) == 1
-            else statement(f"{slot.code} = nl.Sequential([", list(map(written, slot.parts)), "])")
-            for slot in self.slots
-            if slot.is_changed
-        ]
+            return [_sequential("model", self._chain(), one_a_line=True)]
+        lines = []
+        for slot in self.slots:
+            if len(slot.parts) > 1:
+                lines.append(_sequential(slot.code, slot.parts))
+            elif slot.is_changed:
+                lines.append(f"{slot.code} = {written(slot.parts[0])}")
         if self.before or self.after:
-            layers = [*map(written, self.before), "model", *map(written, self.after)]
-            return [*lines, statement("model = nl.Sequential([", layers, "])")]
+            parts = *self.before, Verbatim(self.model, "model"), *self.after
+            return [*lines, _sequential("model", parts)]
         return [*lines, "model.random = nl.random.Generator()"]
 
     def build(self) -> Model:
@@ -133,6 +125,10 @@ class ModelSpec:
             return Sequential([*made(self.before), self.model, *made(self.after)])
         self.model.random = Generator()  # so that it does not matter how far the user's has come
         return self.model
+
+
+def _sequential(name: str, parts: Iterable[Any], one_a_line: bool = False) -> str:
+    return statement(f"{name} = nl.Sequential([", list(map(written, parts)), "])", one_a_line)
 
 
 def code_of_run(record: RunRecord) -> str:
@@ -157,9 +153,7 @@ def code_of_run(record: RunRecord) -> str:
     return "\n".join([*lines, fit_statement(record, record.options, record.callbacks)])
 
 
-def _places(
-    holder: Any, path: str, code: str, are_attributes: bool = False
-) -> Iterator[tuple[str, str, Any, Any]]:
+def _places(holder: Any, path: str, code: str, are_attributes: bool = False) -> Iterator[Slot]:
     """Where layers are. Those of the user's own making are opened, and so are Sequentials."""
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
         is_name = isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)
@@ -173,4 +167,4 @@ def _places(
             if is_open and value.parts(Layer) and value.trainable_weights:
                 yield from _places(vars(value), f"{path}{key}.", inner, are_attributes=True)
             else:
-                yield f"{path}{key}", inner, holder, key
+                yield Slot(f"{path}{key}", inner, holder, key, value, [Verbatim(value, inner)])

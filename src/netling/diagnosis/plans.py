@@ -72,7 +72,8 @@ class PlannedRun:
             if slot not in heads:
                 self._change_hidden(slot, slot in activated)
             elif slot.kind == "Dense":
-                slot.parts[:0] = [call("Dense", units=_WIDE, activation="relu")] * plan.added_layers
+                for _ in range(plan.added_layers):
+                    slot.parts.insert(0, call("Dense", units=_WIDE, activation="relu"))
 
     def _change_hidden(self, slot: Slot, is_activated: bool) -> None:
         plan, settings = self.plan, slot.settings
@@ -102,7 +103,9 @@ class PlannedRun:
         has_forward = type(self.original).forward is not Model.forward
         for layer in first.matrix_layers:
             columns = {n for each in entries if each.layer is layer for n in each.columns.tolist()}
-            for slot in self._slots([layer] if columns else []):
+            if not columns:
+                continue
+            for slot in self._slots([layer]):
                 # A Normalization adapts by running `forward`, to all of the layer's columns.
                 adapts = len(columns) == layer.inputs.shape[-1] and has_forward
                 scaling = call("Normalization") if adapts else _rescaling(layer.inputs, columns)

@@ -50,7 +50,8 @@ class Probes:
         assert facts.record is not None
         assert facts.evaluator is not None
         self._facts, self._record, self._evaluator = facts, facts.record, facts.evaluator
-        self._references, self._callbacks = references, [limit] if limit else []
+        self._references = references
+        self._callbacks = [limit] if limit else []
         rows = self.training = self.held = facts.evaluator.training
         if facts.rows < FEWEST_TO_SPLIT:  # such as XOR: all that can be asked is whether they fit
             return
@@ -70,10 +71,9 @@ class Probes:
         """By how much of a constant guess's loss a probe beats the run, on both sets."""
         if other is None:
             return -math.inf
-        return min(
-            (own - probe) / max(self._evaluator.baseline(rows), self._facts.baseline / 2)
-            for own, probe, rows in zip(self.own, other, (self.training, self.held), strict=True)
-        )
+        baselines = [self._evaluator.baseline(rows) for rows in (self.training, self.held)]
+        scales = np.maximum(baselines, self._facts.baseline / 2)
+        return float(min(np.subtract(self.own, other) / scales))
 
     @cached_property
     def reference(self) -> ProbeLosses | None:

@@ -56,8 +56,10 @@ def repair_options(
     changes = [change for each in findings[:2] for change in each.rule.option_fixes(fix)]
     if findings:
         changes.append(dict.fromkeys([*NETWORK_OPTIONS, "epochs"]))  # back to netling's defaults
-    changes = [{k: v for k, v in each.items() if v != options.get(k)} for each in changes]
-    by_code = {interface.train_call(source, options | each): each for each in changes if each}
+    by_code = {}
+    for change in changes:
+        if new := {name: value for name, value in change.items() if value != options.get(name)}:
+            by_code[interface.train_call(source, options | new)] = new
     if not by_code:
         return repair, None
     repair.before, rows = RepairTrial("none", failure="diverged" if run.has_diverged else None), 1
@@ -111,8 +113,7 @@ class _ModelTrials:
                 "repair() cannot train a copy of this model: its training step uses weights or an "
                 "optimizer that are not among the model's attributes. Keep them there."
             )
-        self.can_evaluate = self.facts.can_evaluate
-        if not self.can_evaluate and len(record.end.settings.optimizers()) > 1:  # as in a GAN
+        if not self.facts.can_evaluate and len(record.end.settings.optimizers()) > 1:  # as in a GAN
             raise InputError(
                 "repair() has to score copies of the model. Give compile() a loss, or the model a "
                 "test_step."
@@ -122,7 +123,7 @@ class _ModelTrials:
         self.x, self.y, weights = self._arrays(record.training)
         if weights is not None:  # they came with the batches, and include those of the classes
             self.options |= {"sample_weight": weights, "class_weight": None}
-        can_split = self.can_evaluate and self.facts.rows >= FEWEST_TO_SPLIT
+        can_split = self.facts.can_evaluate and self.facts.rows >= FEWEST_TO_SPLIT
         self.adds_split = can_split and record.validation is None
         if self.adds_split:
             self.options["validation_split"] = HELD_SHARE
@@ -167,7 +168,7 @@ class _ModelTrials:
         return held.take(held.chosen)[:3]
 
     def _scores(self, model: Model, run: History) -> dict[str, float]:
-        if not self.can_evaluate:
+        if not self.facts.can_evaluate:
             return {"loss": run.history["loss"][-1 if run.kept_epoch is None else run.kept_epoch]}
         x, y, weights = self.held
         return model.evaluate(x, y, sample_weight=weights)
@@ -196,7 +197,7 @@ class _ModelTrials:
     def search(self, repair: Repair, seconds: float, references: References) -> None:
         """Each round diagnoses the best model so far, and tries the fixes for that."""
         before = repair.before = RepairTrial("none")
-        if not self.can_evaluate:
+        if not self.facts.can_evaluate:
             repair.scored_on = "the training loss, since the model has no test_step"
         elif not (self.adds_split or self.record.validation):
             repair.scored_on = "the training rows, which are too few to hold any out"

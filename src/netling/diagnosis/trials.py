@@ -1,13 +1,11 @@
 """Trying fixes within a time limit, and what came of them."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import Any, Self
 
 from netling.diagnosis.dry_run import USER_CODE_ERRORS
 from netling.diagnosis.findings import Findings
@@ -49,7 +47,7 @@ class RepairTrial:
             return result
         return None
 
-    def compare_with(self, before: RepairTrial, rows: int) -> None:
+    def compare_with(self, before: Self, rows: int) -> None:
         """The loss must fall clearly, and the accuracy by no more than chance would explain."""
         self.helped = self.loss < before.loss - _LEAST_GAIN * abs(before.loss)
         if before.loss == math.inf and before.failure in (None, "diverged"):
@@ -127,9 +125,12 @@ class Repair:
             scores = {name: each for name, each in trial.scores.items() if math.isfinite(each)}
             return asdict(trial) | {"scores": scores}
 
-        before, best = (each and facts(each) for each in (self.before, self.best))
-        findings, trials = list(map(asdict, self.findings)), list(map(facts, self.trials))
-        return {"findings": findings, "before": before, "trials": trials, "best": best}
+        return {
+            "findings": list(map(asdict, self.findings)),
+            "before": self.before and facts(self.before),
+            "trials": list(map(facts, self.trials)),
+            "best": self.best and facts(self.best),
+        }
 
     def __repr__(self) -> str:
         if self.before is None:

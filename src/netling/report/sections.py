@@ -1,7 +1,5 @@
 """The sections that reports of runs share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Protocol
 

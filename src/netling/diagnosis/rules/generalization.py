@@ -87,7 +87,8 @@ class Overfitting(Rule):
         curve = _smoothed(held.curve)
         best = int(curve.argmin())
         end = min(held.loss, float(curve[min(context.kept, len(curve) - 1)]))
-        rise, gap = end - curve[best], end - held.training_loss * held.baseline / baseline
+        rise = end - curve[best]
+        gap = end - held.training_loss * held.baseline / baseline
         kept_falling = held.training_curve[-1] < 0.95 * held.training_curve[best]
         # Most runs overfit a little. That is worth a finding if the model is far too large.
         least = (0.13 if _is_oversized(context) else 0.22) * held.baseline

@@ -28,7 +28,8 @@ class Divergence(Rule):
                 f"{evidence} The loss or its gradient was not finite even before the first step.",
                 "Look for a division by zero, or the logarithm or root of zero or less.",
             )
-        known = [figure(each) for each in (context.first.loss, *context.curve) if np.isfinite(each)]
+        losses = context.first.loss, *context.curve
+        known = [figure(each) for each in losses if np.isfinite(each)]
         if len(known) > 1:
             evidence += f" It had started at {known[0]} and last was {known[-1]}."
         elif known:
@@ -73,8 +74,8 @@ def _overshooting(context: DiagnosisContext) -> str | None:
     probes, usual = context.probes, context.usual_rate
     if not (probes and probes.can_retrain and context.has_high_rate and context.room):
         return None
-    rate, size = min(context.rate / 10, 2 * usual), min(context.batch_size, 4 * BATCH)
-    calmer = probes.retrained(rate, context.steps, size)
+    rate = min(context.rate / 10, 2 * usual)
+    calmer = probes.retrained(rate, context.steps, min(context.batch_size, 4 * BATCH))
     if context.rate > 20 * usual and probes.longer and probes.longer.held < calmer.held:
         rate, calmer = usual, probes.longer  # more time would not help at its own rate
     if not probes.gain(calmer) > context.room / 2:
@@ -180,5 +181,7 @@ class Underfitting(Rule):
 
     def option_fixes(self, fix: OptionFixes) -> list[Change]:
         hidden = np.atleast_1d(fix.options.get("hidden") or []).tolist()
-        wider = {"hidden": [max(width, 64) for width in [*hidden, 64, 64][: max(len(hidden), 2)]]}
+        while len(hidden) < 2:
+            hidden.append(64)
+        wider = {"hidden": [max(width, 64) for width in hidden]}
         return [wider, wider | {"dropout": None}]

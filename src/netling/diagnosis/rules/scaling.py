@@ -7,7 +7,6 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
 from netling.diagnosis.context import DiagnosisContext
-from netling.diagnosis.dry_run import LayerCall
 from netling.diagnosis.evaluation import OutputLoss
 from netling.diagnosis.findings import Finding, Rule
 from netling.diagnosis.fixes import Change, ModelFixes
@@ -123,8 +122,5 @@ def _needed_of_last_weights(
         if isinstance(call.layer, Rescaling) and np.all(call.layer.scale):
             return np.asarray((targets - call.layer.offset) / call.layer.scale)
     size = np.abs(output.predictions.numpy()).mean()
-
-    def is_about_the_output(call: LayerCall) -> bool:
-        return bool(size / 5 <= np.abs(call.outputs).mean() <= size * 5)
-
-    return targets if any(map(is_about_the_output, calls)) else None
+    is_alike = any(size / 5 <= np.abs(call.outputs).mean() <= size * 5 for call in calls)
+    return targets if is_alike else None
