@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,9 @@ from llvmlite import binding, ir
 
 import netling.core
 from netling.backends.cpu import cache as disk
-from netling.backends.cpu.codegen.dispatch import write_kernel
-from netling.backends.cpu.codegen.runtime import write_runner, write_worker
-from netling.backends.cpu.kernels import AnyKernel
+from netling.backends.cpu.codegen.dispatch import Definition, write_function
 from netling.backends.cpu.target import CpuTarget
 from netling.hashing import fingerprint
-
-Definition = AnyKernel | str  # a kernel, or the name of a function of the runtime
-_RUNTIME: dict[str, Callable[[Any, str, CpuTarget], None]] = {
-    "runner": write_runner,
-    "worker": write_worker,
-}
 
 
 class NativeFunction:
@@ -52,16 +44,13 @@ def load(
     Definitions that map to True run rarely, and are compiled quickly instead of well.
     """
     with _lock:
-        known = {
-            definition: _loaded.get((definition, rare, target))
-            for definition, rare in definitions.items()
-        }
-        functions = {definition: function for definition, function in known.items() if function}
-        if missing := {
-            definition: definitions[definition]
-            for definition in known
-            if definition not in functions
-        }:
+        functions, missing = {}, {}
+        for definition, rare in definitions.items():
+            if function := _loaded.get((definition, rare, target)):
+                functions[definition] = function
+            else:
+                missing[definition] = rare
+        if missing:
             key = fingerprint(repr((_version(), target, missing)))
             objects = disk.read(key)
             if objects is None:
@@ -101,15 +90,13 @@ def machine_code(definitions: Mapping[Definition, bool], target: CpuTarget) -> l
     llvm.start()
     try:
         for rare, emitter in enumerate(emitters):
-            pending = [pair for pair in enumerate(definitions) if definitions[pair[1]] == rare][
-                ::-1
-            ]
+            pending = [pair for pair in enumerate(definitions) if definitions[pair[1]] == rare]
             while pending:
                 module = ir.Module()
                 module.triple = target.triple
                 while pending and (len(module.globals) < 4 or not jobs.empty()):
-                    number, definition = pending.pop()
-                    _write(module, f"function{number}", definition, target)
+                    number, definition = pending.pop(0)
+                    write_function(module, f"function{number}", definition, target)
                     time.sleep(0)  # between its calls, the other thread needs the interpreter
                 jobs.put((str(module), emitter))
     finally:
@@ -118,13 +105,6 @@ def machine_code(definitions: Mapping[Definition, bool], target: CpuTarget) -> l
     if errors:
         raise errors[0]
     return objects
-
-
-def _write(module: Any, name: str, definition: Definition, target: CpuTarget) -> None:
-    if isinstance(definition, str):
-        _RUNTIME[definition](module, name, target)
-    else:
-        write_kernel(module, name, definition, target)
 
 
 def machine(target: CpuTarget, quick: bool = False) -> Any:

@@ -15,6 +15,7 @@ from itertools import accumulate
 import numpy as np
 
 from netling.backends.cpu import native
+from netling.backends.cpu.codegen.dispatch import Definition
 from netling.backends.cpu.codegen.runtime import CALL_FIELDS, RUN_FIELDS
 from netling.backends.cpu.kernels import RowPointers
 from netling.backends.cpu.passes import density
@@ -46,7 +47,7 @@ class Program:
             each.size * each.dtype.itemsize for each in written
         )
         self.check_memory()  # before compiling, which such sizes could overwhelm
-        definitions: dict[native.Definition, bool] = {"runner": False, "worker": False}
+        definitions: dict[Definition, bool] = {"runner": False, "worker": False}
         for call in calls:
             definitions[call.kernel] = call.rare and definitions.get(call.kernel, True)
         self.functions = native.load(definitions, target)

@@ -1,44 +1,40 @@
 """A kernel's element-wise instructions for one vector, and the loops over all vectors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from netling.backends.cpu.codegen.builder import INT, Index, KernelBuilder
+from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
 from netling.backends.cpu.kernels import Access, Instruction, Kernel
 
 
+@dataclass
 class Position:
     """The elements of one vector: its first indices, its axis, and how many of its lanes count."""
 
-    def __init__(
-        self,
-        builder: KernelBuilder,
-        indices: Sequence[Index],
-        lanes: int,
-        count: int,
-        axis: int = -1,
-    ) -> None:
-        self.builder, self.indices, self.axis = builder, indices, axis
-        self.lanes, self.count = lanes, count
-        self.shift: Sequence[int] = [0] * len(indices)
-        self._addresses: dict[Access, Any] = {}
+    builder: KernelBuilder
+    indices: Sequence[Index]
+    lanes: int
+    count: int
+    axis: int = -1
+    shift: Sequence[int] = ()  # added to the last indices
+    addresses: dict[Access, Any] = field(default_factory=dict)
 
-    def shifted(self, shift: Sequence[int], count: int) -> "Position":
+    def shifted(self, *shift: int, count: int) -> "Position":
         """A position at a fixed distance from this one. They share their address arithmetic."""
-        position = Position(self.builder, self.indices, self.lanes, count, self.axis)
-        position.shift, position._addresses = shift, self._addresses
-        return position
+        return replace(self, shift=shift, count=count)
 
     def address(self, access: Access) -> Any:
         key = access._replace(padded=False)
-        if key not in self._addresses:
-            self._addresses[key] = self.builder.address(access, self.indices)
-        return self.builder.address(access, self.shift, self._addresses[key])
+        if key not in self.addresses:
+            self.addresses[key] = self.builder.address(access, self.indices)
+        shift = [0] * (len(self.indices) - len(self.shift)) + [*self.shift]
+        return self.builder.address(access, shift, self.addresses[key])
 
     def load(self, access: Access) -> Vector:
         if not any(access.strides):
@@ -77,9 +73,6 @@ def run_body(kernel: Kernel, position: Position, anchor: Vector | None = None) -
     values = evaluate(kernel.body, position, anchor)
     for number, access in kernel.stores:
         position.store(access, values[number])
-    if kernel.returns:
-        builder, code = position.builder, position.builder.code
-        builder.return_value = code.zext(code.extract_element(values[-1].value, INT(0)), INT)
     return values[-1]
 
 
@@ -92,37 +85,27 @@ def needs_exact_tail(touched: Sequence[Access], axis: int = -1) -> bool:
 
 
 def each_vector(
-    builder: KernelBuilder,
-    shape: Sequence[int],
-    exact_tail: bool,
-    visit: Callable[[Position], object],
-) -> None:
-    """Visit this thread's share of the vectors that cover `shape`."""
-    length = shape[-1]
+    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool
+) -> Iterator[Position]:
+    """Loop over this thread's share of the vectors that cover `shape`."""
+    *rows, length = shape
     lanes = builder.target.lanes_for(length)
+    vectors = -(-length // lanes)
     short = length % lanes if exact_tail else 0
-    whole = length // lanes if short else -(-length // lanes)
 
-    def vector(row: Sequence[Index], number: Index, count: int = lanes) -> None:
-        visit(Position(builder, [*row, builder.times(number, lanes)], lanes, count))
+    def vector(row: Sequence[Index], number: Index, count: int) -> Position:
+        return Position(builder, [*row, builder.times(number, lanes)], lanes, count)
 
-    def whole_row(number: Index) -> None:
-        row = builder.unravel(number, shape[:-1])
-        builder.loop(0, whole, lambda column: vector(row, column))
-        if short:
-            vector(row, whole, short)
-
-    def piece_of_row(number: Index) -> None:
-        row = [0] * (len(shape) - 1)
-        if short and whole:
-            is_whole = builder.code.icmp_signed("<", number, number.type(whole))
-            builder.if_else(
-                is_whole, lambda: vector(row, number), lambda: vector(row, whole, short)
-            )
+    if math.prod(rows) > 1:
+        for number in builder.parallel_range(math.prod(rows)):
+            row = builder.unravel(number, rows)
+            for column, count in builder.blocks(length if short else vectors * lanes, lanes):
+                yield vector(row, column, count)
+        return
+    row = [0] * len(rows)
+    for number in builder.parallel_range(vectors):
+        if short and vectors > 1:
+            for is_whole in builder.branches(builder.compare(number, "<", vectors - 1)):
+                yield vector(row, number, lanes) if is_whole else vector(row, vectors - 1, short)
         else:
-            vector(row, number, short or lanes)
-
-    if (rows := math.prod(shape[:-1])) > 1:
-        builder.parallel_for(rows, whole_row)
-    else:
-        builder.parallel_for(-(-length // lanes), piece_of_row)
+            yield vector(row, number, short or lanes)

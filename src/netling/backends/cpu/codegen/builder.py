@@ -1,8 +1,6 @@
 """Loops, addresses, loads and stores: the building blocks of kernels in LLVM IR."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -24,6 +22,40 @@ def long(index: Index) -> Any:
 
 def stored_type(dtype: str) -> Any:
     return BYTE if dtype == "bool" else ELEMENTS[dtype]
+
+
+class DoWhile:
+    """Opens a loop that runs at least once, unless `enter` is given and false.
+
+    `values` are what it carries from one iteration to the next. They start as `first`.
+    """
+
+    def __init__(self, code: Any, first: Sequence[Any], enter: Any = None) -> None:
+        self.code, self.first, self.enter, self.before = code, first, enter, code.block
+        self.top, self.after = code.append_basic_block(), code.append_basic_block()
+        code.branch(self.top) if enter is None else code.cbranch(enter, self.top, self.after)
+        code.position_at_end(self.top)
+        self.values = list(map(self._phi, first))
+
+    def repeat_if(self, condition: Any, results: list[Any]) -> list[Any]:
+        """Close the loop with the next `values`. Returns those with which it ends."""
+        last = self.code.block
+        self.code.cbranch(condition, self.top, self.after)
+        self.code.position_at_end(self.after)
+        exits = [] if self.enter is None else list(map(self._phi, self.first))
+        for phis in self.values, exits:
+            for phi, initial, result in zip(phis, self.first, results, strict=False):
+                _plain(phi).add_incoming(_plain(initial), self.before)
+                _plain(phi).add_incoming(_plain(result), last)
+        return exits or results
+
+    def _phi(self, like: Any) -> Any:
+        phi = self.code.phi(_plain(like).type)
+        return Vector(self.code, phi, like.dtype) if isinstance(like, Vector) else phi
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, Vector) else value
 
 
 class FunctionBuilder:
@@ -50,15 +82,18 @@ class FunctionBuilder:
             return a * factor if factor else 0
         return a if factor == 1 else self.code.mul(a, long(factor))
 
+    def compare(self, a: Index, relation: str, b: Index) -> Any:
+        return self.code.icmp_signed(relation, long(a), long(b))
+
     def minimum(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
-        return self.code.select(self.code.icmp_signed("<", long(a), long(b)), long(a), long(b))
+        return self.code.select(self.compare(a, "<", b), long(a), long(b))
 
     def maximum(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return max(a, b)
-        return self.code.select(self.code.icmp_signed(">", long(a), long(b)), long(a), long(b))
+        return self.code.select(self.compare(a, ">", b), long(a), long(b))
 
     def unravel(self, index: Index, lengths: Sequence[int]) -> list[Index]:
         """A flat index as one index for each axis."""
@@ -71,62 +106,47 @@ class FunctionBuilder:
                 index = self.code.udiv(long(index), long(lengths[axis]))
         return indices[::-1]
 
-    def loop(
-        self,
-        start: Index,
-        stop: Index,
-        body: Callable[..., Any],
-        carried: Sequence[Any] = (),
-        maybe_never: bool = False,
-    ) -> list[Any]:
-        """Run `body(index, *carried)`, which returns the next carried values; return the last.
+    def range(
+        self, start: Index, stop: Index, carried: list[Any] | None = None, maybe_never: bool = False
+    ) -> Iterator[Index]:
+        """A native loop: Python runs the body of the `for` once, and so writes the loop's body.
 
-        A loop whose bounds are known only at run time runs at least once, unless `maybe_never`.
+        The body replaces the items of `carried` with their values for the next iteration. A loop
+        whose bounds are known only at run time runs at least once, unless `maybe_never`.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
-            results = body(start, *carried) if stop > start else carried
-            return list(results) if carried else []
+            yield from range(start, stop)
+            return
+        carried = carried or []
+        enter = self.compare(start, "<", stop) if maybe_never else None
+        loop = DoWhile(self.code, [long(start), *carried], enter)
+        index, carried[:] = loop.values[0], loop.values[1:]
+        yield index
+        following = self.add(index, 1)
+        carried[:] = loop.repeat_if(self.compare(following, "<", stop), [following, *carried])[1:]
 
-        def step(index: Any, *values: Any) -> tuple[Any, list[Any]]:
-            results = body(index, *values)
-            following = self.code.add(index, long(1))
-            more = self.code.icmp_signed("<", following, long(stop))
-            return more, [following, *(results if carried else ())]
+    def loop(self, start: int, stop: int, step: Callable[..., Any], first: list[Any]) -> list[Any]:
+        """The last values of a `range` in which `step(index, *values)` gives the next."""
+        values = list(first)
+        for index in self.range(start, stop, values):
+            values[:] = step(index, *values)
+        return values
 
-        enter = self.code.icmp_signed("<", long(start), long(stop)) if maybe_never else None
-        return self.do_while(step, [long(start), *carried], enter)[1:]
+    def blocks(self, length: int, size: int) -> Iterator[tuple[Index, int]]:
+        """The number and size of each block: a loop over the whole ones, then any short one."""
+        whole, rest = divmod(length, size)
+        for number in self.range(0, whole):
+            yield number, size
+        if rest:
+            yield whole, rest
 
-    def do_while(
-        self, body: Callable[..., tuple[Any, list[Any]]], first: Sequence[Any], enter: Any = None
-    ) -> list[Any]:
-        """Run `body(*values)`, which returns (whether to go on, the next values).
-
-        It runs at least once, unless `enter` is given and false.
-        """
-        code, before = self.code, self.code.block
-        top, after = self.function.append_basic_block(), self.function.append_basic_block()
-        code.branch(top) if enter is None else code.cbranch(enter, top, after)
-        code.position_at_end(top)
-        values = [code.phi(value.type) for value in first]
-        more, results = body(*values)
-        last = code.block
-        code.cbranch(more, top, after)
-        code.position_at_end(after)
-        exits = [] if enter is None else [code.phi(value.type) for value in first]
-        for phis in values, exits:
-            for phi, initial, result in zip(phis, first, results, strict=False):
-                phi.add_incoming(initial, before)
-                phi.add_incoming(result, last)
-        return exits or results
-
-    def if_else(
-        self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]
-    ) -> None:
+    def branches(self, condition: Any) -> Iterator[bool]:
+        """A native `if`: the body of the `for` writes both branches, each for its truth value."""
         with self.code.if_else(condition) as (yes, no):
             with yes:
-                then()
+                yield True
             with no:
-                otherwise()
+                yield False
 
     def splat(self, index: Index, lanes: int) -> Vector:
         """An index as int32, in every lane."""
@@ -149,7 +169,6 @@ class KernelBuilder(FunctionBuilder):
         super().__init__(module, name, signature, target)
         self._pointers: dict[int, Any] = {}
         self._numbers: dict[tuple[Access, int], Vector] = {}
-        self.return_value: Any = ir.Constant(INT, 0)
 
     def _word(self, place: int) -> Any:
         word = self.entry.gep(self.function.args[0], [long(place)], source_etype=LONG)
@@ -171,17 +190,17 @@ class KernelBuilder(FunctionBuilder):
             self._pointers[argument] = entry.gep(start, [self.number(argument)], source_etype=BYTE)
         return self._pointers[argument]
 
-    def parallel_for(self, count: Index, body: Callable[[Index], Any]) -> None:
-        """Run `body(index)` for this thread's share of `count` indices, which may be empty."""
+    def parallel_range(self, count: Index) -> Iterator[Index]:
+        """A `range` over this thread's share of `count` indices, which may be empty."""
         part, parts = self.function.args[2:]
         if isinstance(count, int) and count == 1:
-            with self.code.if_then(self.code.icmp_signed("==", part, long(0))):
-                body(0)
+            with self.code.if_then(self.compare(part, "==", 0)):
+                yield 0
             return
         first = self.code.mul(part, long(count))
         start, stop = (self.code.udiv(each, parts) for each in (first, self.add(first, count)))
-        with self.code.if_then(self.code.icmp_signed("<", start, stop)):
-            self.loop(start, stop, body)
+        with self.code.if_then(self.compare(start, "<", stop)):
+            yield from self.range(start, stop)
 
     def address(self, access: Access, indices: Sequence[Index], start: Any = None) -> Any:
         pointer = self.pointer(access.argument) if start is None else start
@@ -248,9 +267,7 @@ class KernelBuilder(FunctionBuilder):
 
     def prefetch(self, pointer: Any, near: bool = True) -> None:
         """Into the first cache if `near`, else into the second."""
-        settings = [
-            ir.Constant(INT, value) for value in (0, 3 if near else 2, 1)
-        ]  # read, level, data
+        settings = INT(0), INT(3 if near else 2), INT(1)  # read, level, data
         intrinsic(self.code, "prefetch", ir.VoidType(), [pointer, *settings], POINTER)
 
 

@@ -1,16 +1,18 @@
 """Chooses the code generator for each kind of kernel."""
 
-from functools import partial
 from typing import Any
 
 from netling.backends.cpu.codegen.body import Position, each_vector, needs_exact_tail, run_body
-from netling.backends.cpu.codegen.builder import KernelBuilder
-from netling.backends.cpu.codegen.dot_products import DotProductWriter
-from netling.backends.cpu.codegen.gather import write_gather, write_row_pointers
-from netling.backends.cpu.codegen.matmul import MatMulWriter
-from netling.backends.cpu.codegen.reductions import write_reduction
+from netling.backends.cpu.codegen.builder import INT, KernelBuilder
+from netling.backends.cpu.codegen.matmul import DotProductWriter, MatMulWriter
+from netling.backends.cpu.codegen.movement import (
+    write_gather,
+    write_row_pointers,
+    write_transposition,
+)
+from netling.backends.cpu.codegen.reductions import Reducer
+from netling.backends.cpu.codegen.runtime import write_runner, write_worker
 from netling.backends.cpu.codegen.sparse import SparseMatMulWriter, write_non_zeros
-from netling.backends.cpu.codegen.transposition import write_transposition
 from netling.backends.cpu.kernels import (
     AnyKernel,
     Gather,
@@ -23,33 +25,44 @@ from netling.backends.cpu.kernels import (
 )
 from netling.backends.cpu.target import CpuTarget
 
+Definition = AnyKernel | str  # a kernel, or the name of a function of the runtime
+_RUNTIME = {"runner": write_runner, "worker": write_worker}
 
-def write_kernel(module: Any, name: str, kernel: AnyKernel, target: CpuTarget) -> None:
+
+def write_function(module: Any, name: str, definition: Definition, target: CpuTarget) -> None:
+    if isinstance(definition, str):
+        _RUNTIME[definition](module, name, target)
+        return
     builder = KernelBuilder(module, name, target)
-    if isinstance(kernel, Transposition):
-        write_transposition(builder, kernel)
-    elif isinstance(kernel, NonZeros):
-        write_non_zeros(builder, kernel)
-    elif isinstance(kernel, RowPointers):
-        write_row_pointers(builder, kernel)
+    if isinstance(definition, Transposition):
+        write_transposition(builder, definition)
+    elif isinstance(definition, NonZeros):
+        write_non_zeros(builder, definition)
+    elif isinstance(definition, RowPointers):
+        write_row_pointers(builder, definition)
+    elif definition.returns:
+        jumps = run_body(definition, Position(builder, [0], 1, 1)).value
+        builder.code.ret(builder.code.zext(builder.code.extract_element(jumps, INT(0)), INT))
+        return
     else:
-        _write_fused(builder, kernel)
-    builder.code.ret(builder.return_value)
+        _write_fused(builder, definition)
+    builder.code.ret(INT(0))
 
 
 def _write_fused(builder: KernelBuilder, kernel: Kernel) -> None:
     anchor, shape = kernel.anchor, kernel.shape
     exact_tail = needs_exact_tail(kernel.accesses)
-    if kernel.returns:
-        run_body(kernel, Position(builder, [0], 1, 1))
-    elif anchor is None:
-        each_vector(builder, shape, exact_tail, partial(run_body, kernel))
+    if anchor is None:
+        for position in each_vector(builder, shape, exact_tail):
+            run_body(kernel, position)
     elif isinstance(anchor, MatMul):
         writer = DotProductWriter if anchor.along_depth else MatMulWriter
         (SparseMatMulWriter if anchor.non_zeros else writer)(builder, kernel, anchor).write()
     elif isinstance(anchor, Gather):
         exact_tail |= needs_exact_tail([anchor.table, anchor.indices])
-        each_vector(builder, shape, exact_tail, partial(write_gather, kernel, anchor))
+        for position in each_vector(builder, shape, exact_tail):
+            write_gather(kernel, anchor, position)
     else:
         exact_tail |= anchor.along_rows or needs_exact_tail(loads(anchor.body), len(shape) - 1)
-        each_vector(builder, shape, exact_tail, partial(write_reduction, kernel, anchor))
+        for position in each_vector(builder, shape, exact_tail):
+            run_body(kernel, position, Reducer(anchor, position).result())

@@ -1,8 +1,10 @@
 """Matmul and convolution: a tile of results stays in registers while its terms are summed."""
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,10 @@ from netling.backends.cpu.codegen.builder import BYTE, LONG, POINTER, Index, Ker
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
 from netling.backends.cpu.kernels import Access, Kernel, MatMul, loads
 from netling.backends.cpu.target import L2_CACHE
-from netling.core.dtypes import ALIGNMENT
+from netling.core.dtypes import ALIGNMENT, Shape
 
 _STEPS_AHEAD = 8
-FLOAT = ELEMENTS["float32"]
+_FLOAT = ELEMENTS["float32"]
 
 
 class MatMulWriter:
@@ -34,30 +36,27 @@ class MatMulWriter:
         self.exact_tail = needs_exact_tail(kernel.accesses)
 
     def write(self) -> None:
-        self.builder.parallel_for(math.prod(self.batch) * self.tiles * self.panels, self.unit)
-
-    def unit(self, number: Index) -> None:
         builder, anchor = self.builder, self.anchor
-        grid = [*self.batch, self.tiles]
-        grid.insert(anchor.panel_place, self.panels)
-        indices = builder.unravel(number, grid)
-        panel = indices.pop(anchor.panel_place)
-        *batch, tile = indices
         whole = [self.lanes] * anchor.vectors
         vectors, short = divmod(self.columns - (self.panels - 1) * sum(whole), self.lanes)
-        if short and not self.exact_tail and not needs_exact_tail([anchor.right]):
-            short = self.lanes
         last = [self.lanes] * vectors
         if short:
-            last.append(short)
-        if last == whole or self.panels == 1:
-            self.tile(batch, tile, panel, last)
-        else:
-            builder.if_else(
-                self.code.icmp_signed("<", panel, long(self.panels - 1)),
-                lambda: self.tile(batch, tile, panel, whole),
-                lambda: self.tile(batch, tile, self.panels - 1, last),
+            last.append(
+                short if self.exact_tail or needs_exact_tail([anchor.right]) else self.lanes
             )
+        grid = [*self.batch, self.tiles]
+        grid.insert(anchor.panel_place, self.panels)
+        for number in builder.parallel_range(math.prod(grid)):
+            indices = builder.unravel(number, grid)
+            panel = indices.pop(anchor.panel_place)
+            *batch, tile = indices
+            if last == whole or self.panels == 1:
+                self.tile(batch, tile, panel, last)
+                continue
+            for is_whole in builder.branches(builder.compare(panel, "<", self.panels - 1)):
+                self.tile(
+                    batch, tile, panel if is_whole else self.panels - 1, whole if is_whole else last
+                )
 
     def tile(self, batch: Sequence[Index], tile: Index, panel: Index, counts: list[int]) -> None:
         """One tile, with `counts` elements in each of its vectors."""
@@ -68,81 +67,60 @@ class MatMulWriter:
         column = builder.times(panel, anchor.vectors * self.lanes)
         right = self.panel_start(batch, panel)
         if anchor.prefetch:
-            self.prefetch([*batch, row, column], len(counts))
+            self.prefetch(batch, row, column, len(counts))
         if anchor.unrolled:
             totals = self.multiply([*batch, row], right, counts)
             corner = Position(builder, [*batch, row, column], self.lanes, self.lanes)
             for number, total in enumerate(totals):
                 down, across = divmod(number, len(counts))
-                shift = [0] * len(batch) + [down, across * self.lanes]
-                run_body(self.kernel, corner.shifted(shift, counts[across]), self.wrap(total))
+                position = corner.shifted(down, across * self.lanes, count=counts[across])
+                run_body(self.kernel, position, total)
             return
-        spill = self.scratch(anchor.rows * len(counts))
+        spill = builder.entry.alloca(self.vector, anchor.rows * len(counts))
+        spill.type = POINTER
         self.multiply_into(spill, [*batch, row], right, counts)
         first = builder.subtract(new_row, row) if self.rows % anchor.rows else 0
-        self.run_body_on_rows(spill, [*batch, row, column], first, anchor.rows, counts)
+        self.run_body_on_rows(spill, [*batch, row, column], first, counts)
 
-    def prefetch(self, corner: Sequence[Index], vectors: int) -> None:
+    def prefetch(self, batch: Sequence[Index], row: Index, column: Index, vectors: int) -> None:
         """Prefetch what the body will read for a tile, such as weights and Adam's moments."""
         builder = self.builder
         large = [each for each in loads(self.kernel.body) if all(each.strides[-2:])]
-
-        def row(down: Index) -> None:
+        for down in builder.range(0, self.anchor.rows):
             for access in large:
-                start = builder.address(
-                    access, [*corner[:-2], builder.add(corner[-2], down), corner[-1]]
-                )
+                start = builder.address(access, [*batch, builder.add(row, down), column])
                 length = vectors * self.lanes * access.strides[-1] * np.dtype(access.dtype).itemsize
                 for offset in range(0, min(length, 8 * ALIGNMENT) + 1, ALIGNMENT):
                     builder.prefetch(builder.moved(start, offset, BYTE), near=False)
 
-        builder.loop(0, self.anchor.rows, row)
-
     def panel_start(self, batch: Sequence[Index], panel: Index) -> Any:
-        start = self.start_of(self.anchor.right, batch)
-        return self.builder.moved(start, self.builder.times(panel, self.anchor.panel_stride), FLOAT)
+        start = self.builder.address(self.anchor.right, [*batch, *[0] * len(self.anchor.depth), 0])
+        return self.advanced(start, panel, self.anchor.panel_stride)
 
-    def start_of(self, operand: Access, indices: Sequence[Index]) -> Any:
-        return self.builder.address(
-            operand, [*indices, *[0] * (len(operand.strides) - len(indices))]
-        )
+    def advanced(self, pointer: Any, steps: Index, stride: int) -> Any:
+        return self.builder.moved(pointer, self.builder.times(steps, stride), _FLOAT)
 
-    def wrap(self, value: Any) -> Vector:
-        return Vector(self.code, value, "float32")
+    def zeros(self, vectors: int) -> list[Vector]:
+        """The totals of a tile that is so many vectors wide, before its first term."""
+        return [Vector.full(self.code, "float32", self.lanes, 0)] * (self.anchor.rows * vectors)
 
-    def scratch(self, vectors: int) -> Any:
-        memory = self.builder.entry.alloca(self.vector, vectors)
-        memory.type = POINTER
-        return memory
-
-    def zeros(self, counts: list[int]) -> list[Any]:
-        return [Vector.full(self.code, "float32", self.lanes, 0).value] * (
-            self.anchor.rows * len(counts)
-        )
-
-    def accumulate(
-        self, left: Any, right: Any, counts: list[int], totals: Sequence[Any]
-    ) -> list[Any]:
-        """Add one column of the left operand times one row of the right to a tile."""
+    def accumulate(self, left: Any, right: Any, counts: list[int], totals: list[Vector]) -> None:
+        """Add one column of the left operand times one row of the right to a tile's totals."""
         builder, anchor, lanes = self.builder, self.anchor, self.lanes
         stride = anchor.right.strides[-1]
         vectors = [
             builder.load(
-                anchor.right, builder.moved(right, n * lanes * stride, FLOAT), stride, lanes, count
+                anchor.right, self.advanced(right, n * lanes, stride), stride, lanes, count
             )
             for n, count in enumerate(counts)
         ]
-        results: list[Any] = []
         for row in range(anchor.rows):
-            pointer = builder.moved(left, row * self.row_stride, FLOAT)
+            pointer = self.advanced(left, row, self.row_stride)
             number = builder.load(anchor.left, pointer, 0, lanes, lanes)
-            for vector in vectors:
-                results.append(
-                    number.call("fmuladd", vector, self.wrap(totals[len(results)])).value
-                )
-        return results
+            for place, vector in enumerate(vectors, row * len(vectors)):
+                totals[place] = number.call("fmuladd", vector, totals[place])
 
-    def multiply(self, row: Sequence[Index], right: Any, counts: list[int]) -> list[Any]:
+    def multiply(self, row: Sequence[Index], right: Any, counts: list[int]) -> list[Vector]:
         """The tile that begins at `row`, for the panel that begins at `right`."""
         return self._multiply(counts, *self.loop_operands(row, right))
 
@@ -159,11 +137,10 @@ class MatMulWriter:
         for loop, step, factors, offset, length in anchor.bounds:
             first = reduce(builder.add, map(builder.times, row, factors), offset)
             starts[loop] = builder.maximum(starts[loop], steps_to(builder.subtract(0, first), step))
-            stops[loop] = builder.minimum(
-                stops[loop], steps_to(builder.subtract(length, first), step)
-            )
+            stop = steps_to(builder.subtract(length, first), step)
+            stops[loop] = builder.minimum(stops[loop], stop)
         for start, (_, stride) in zip(starts, self.depth_strides, strict=True):
-            right = builder.moved(right, builder.times(start, stride), FLOAT)
+            right = self.advanced(right, start, stride)
         left = builder.address(anchor.left, [*row, *starts])
         return [left, right, *map(builder.subtract, stops, starts)]
 
@@ -175,9 +152,8 @@ class MatMulWriter:
         varying = [each for each in operands if not isinstance(each, int)]
         kinds = [POINTER] * 3 + [LONG] * (len(varying) - 2)
         module, signature = self.code.module, ir.FunctionType(ir.VoidType(), kinds)
-        inner = KernelBuilder(
-            module, module.get_unique_name("tile"), self.builder.target, signature
-        )
+        name = module.get_unique_name("tile")
+        inner = KernelBuilder(module, name, self.builder.target, signature)
         inner.function.linkage = "internal"
         writer, given = MatMulWriter(inner, self.kernel, self.anchor), iter(inner.function.args)
         totals = next(given)
@@ -186,61 +162,96 @@ class MatMulWriter:
         inner.code.ret_void()
         self.code.call(inner.function, [spill, *varying])
 
-    def store(self, spill: Any, totals: Sequence[Any]) -> None:
+    def store(self, spill: Any, totals: Sequence[Vector]) -> None:
         for number, total in enumerate(totals):
-            self.code.store(total, self.builder.moved(spill, number, self.vector), align=4)
+            self.code.store(total.value, self.builder.moved(spill, number, self.vector), align=4)
 
-    def _multiply(self, counts: list[int], *operands: Any) -> list[Any]:
+    def _multiply(self, counts: list[int], *operands: Any) -> list[Vector]:
         length, (stride, _) = self.anchor.depth[-1], self.depth_strides[-1]
-
-        def step(left: Any, right: Any, totals: Sequence[Any]) -> list[Any]:
+        totals = self.zeros(len(counts))
+        for left, right in self.nested(self.depth_strides, totals, *operands):
             if stride > 1 and length * stride > L2_CACHE:
                 # Steps lie too far apart for the processor to fetch ahead by itself.
                 ahead = _STEPS_AHEAD * stride + self.anchor.rows
-                self.builder.prefetch(self.builder.moved(left, ahead, FLOAT))
-            return self.accumulate(left, right, counts, totals)
-
-        return self.nested(step, self.depth_strides, self.zeros(counts), *operands)
+                self.builder.prefetch(self.advanced(left, ahead, 1))
+            self.accumulate(left, right, counts, totals)
+        return totals
 
     def nested(
-        self,
-        step: Callable[[Any, Any, Sequence[Any]], list[Any]],
-        strides: Sequence[tuple[int, int]],
-        totals: Sequence[Any],
-        left: Any,
-        right: Any,
-        *lengths: Index,
-    ) -> list[Any]:
-        """Take `step` in a nest of loops, in which both operands move on by their strides."""
+        self, strides: Sequence[Shape], totals: list[Vector], left: Any, right: Any, *lengths: Index
+    ) -> Iterator[tuple[Any, Any]]:
+        """A nest of loops that carries `totals`, while both operands move on by their strides."""
         if not lengths:
-            return step(left, right, totals)
-
-        def iteration(_: Index, left: Any, right: Any, *totals: Any) -> list[Any]:
-            results = self.nested(step, strides[1:], totals, left, right, *lengths[1:])
-            return [*map(self.builder.moved, (left, right), strides[0], [FLOAT] * 2), *results]
-
-        is_limited = not isinstance(lengths[0], int)
-        return self.builder.loop(0, lengths[0], iteration, [left, right, *totals], is_limited)[2:]
+            yield left, right
+            return
+        carried, is_limited = [left, right, *totals], not isinstance(lengths[0], int)
+        for _ in self.builder.range(0, lengths[0], carried, maybe_never=is_limited):
+            pointers, totals[:] = carried[:2], carried[2:]
+            yield from self.nested(strides[1:], totals, *pointers, *lengths[1:])
+            carried[:] = [*map(self.advanced, pointers, (1, 1), strides[0]), *totals]
+        totals[:] = carried[2:]
 
     def run_body_on_rows(
-        self, totals: Any, corner: Sequence[Index], first: Index, stop: Index, counts: list[int]
+        self, spill: Any, corner: Sequence[Index], first: Index, counts: list[int]
     ) -> None:
         """Run the body over results in memory, in loops, so that it is written only once."""
-        builder = self.builder
-        whole = counts.count(self.lanes) if self.exact_tail else len(counts)
+        builder, lanes, (*batch, row, left) = self.builder, self.lanes, corner
+        width = sum(counts) if self.exact_tail else len(counts) * lanes
+        for down in builder.range(first, self.anchor.rows):
+            for across, count in builder.blocks(width, lanes):
+                number = builder.add(builder.times(down, len(counts)), across)
+                pointer = builder.moved(spill, number, self.vector)
+                total = self.code.load(pointer, typ=self.vector, align=4)
+                column = builder.add(left, builder.times(across, lanes))
+                position = Position(builder, [*batch, builder.add(row, down), column], lanes, count)
+                run_body(self.kernel, position, Vector(self.code, total, "float32"))
 
-        def vector(down: Index, across: Index, count: int) -> None:
-            number = builder.add(builder.times(down, len(counts)), across)
-            total = self.code.load(
-                builder.moved(totals, number, self.vector), typ=self.vector, align=4
-            )
-            column = builder.add(corner[-1], builder.times(across, self.lanes))
-            indices = [*corner[:-2], builder.add(corner[-2], down), column]
-            run_body(self.kernel, Position(builder, indices, self.lanes, count), self.wrap(total))
 
-        def row(down: Index) -> None:
-            builder.loop(0, whole, lambda across: vector(down, across, self.lanes))
-            if whole < len(counts):
-                vector(down, whole, counts[-1])
+class DotProductWriter(MatMulWriter):
+    """A matmul as dot products, for when both operands are contiguous along the summed axis.
 
-        builder.loop(first, stop, row)
+    Each result of a tile has a whole register, whose lanes are added up at the end.
+    """
+
+    def write(self) -> None:
+        builder, height, width = self.builder, self.anchor.rows, self.anchor.vectors
+        self.lanes = builder.target.lanes
+        grid = [*self.batch, self.tiles, -(-self.columns // width)]
+        for unit in builder.parallel_range(math.prod(grid)):
+            *batch, down, across = builder.unravel(unit, grid)
+            row = builder.minimum(builder.times(down, height), self.rows - height)
+            column = builder.minimum(builder.times(across, width), self.columns - width)
+            corner = Position(builder, [*batch, row, column], 1, 1)
+            for number, total in enumerate(self.dots(batch, row, column)):
+                position = corner.shifted(*divmod(number, width), count=1)
+                run_body(self.kernel, position, total.across(operator.add))
+
+    def dots(self, batch: Sequence[Index], row: Index, column: Index) -> list[Vector]:
+        anchor, totals = self.anchor, self.zeros(self.anchor.vectors)
+        whole, rest = divmod(anchor.depth[-1], self.lanes)
+        *outer, inner = self.depth_strides
+        strides = tuple(stride * self.lanes for stride in inner)
+        right = self.builder.address(anchor.right, [*batch, *[0] * len(anchor.depth), column])
+        for starts in self.nested(outer, totals, *self.loop_operands([*batch, row], right)[:-1]):
+            for pointers in self.nested([strides], totals, *starts, whole):
+                self.add_vectors(pointers, self.lanes, totals)
+            if rest:
+                self.add_vectors(
+                    list(map(self.advanced, starts, (whole, whole), strides)), rest, totals
+                )
+        return totals
+
+    def add_vectors(self, pointers: Sequence[Any], filled: int, totals: list[Vector]) -> None:
+        """Add the next `filled` terms of each dot product."""
+        anchor = self.anchor
+
+        def vectors(side: int, operand: Access, count: int, gap: int) -> list[Vector]:
+            exact = operand._replace(padded=False)  # so that further lanes hold zeros
+            starts = (self.advanced(pointers[side], number, gap) for number in range(count))
+            stride = self.depth_strides[-1][side]
+            return [self.builder.load(exact, each, stride, self.lanes, filled) for each in starts]
+
+        rows = vectors(0, anchor.left, anchor.rows, self.row_stride)
+        columns = vectors(1, anchor.right, anchor.vectors, anchor.right.strides[-1])
+        for place, (row, column) in enumerate(product(rows, columns)):
+            totals[place] = row.call("fmuladd", column, totals[place])

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
-from netling.backends.cpu.codegen.body import Position, evaluate, run_body
+from netling.backends.cpu.codegen.body import Position, evaluate
 from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
-from netling.backends.cpu.kernels import Kernel, Reduction
+from netling.backends.cpu.kernels import Reduction
 from netling.core.reductions import LONG_SUM
 
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
@@ -17,15 +17,9 @@ _CHAINS = 4  # independent totals, so that an addition does not wait for the one
 _SHORT_PROLOGUE = 6  # instructions; longer ones hide that wait by themselves
 
 
-def write_reduction(kernel: Kernel, anchor: Reduction, position: Position) -> None:
-    reducer = _Reducer(anchor, position)
-    total = reducer.along_rows() if anchor.along_rows else reducer.across_rows()
-    if total.dtype == "float64":
-        total = total.converted("fptrunc", "float32")
-    run_body(kernel, position, total)
+class Reducer:
+    """Writes the reduction for one vector of outputs."""
 
-
-class _Reducer:
     def __init__(self, anchor: Reduction, position: Position) -> None:
         self.anchor, self.position = anchor, position
         self.builder: KernelBuilder = position.builder
@@ -36,6 +30,10 @@ class _Reducer:
             self.dtype = "float64"
         low, high = _LIMITS.get(self.dtype, (-math.inf, math.inf))
         self.neutral = {"sum": 0, "max": low, "min": high}[anchor.operation]
+
+    def result(self) -> Vector:
+        total = self.along_rows() if self.anchor.along_rows else self.across_rows()
+        return total.converted("fptrunc", "float32") if self.dtype == "float64" else total
 
     def term(self, indices: Sequence[Index], lanes: int, count: int, axis: int) -> Vector:
         value = evaluate(self.anchor.body, Position(self.builder, indices, lanes, count, axis))[-1]
@@ -50,26 +48,16 @@ class _Reducer:
         chains = 1
         if len(self.anchor.body) <= _SHORT_PROLOGUE and count >= 16:
             chains = _CHAINS if count >= 64 or not count % _CHAINS else 1
-
-        def add(first: Index, totals: Sequence[Any]) -> list[Any]:
-            return [
-                self.combine(self.wrap(total), term(builder.add(first, chain))).value
-                for chain, total in enumerate(totals)
-            ]
-
-        totals = builder.loop(
-            0,
-            count // chains,
-            lambda iteration, *totals: add(builder.times(iteration, chains), totals),
-            [self.start(lanes).value] * chains,
-        )
+        totals = [self.start(lanes)] * chains
+        for iteration in builder.range(0, count // chains, totals):
+            first = builder.times(iteration, chains)
+            for chain in range(chains):
+                totals[chain] = self.combine(totals[chain], term(builder.add(first, chain)))
         while len(totals) > 1:
-            totals = [*totals[2:], self.combine(*map(self.wrap, totals[:2])).value]
-        totals = builder.loop(count - count % chains, count, lambda n, *rest: add(n, rest), totals)
-        return self.wrap(totals[0])
-
-    def wrap(self, value: Any) -> Vector:
-        return Vector(self.builder.code, value, self.dtype)
+            totals = [*totals[2:], self.combine(*totals[:2])]
+        for number in builder.range(count - count % chains, count, totals):
+            totals[0] = self.combine(totals[0], term(number))
+        return totals[0]
 
     def across_rows(self) -> Vector:
         """Each lane accumulates its own output."""
@@ -83,44 +71,33 @@ class _Reducer:
 
     def along_rows(self) -> Vector:
         """Each output takes whole vectors, whose lanes are combined at the end."""
-        builder, position, code = self.builder, self.position, self.builder.code
-
-        def one_lane(lane: Index, result: Any) -> list[Any]:
-            total = self.one_output(
-                [*position.indices[:-1], builder.add(position.indices[-1], lane)]
-            )
-            if position.lanes == 1:
-                return [total.value]
-            here = builder.splat(lane, position.lanes)
-            is_here = here.equals(Vector.lane_numbers(code, position.lanes))
-            return [total.shuffled([0] * position.lanes).where(is_here, self.wrap(result)).value]
-
-        return self.wrap(
-            builder.loop(0, position.count, one_lane, [self.start(position.lanes).value])[0]
-        )
+        builder, lanes, (*row, column) = self.builder, self.position.lanes, self.position.indices
+        results = [self.start(lanes)]
+        for lane in builder.range(0, self.position.count, results):
+            total = self.one_output([*row, builder.add(column, lane)])
+            if lanes > 1:
+                is_here = builder.splat(lane, lanes).equals(
+                    Vector.lane_numbers(builder.code, lanes)
+                )
+                total = total.shuffled([0] * lanes).where(is_here, results[0])
+            results[0] = total
+        return results[0]
 
     def one_output(self, output: Sequence[Index]) -> Vector:
         builder, (*outer, length) = self.builder, self.anchor.shape
         lanes = builder.target.lanes_for(length)
         whole, short = divmod(length, lanes)
 
-        def row(number: Index) -> Vector:
-            indices = [*output, *builder.unravel(number, outer)]
-            total = self.total(
-                whole,
-                lanes,
-                lambda n: self.term([*indices, builder.times(n, lanes)], lanes, lanes, -1),
-            )
-            if not short:
-                return total
-            end = self.term([*indices, whole * lanes], lanes, short, -1)
-            inside = Vector.lane_numbers(builder.code, lanes) < short
-            return self.combine(total, end.where(inside, self.neutral))
+        def term(row: list[Index], number: Index, count: int = lanes) -> Vector:
+            return self.term([*output, *row, builder.times(number, lanes)], lanes, count, -1)
 
-        (value,) = builder.loop(
-            0,
-            math.prod(outer),
-            lambda number, total: [self.combine(self.wrap(total), row(number)).value],
-            [self.start(lanes).value],
-        )
-        return self.wrap(value).across(self.combine)
+        totals = [self.start(lanes)]
+        for number in builder.range(0, math.prod(outer), totals):
+            row = builder.unravel(number, outer)
+            total = self.total(whole, lanes, partial(term, row))
+            if short:
+                end = term(row, whole, short)
+                inside = Vector.lane_numbers(builder.code, lanes) < short
+                total = self.combine(total, end.where(inside, self.neutral))
+            totals[0] = self.combine(totals[0], total)
+        return totals[0].across(self.combine)

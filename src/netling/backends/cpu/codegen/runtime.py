@@ -17,6 +17,7 @@ from netling.backends.cpu.codegen.builder import (
     KERNEL_TYPE,
     LONG,
     POINTER,
+    DoWhile,
     FunctionBuilder,
     Index,
     long,
@@ -47,8 +48,7 @@ class _RuntimeBuilder(FunctionBuilder):
         return self.moved(pool, self.times(number, MAILBOX_WORDS), LONG)
 
     def state_is(self, mailbox: Any, state: int) -> Any:
-        found = self.code.load_atomic(mailbox, "acquire", 8, typ=LONG)
-        return self.code.icmp_signed("==", found, long(state))
+        return self.compare(self.code.load_atomic(mailbox, "acquire", 8, typ=LONG), "==", state)
 
     def _typed(self, pointer: Any, kind: Any) -> Any:
         """The same address with a type, without which llvmlite neither calls nor swaps."""
@@ -68,25 +68,23 @@ class _RuntimeBuilder(FunctionBuilder):
 
     def spin(self, pool: Any, keep_waiting: Callable[[Any], tuple[Any, Any]]) -> None:
         """Repeat `keep_waiting(spins)`, which returns whether to go on and the new count."""
+        loop = DoWhile(self.code, [long(0)])
+        more, spins = keep_waiting(self.add(loop.values[0], 1))
+        with self.code.if_then(more):
+            phase = self.code.urem(spins, long(_SPINS_PER_YIELD))
+            condition = self.compare(phase, "==", _SPINS_PER_YIELD - 1)
+            yield_core = self.read(pool, MAILBOX_FIELDS, "function", POINTER)
+            for is_due in self.branches(condition):
+                if is_due:
+                    self.call(yield_core, ir.FunctionType(INT, []), [])
+                elif self.target.is_x86:
+                    intrinsic(self.code, "x86.sse2.pause", ir.VoidType(), [])
+                elif self.target.is_arm:
+                    intrinsic(self.code, "aarch64.isb", ir.VoidType(), [INT(15)])
+        loop.repeat_if(more, [spins])
 
-        def iteration(spins: Any) -> tuple[Any, list[Any]]:
-            more, spins = keep_waiting(self.code.add(spins, long(1)))
-            with self.code.if_then(more):
-                phase = self.code.urem(spins, long(_SPINS_PER_YIELD))
-                is_due = self.code.icmp_signed("==", phase, long(_SPINS_PER_YIELD - 1))
-                yield_core = self.read(pool, MAILBOX_FIELDS, "function", POINTER)
-                self.if_else(
-                    is_due, lambda: self.call(yield_core, ir.FunctionType(INT, []), []), self.pause
-                )
-            return more, [spins]
-
-        self.do_while(iteration, [long(0)])
-
-    def pause(self) -> None:
-        if self.target.is_x86:
-            intrinsic(self.code, "x86.sse2.pause", ir.VoidType(), [])
-        elif self.target.is_arm:
-            intrinsic(self.code, "aarch64.isb", ir.VoidType(), [INT(15)])
+    def wait_for(self, pool: Any, mailbox: Any) -> None:
+        self.spin(pool, lambda spins: (self.state_is(mailbox, _CLAIMED), spins))
 
     def flush_denormals(self) -> Callable[[], object]:
         """Treat denormal numbers, which are slow, as zero. Returns what undoes that."""
@@ -110,55 +108,44 @@ def write_runner(module: Any, name: str, target: CpuTarget) -> None:
     builder = _RuntimeBuilder(module, name, signature, target)
     code, (program, table, settings) = builder.code, builder.function.args
     pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
-    length, threads, grain = (
-        builder.read(settings, RUN_FIELDS, n) for n in ("length", "threads", "grain")
-    )
+    length = builder.read(settings, RUN_FIELDS, "length")
+    threads = builder.read(settings, RUN_FIELDS, "threads")
+    grain = builder.read(settings, RUN_FIELDS, "grain")
     restore = builder.flush_denormals()
+    calls = DoWhile(code, [long(0), long(0)])
+    position, total = calls.values
+    call = builder.moved(program, position, LONG)
+    function = builder.read(call, CALL_FIELDS, "function", POINTER)
+    arguments = builder.moved(call, len(CALL_FIELDS), LONG)
+    cycles = builder.read(call, CALL_FIELDS, "cycles")
+    parts = builder.minimum(code.lshr(cycles, grain), threads)
+    is_shared = builder.compare(parts, ">", 1)
+    parts = code.select(is_shared, parts, long(1))
 
-    def run_call(position: Any, total: Any) -> tuple[Any, list[Any]]:
-        call = builder.moved(program, position, LONG)
-        function = builder.read(call, CALL_FIELDS, "function", POINTER)
-        arguments = builder.moved(call, len(CALL_FIELDS), LONG)
-        cycles = builder.read(call, CALL_FIELDS, "cycles")
-        parts = builder.minimum(code.lshr(cycles, grain), threads)
-        is_shared = code.icmp_signed(">", parts, long(1))
-        parts = code.select(is_shared, parts, long(1))
-
-        def run_part(part: Index) -> Any:
-            return builder.call(function, KERNEL_TYPE, [arguments, table, long(part), parts])
-
-        def post(part: Index) -> None:
+    with code.if_then(is_shared):  # post the other parts
+        for part in builder.range(1, parts):
             mailbox = builder.mailbox(pool, part)
-            for field, value in zip(
-                MAILBOX_FIELDS[1:], (function, arguments, table, parts), strict=True
-            ):
-                code.store(value, builder.word(mailbox, MAILBOX_FIELDS, field))
+            for field, value in enumerate((function, arguments, table, parts), 1):
+                code.store(value, builder.moved(mailbox, field, LONG))
             builder.set_state(mailbox, _POSTED)
-
-        def collect(part: Index) -> None:
+    answer = builder.call(function, KERNEL_TYPE, [arguments, table, long(0), parts])
+    condition = builder.compare(answer, "!=", INT(0))
+    with code.if_then(is_shared):  # take back each part, or wait for its worker
+        for part in builder.range(1, parts):
             mailbox = builder.mailbox(pool, part)
-            builder.if_else(
-                builder.claim(mailbox, _EMPTY),
-                lambda: run_part(part),
-                lambda: builder.spin(pool, lambda n: (builder.state_is(mailbox, _CLAIMED), n)),
-            )
+            for is_unclaimed in builder.branches(builder.claim(mailbox, _EMPTY)):
+                if is_unclaimed:
+                    builder.call(function, KERNEL_TYPE, [arguments, table, part, parts])
+                else:
+                    builder.wait_for(pool, mailbox)
 
-        with code.if_then(is_shared):
-            builder.loop(1, parts, post)
-        jumps = code.icmp_signed("!=", run_part(0), INT(0))
-        with code.if_then(is_shared):
-            builder.loop(1, parts, collect)
-        # A branch lets the processor predict the next call; a select would make it wait.
-        following = builder.entry.alloca(LONG)
-        builder.if_else(
-            jumps,
-            lambda: code.store(builder.read(call, CALL_FIELDS, "jump"), following),
-            lambda: code.store(builder.read(call, CALL_FIELDS, "then"), following),
-        )
-        position = code.load(following)
-        return code.icmp_signed("<", position, length), [position, code.add(total, cycles)]
-
-    end, total = builder.do_while(run_call, [long(0), long(0)])
+    # A branch lets the processor predict the next call; a select would make it wait.
+    following = builder.entry.alloca(LONG)
+    for jumps in builder.branches(condition):
+        code.store(builder.read(call, CALL_FIELDS, "jump" if jumps else "then"), following)
+    position = code.load(following)
+    more = builder.compare(position, "<", length)
+    end, total = calls.repeat_if(more, [position, code.add(total, cycles)])
     code.store(total, builder.word(settings, RUN_FIELDS, "cycles"))
     restore()
     code.ret(end)
@@ -173,17 +160,16 @@ def write_worker(module: Any, name: str, target: CpuTarget) -> None:
 
     def serve(spins: Any) -> tuple[Any, Any]:
         has_mail = builder.state_is(mailbox, _POSTED)
-        with code.if_then(has_mail):  # noqa: SIM117
-            with code.if_then(builder.claim(mailbox, _CLAIMED)):
-                function, arguments, table = (
-                    builder.read(mailbox, MAILBOX_FIELDS, field, POINTER)
-                    for field in MAILBOX_FIELDS[1:4]
-                )
-                parts = builder.read(mailbox, MAILBOX_FIELDS, "parts")
-                builder.call(function, KERNEL_TYPE, [arguments, table, number, parts])
-                builder.set_state(mailbox, _EMPTY)
+        with code.if_then(has_mail), code.if_then(builder.claim(mailbox, _CLAIMED)):
+            function, arguments, table = (
+                builder.read(mailbox, MAILBOX_FIELDS, field, POINTER)
+                for field in MAILBOX_FIELDS[1:4]
+            )
+            parts = builder.read(mailbox, MAILBOX_FIELDS, "parts")
+            builder.call(function, KERNEL_TYPE, [arguments, table, number, parts])
+            builder.set_state(mailbox, _EMPTY)
         spins = code.select(has_mail, long(0), spins)
-        keeps_spinning = code.icmp_signed("<", spins, long(_IDLE_SPINS))
+        keeps_spinning = builder.compare(spins, "<", _IDLE_SPINS)
         return code.or_(keeps_spinning, code.not_(builder.state_is(pool, _EMPTY))), spins
 
     builder.spin(pool, serve)
