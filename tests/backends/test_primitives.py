@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from comparing import to_onnx
 
 import netling as nl
 from netling.core import maths
@@ -33,8 +34,6 @@ def on_jax(function, arrays):
 
 def on_onnx_runtime(function, arrays):
     runtime = pytest.importorskip("onnxruntime", reason="ONNX Runtime is not installed")
-    from netling.backends.onnx import to_onnx
-
     session = runtime.InferenceSession(to_onnx(function, *arrays).SerializeToString())
     return session.run(None, {f"input_{number}": array for number, array in enumerate(arrays)})
 

@@ -177,7 +177,7 @@ def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     model.compile("adam", "cross_entropy", ["accuracy"])
     model.fit(random.random((70, 90)), random.integers(5, size=70), verbose=0)
     calls = [
-        s for each in graphs for s in schedule_graph(each, target, [0.1] * len(each.inputs)).calls
+        s for each in graphs for s in schedule_graph(each, target, [0.1] * len(each.inputs))[0]
     ]
     sources = {"runner": False, "worker": False}
     sources |= {call.kernel: number % 3 == 0 for number, call in enumerate(calls)}
@@ -195,7 +195,7 @@ def test_no_kernel_grows_with_the_number_of_weights():
                 weight.grad = weight
             nl.Adam().step(weights)
         graph = trace.finish()
-        calls = schedule_graph(graph, host(), [1] * len(graph.inputs)).calls
+        calls = schedule_graph(graph, host(), [1] * len(graph.inputs))[0]
         return max(len(call.kernel.body) for call in calls)
 
     assert longest(400) == longest(200)

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from comparing import to_onnx
 from random_graphs import Program
 
 import netling as nl
@@ -14,7 +15,7 @@ from netling.core.mode import switched
 from netling.core.primitive import PRIMITIVES
 
 pytest.importorskip("onnx", reason="onnx is not installed")
-from netling.backends.onnx import LOWERINGS, to_onnx
+from netling.backends.onnx.lowering import LOWERINGS
 
 CORNERS = {
     "bool": [False, True],

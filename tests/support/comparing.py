@@ -64,3 +64,24 @@ def assert_runs_alike(model, x, folder):
     session = pytest.importorskip("onnxruntime").InferenceSession(folder / "model.onnx")
     for rows in x, x[:1]:
         assert_close(session.run(None, {"input": rows}), [clone.predict(rows)])
+
+
+def to_onnx(function, *examples, free_rows=False):
+    """An ONNX model of a function. With `free_rows`, the inputs' first axis may have any length."""
+    from netling.backends.onnx import Builder, export, lowering, symbolic
+
+    builder, arrays = Builder(), [nl.tensor(each).numpy() for each in examples]
+    inputs = [
+        builder.input(f"input_{index}", x.dtype, ("rows", *x.shape[1:]) if free_rows else x.shape)
+        for index, x in enumerate(arrays)
+    ]
+    if free_rows:
+        outputs = export.add_function(builder, function, inputs, [x.shape[1:] for x in arrays])
+    else:
+        trace = export._trace(function, [(x.shape, x.dtype) for x in arrays])
+        graph = symbolic.symbolic_graph([export._only_outputs(trace)], [0])
+        values = lowering.Lowering(builder, builder.integers(0)).run(graph, inputs)
+        outputs = [(values[node], node.shape) for node in graph.outputs]
+    for index, output in enumerate(outputs):
+        builder.output(f"output_{index}", *output)
+    return builder.finish()

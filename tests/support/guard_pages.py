@@ -17,7 +17,7 @@ import netling as nl
 from netling.backends.cpu import program, threads
 from netling.backends.cpu.codegen import matmul as matmul_code
 from netling.backends.cpu.passes import density, simplify
-from netling.backends.cpu.schedule import costs, gather, matmul, memory, reductions
+from netling.backends.cpu.schedule import costs, lowering, matmul, memory
 from netling.core.dtypes import ALIGNMENT
 
 PAGE = mmap.PAGESIZE
@@ -53,7 +53,7 @@ def guard_every_buffer(patch, at_end):
         offsets.guards = guards
         return offsets, guards[-1] + PAGE
 
-    run = program.Executable.run
+    run = program.Executable.execute
 
     def run_guarded(self):
         offsets, arena = self.program.offsets, guarded(self.program.offsets.guards)
@@ -80,21 +80,21 @@ def guard_every_buffer(patch, at_end):
 
     patch.setattr(memory, "place", place)
     patch.setattr(program.Executable, "bind", bind)
-    patch.setattr(program.Executable, "run", run_guarded)
+    patch.setattr(program.Executable, "execute", run_guarded)
 
 
 def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
     for module in matmul, simplify:
         patch.setattr(module, "L1_CACHE", 32)
-    for module in costs, gather, matmul, simplify, matmul_code:
+    for module in costs, lowering, matmul, simplify, matmul_code:
         patch.setattr(module, "L2_CACHE", 128)
     patch.setattr(simplify, "_SEGMENT", 8)
     patch.setattr(simplify, "_DEPTH_BLOCK", 16)
     patch.setattr(matmul, "_SHORTEST_SEGMENT", 2)
     patch.setattr(matmul, "_FEWEST_REUSES", 1)
-    patch.setattr(reductions, "_PART", 16)
-    patch.setattr(reductions, "_FEWEST_TERMS", 2)
+    patch.setattr(lowering, "_PART", 16)
+    patch.setattr(lowering, "_FEWEST_TERMS", 2)
     for module in program, threads:
         patch.setattr(module, "GRAINS", (0,))
     nl.set_threads(3)

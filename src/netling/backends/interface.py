@@ -1,5 +1,6 @@
 """What `jit` and `fit` need from a backend, and which backend serves which device."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -27,6 +28,23 @@ class Backend(Protocol):
         """How many bytes of data may be placed at once."""
 
 
+class CpuBackend:
+    """Native code reads NumPy's arrays where they lie, so data needs no placing."""
+
+    def load(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Array]
+    ) -> Runner:
+        from netling.backends.cpu.program import Executable  # LLVM loads on first use
+
+        return Executable(graph, sources, arguments).run
+
+    def place(self, array: Array) -> Array:
+        return array
+
+    def capacity(self) -> float:
+        return math.inf
+
+
 def device_named(name: object) -> str:
     """The usual spelling of a device's name. Raises unless this machine can run on it."""
     device = choose("device", name, {each: each for each in ("cpu", "gpu", "jax")})
@@ -36,8 +54,6 @@ def device_named(name: object) -> str:
 
 def backend_for(device: str) -> Backend:
     if device == "cpu":
-        from netling.backends.cpu.backend import CpuBackend
-
         return CpuBackend()
     try:
         import jax  # noqa: F401

@@ -92,13 +92,16 @@ class MatMul(NamedTuple):
     non_zeros: Access | None = None  # if given, the zeros of `left` are skipped
 
 
+Anchor = Reduction | Gather | MatMul | None
+
+
 class Kernel(NamedTuple):
     """For each index of `shape`: compute the anchor, run the body, store. The last axis is SIMD."""
 
     shape: tuple[int, ...]
     body: tuple[Instruction, ...]
     stores: tuple[tuple[int, Access], ...]
-    anchor: Reduction | Gather | MatMul | None = None
+    anchor: Anchor = None
     returns: bool = False  # whether the last instruction, a boolean, tells the caller to jump
 
     @property

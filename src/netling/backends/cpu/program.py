@@ -1,7 +1,5 @@
 """A graph as runnable native code."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import threading
@@ -11,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +24,16 @@ from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import CpuTarget, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads
+from netling.core.changes import changes
 from netling.core.dtypes import UINT8, UINT32, Array, aligned_empty
 from netling.core.free_memory import require_memory
-from netling.core.graph import Graph
+from netling.core.graph import Graph, Node
 from netling.core.indexing import CHECK
+from netling.core.tracing import InputSource
+from netling.core.variable import Variable
 
 _PROGRAMS_KEPT = 64
+_SMALL = 512  # elements
 
 _WORD = ctypes.c_int64
 _RUNNER = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -40,12 +43,11 @@ class Program:
     """The kernel calls and the code for a graph. It holds no data, so models can share it."""
 
     def __init__(self, graph: Graph, target: CpuTarget, densities: tuple[float, ...]) -> None:
-        calls, external, self.checks = schedule_graph(graph, target, densities)
+        calls, external = schedule_graph(graph, target, densities)
+        self.checks = [(view, node.attributes) for _, view, node in calls.checks]
         self.offsets, self.arena_size = memory.place(calls)
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
-        self.bytes_needed = self.arena_size + sum(
-            each.size * each.dtype.itemsize for each in written
-        )
+        self.bytes_needed = self.arena_size + sum(n.size * n.dtype.itemsize for n in written)
         self.check_memory()  # before compiling, which such sizes could overwhelm
         definitions: dict[Definition, bool] = {"runner": False, "worker": False}
         for call in calls:
@@ -53,9 +55,9 @@ class Program:
         self.functions = native.load(definitions, target)
         self.runner = _RUNNER(self.functions["runner"].address)
         self.arena_slot = len(external)
-        self.cycles = [int(call.cycles) for call in calls]
-        self.most_cycles = max(self.cycles, default=0)
-        self._tuners: dict[int, GrainTuner] = {}
+        cycles = [int(call.cycles) for call in calls]
+        self.most_cycles = max(cycles, default=0)
+        self.tuner_for = cache(partial(GrainTuner, cycles))  # by the number of threads
         slots = {buffer: slot for slot, buffer in enumerate(external)}
         for call in calls:
             if isinstance(call.kernel, RowPointers):  # their slots follow the arena's
@@ -84,11 +86,6 @@ class Program:
             "One step of this model or function",
             "Use a smaller batch size, narrower layers or smaller inputs.",
         )
-
-    def tuner_for(self, threads: int) -> GrainTuner:
-        if threads not in self._tuners:
-            self._tuners[threads] = GrainTuner(self.cycles, threads)
-        return self._tuners[threads]
 
     def offset_of(self, view: View) -> int:
         return self.offsets.get(view.buffer, 0) + view.offset * view.buffer.dtype.itemsize
@@ -133,11 +130,13 @@ def program_for(graph: Graph, arguments: Sequence[Array]) -> Program:
 class Executable:
     """A program with an arena of its own, for one caller at a time.
 
-    Slots are the graph's inputs and then its outputs. Each must be bound to a contiguous array of
-    its node's shape and type before `run`, which writes updated inputs in place.
+    Its slots are the graph's inputs and then its outputs. Each is bound to a contiguous array of
+    its node's shape and type, and updated inputs are written in place.
     """
 
-    def __init__(self, graph: Graph, arguments: Sequence[Array]) -> None:
+    def __init__(
+        self, graph: Graph, sources: Sequence[InputSource], arguments: Sequence[Array]
+    ) -> None:
         """`arguments` are typical values of the first inputs, which the code is tuned for."""
         program = self.program = program_for(graph, arguments)
         program.check_memory()
@@ -145,12 +144,63 @@ class Executable:
         for buffer, offset in program.offsets.items():
             if buffer.content is not None:
                 self.arena.data[offset : offset + len(buffer.content)] = buffer.content
-        self.settings, self._single_threaded = (
-            (_WORD * len(RUN_FIELDS))(),
-            (_WORD * len(RUN_FIELDS))(program.length, 0, 1),
-        )
+        self.settings = (_WORD * len(RUN_FIELDS))()
+        self._single_threaded = (_WORD * len(RUN_FIELDS))(program.length, 0, 1)
         self.table = (ctypes.c_void_p * program.slots)()
         self.table[program.arena_slot] = self.arena.ctypes.data
+        self.reads: list[tuple[int, Variable]] = []
+        self.writes: list[tuple[int, Variable]] = []
+        self.bound: list[Any] = list(sources)
+        self.stamp = -1
+        for slot, (node, source) in enumerate(zip(graph.inputs, sources, strict=True)):
+            if isinstance(source, Variable):
+                (self.writes if node in graph.updates else self.reads).append((slot, source))
+            elif isinstance(source, np.ndarray):
+                self.bind(slot, source)
+        self.arguments = list(map(self._staging_array, range(len(arguments)), graph.inputs))
+        self.outputs = [
+            (slot, node, self._staging_array(slot, node))
+            for slot, node in enumerate(graph.outputs, len(graph.inputs))
+        ]
+
+    def _staging_array(self, slot: int, node: Node) -> Array | None:
+        """A fixed buffer for a small array: copying one is quicker than finding its address."""
+        if node.size > _SMALL:
+            return None
+        staging = aligned_empty(node.shape, node.dtype)
+        self.bind(slot, staging)
+        return staging
+
+    def run(self, arguments: Sequence[Array]) -> list[Array]:
+        if changes.stamp != self.stamp:
+            self._follow_variables()
+        for slot, staging in enumerate(self.arguments):
+            if staging is None:
+                self.bind(slot, arguments[slot])
+            else:
+                staging[...] = arguments[slot]
+        results = []
+        for slot, node, staging in self.outputs:
+            results.append(np.empty(node.shape, node.dtype) if staging is None else staging)
+            if staging is None:
+                self.bind(slot, results[-1])
+        self.execute()
+        for place, result in enumerate(results):
+            if result.base is not None:
+                results[place] = result.copy()
+        return results
+
+    def _follow_variables(self) -> None:
+        bind, bound, stamp = self.bind, self.bound, changes.stamp
+        for slot, variable in self.reads:
+            if variable.buffer is not bound[slot]:
+                bound[slot] = variable.lay_out(writing=False)
+                bind(slot, bound[slot])
+        for slot, variable in self.writes:
+            if variable.writable is not bound[slot]:
+                bound[slot] = variable.lay_out(writing=True)
+                bind(slot, bound[slot])
+        self.stamp = stamp
 
     def bind(self, slot: int, array: Array) -> None:
         """Use the array's memory for a slot. The caller keeps the array alive."""
@@ -171,7 +221,8 @@ class Executable:
         tuner.record(time.perf_counter() - started, self.settings[RUN_FIELDS.index("cycles")])
         return end
 
-    def run(self) -> None:
+    def execute(self) -> None:
+        """Run the program on the arrays that are bound."""
         program = self.program
         if not program.length:
             return
@@ -180,6 +231,6 @@ class Executable:
         else:
             end = program.runner(program.words, self.table, self._single_threaded)
         if end > program.length:
-            view, limit, message = program.checks[end - program.length - 1]
+            view, attributes = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.offset_of(view))
-            CHECK.evaluate(largest, limit, message)
+            CHECK.evaluate(largest, **attributes)

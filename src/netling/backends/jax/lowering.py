@@ -1,6 +1,6 @@
 """A graph as a function of JAX arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from netling.backends.analysis import exact_nodes
-from netling.backends.jax.counters import CounterVector, counters_in
 from netling.core.convolution import Padding
 from netling.core.dtypes import INT32, UINT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.primitive import PRIMITIVES
 from netling.core.shapes import Ranges, as_slices
+
+_ONE = {"bits": np.ones((), INT32).tobytes()}
 
 
 def _precision() -> Any:
@@ -73,6 +74,46 @@ def checks_in(graph: Graph) -> list[Node]:
     return found
 
 
+def _counters_in(body: Graph) -> list[Node]:
+    """The inputs that each iteration of a loop raises by one."""
+    return [
+        before
+        for before, after in body.updates.items()
+        if (after.operation, after.shape, after.dtype) == ("add", (), INT32)
+        and after.inputs[0] is before
+        and after.inputs[1].attributes == _ONE
+    ]
+
+
+class CounterVector:
+    """Each counter has a lane in a vector. A formula of a counter is computed for all lanes.
+
+    An optimizer counts the steps of each weight, and works out the same corrections from each
+    count. One by one, those few numbers take more kernels than a small network's matmuls do.
+    """
+
+    def __init__(self, counters: list[Node], counts: Any) -> None:
+        self._lanes = {node: lane for lane, node in enumerate(counters)}
+        self._formulas: dict[Node, Hashable] = dict.fromkeys(counters, "count")
+        self._vectors: dict[Hashable, Any] = {"count": counts}
+
+    def covers(self, node: Node) -> bool:
+        """Whether the node is one number that follows from exactly one counter."""
+        lanes = {self._lanes[each] for each in node.inputs if each in self._lanes}
+        primitive = PRIMITIVES[node.operation]
+        return len(lanes) == 1 and not node.shape and primitive.kind == "elementwise"
+
+    def compute(self, node: Node, evaluate: Callable[..., Any], operands: list[Any]) -> Any:
+        parts = [self._formulas.get(each, each) for each in node.inputs]
+        formula = self._formulas[node] = (node.operation, node.dtype, *parts)
+        if formula not in self._vectors:
+            vectors = map(self._vectors.get, parts, operands)
+            self._vectors[formula] = evaluate(*vectors, **node.attributes)
+        lane = self._lanes[node] = next(self._lanes[x] for x in node.inputs if x in self._lanes)
+        # Without the barrier, XLA takes the lane first and computes on single numbers again.
+        return jax.lax.optimization_barrier(self._vectors[formula])[lane]
+
+
 class GraphResults(NamedTuple):
     """A device cannot raise, so the first check that fails is noted and the work goes on.
 
@@ -88,9 +129,8 @@ class GraphResults(NamedTuple):
 def run(graph: Graph, inputs: Sequence[jax.Array]) -> GraphResults:
     """Compute the graph. If a check fails, every update is the value from before."""
     checks = checks_in(graph)
-    results = _run_nodes(
-        graph, inputs, CounterVector([], None), checks, jnp.zeros(2, UINT32) if checks else None
-    )
+    failure = jnp.zeros(2, UINT32) if checks else None
+    results = _run_nodes(graph, inputs, CounterVector([], None), checks, failure)
     if not checks:
         return results
     before = [inputs[node.attributes["index"]] for node in graph.updates]
@@ -127,17 +167,15 @@ def _run_nodes(
                 values[node] = lanes.compute(node, _evaluation(name), operands)
             case name:
                 values[node] = _evaluation(name)(*operands, **attributes)
-    outputs, updates = graph.outputs, graph.updates.values()
-    return GraphResults(
-        [values[each] for each in outputs], [values[each] for each in updates], failure
-    )
+    updates = [values[each] for each in graph.updates.values()]
+    return GraphResults([values[each] for each in graph.outputs], updates, failure)
 
 
 def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> Any:
     """The loop's results by their index, and the failure."""
     body, length, reverse = (loop.attributes[name] for name in ("body", "length", "reverse"))
     indices = [node.attributes["index"] for node in body.updates]
-    counters = counters_in(body)
+    counters = _counters_in(body)
     counted = [node.attributes["index"] for node in counters]
     first_counts = jnp.array([operands[index] for index in counted], INT32)
 
@@ -146,9 +184,8 @@ def _loop(loop: Node, operands: list[Any], checks: list[Node], failure: Any) -> 
         counts = first_counts + rows[0]
         current = rows | carried | dict(zip(counted, counts, strict=True))
         inputs = [current.get(index, operand) for index, operand in enumerate(operands)]
-        outputs, updates, failure = _run_nodes(
-            body, inputs, CounterVector(counters, counts), checks, failure
-        )
+        lanes = CounterVector(counters, counts)
+        outputs, updates, failure = _run_nodes(body, inputs, lanes, checks, failure)
         updated = dict(zip(indices, updates, strict=True))
         return ({index: updated[index] for index in carried}, failure), outputs
 

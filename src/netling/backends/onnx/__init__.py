@@ -8,7 +8,6 @@ except ImportError as error:
     raise InputError(needs_extra(f"Exporting needs the package onnx ({error})", "onnx")) from None
 
 from netling.backends.onnx.builder import Builder, Value
-from netling.backends.onnx.export import add_function, to_onnx, write
-from netling.backends.onnx.lowering import LOWERINGS
+from netling.backends.onnx.export import add_function, write
 
-__all__ = ["LOWERINGS", "Builder", "Value", "add_function", "to_onnx", "write"]
+__all__ = ["Builder", "Value", "add_function", "write"]

@@ -91,11 +91,7 @@ class Value(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **named: Any) -> Any:
         if ufunc.__name__ not in OPERATORS or method != "__call__" or named:
             return NotImplemented
-        first, *others = self.builder.of_one_type(inputs)
-        operator = OPERATORS[ufunc.__name__]
-        if first.dtype == BOOL:
-            operator = operator.removeprefix("Bitwise")
-        return first.apply(operator, *others)
+        return self.builder.elementwise(ufunc.__name__, inputs)
 
     def __array_function__(self, function: Any, types: Any, inputs: Any, named: Any) -> Any:
         if function is np.clip:
@@ -159,21 +155,25 @@ class Builder:
         dtype = next((each.dtype for each in operands if isinstance(each, Value)), None)
         return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
 
+    def elementwise(self, function: str, operands: Sequence[Any]) -> Value:
+        """One of the functions in `OPERATORS`."""
+        first, *others = self.of_one_type(operands)
+        operator = OPERATORS[function]
+        if first.dtype == BOOL:
+            operator = operator.removeprefix("Bitwise")
+        return first.apply(operator, *others)
+
     def column_stack(self, columns: Sequence[Value], dtype: DTypeLike) -> Value:
         upright = [each.astype(dtype).apply("Unsqueeze", self.integers(1)) for each in columns]
         return self.add("Concat", upright, np.dtype(dtype), axis=1)
 
     def finish(self) -> onnx.ModelProto:
-        domains = {"", *(node.domain for node in self.nodes)}
+        graph = helper.make_graph(self.nodes, "netling", self._inputs, self._outputs)
+        graph.initializer.extend(self._initializers)
+        domains = sorted({"", *(node.domain for node in self.nodes)})
+        sets = [helper.make_opsetid(domain, _OPERATOR_SETS[domain]) for domain in domains]
         model = helper.make_model(
-            helper.make_graph(
-                self.nodes, "netling", self._inputs, self._outputs, self._initializers
-            ),
-            opset_imports=[
-                helper.make_opsetid(each, _OPERATOR_SETS[each]) for each in sorted(domains)
-            ],
-            ir_version=_FILE_FORMAT,
-            producer_name="netling",
+            graph, opset_imports=sets, ir_version=_FILE_FORMAT, producer_name="netling"
         )
         entries = self.metadata.items()
         helper.set_model_props(model, {k: json.dumps(v, ensure_ascii=False) for k, v in entries})

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
-from netling.backends.onnx.builder import ROWS, Builder, Lengths, Value
+from netling.backends.onnx.builder import Builder, Lengths, Value
 from netling.backends.onnx.lowering import Lowering, declared
 from netling.backends.onnx.symbolic import SymbolicGraph, evaluate, refusal, symbolic_graph
-from netling.core.dtypes import Array, DType, Shape, as_array
+from netling.core.dtypes import Array, DType, Shape
 from netling.core.mode import switched
-from netling.core.tensor import Operand, Tensor
+from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.errors import InputError, ModelFileError, NetlingError, TracingError
 from netling.files import write_atomically
@@ -28,37 +27,16 @@ _COMPARED_ROWS = (43, 107, 311, 1033)
 _TRIED_ROWS = (1, 2, 3, 4)
 
 
-def to_onnx(function: Function, *examples: Operand, free_rows: bool = False) -> onnx.ModelProto:
-    """Export a function that returns a tensor or several, for arguments like the `examples`.
-
-    The inputs are `input_0`, `input_1`, ... and the outputs `output_0`, ... With `free_rows`, the
-    first axis of all inputs may have any one length. Variables keep the values that they have now.
-    """
-    builder, arrays = Builder(), [as_array(each) for each in examples]
-    shapes = [array.shape[1:] if free_rows else array.shape for array in arrays]
-    inputs = [
-        builder.input(f"input_{index}", array.dtype, (ROWS, *shape) if free_rows else shape)
-        for index, (array, shape) in enumerate(zip(arrays, shapes, strict=True))
-    ]
-    for index, output in enumerate(add_function(builder, function, inputs, shapes, free_rows)):
-        builder.output(f"output_{index}", *output)
-    return builder.finish()
-
-
 def add_function(
-    builder: Builder,
-    function: Function,
-    inputs: Sequence[Value],
-    shapes: Sequence[Shape],
-    free_rows: bool = True,
+    builder: Builder, function: Function, inputs: Sequence[Value], shapes: Sequence[Shape]
 ) -> list[tuple[Value, Lengths]]:
-    """The function's results with their shapes. With `free_rows`, `shapes` are those of a row."""
+    """The function's results with their shapes, for any number of rows of the given `shapes`.
+
+    Variables keep the values that they have now.
+    """
     signature = [(shape, value.dtype) for shape, value in zip(shapes, inputs, strict=True)]
-    if free_rows:
-        graph = _for_any_rows(function, signature)
-    else:
-        graph = symbolic_graph([_only_outputs(_trace(function, signature))], [0])
-    values = Lowering(builder, inputs[0] if free_rows else None).run(graph, inputs)
+    graph = _for_any_rows(function, signature)
+    values = Lowering(builder, inputs[0]).run(graph, inputs)
     return [(values[node], declared(node.shape)) for node in graph.outputs]
 
 

@@ -1,7 +1,5 @@
 """Each primitive, and `loop`, as ONNX operators that ONNX Runtime has kernels for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,10 +8,17 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from netling.backends.onnx.builder import INT64, ROWS, Builder, Lengths, Value, describe, where
-from netling.backends.onnx.elementwise import ELEMENTWISE, widened
-from netling.backends.onnx.lengths import ROW_COUNT, Formula, Length
-from netling.backends.onnx.symbolic import SymbolicGraph, SymbolicNode
+from netling.backends.onnx.builder import (
+    INT64,
+    OPERATORS,
+    ROWS,
+    Builder,
+    Lengths,
+    Value,
+    describe,
+    where,
+)
+from netling.backends.onnx.symbolic import ROW_COUNT, Formula, Length, SymbolicGraph, SymbolicNode
 from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32
 from netling.core.reductions import LONG_SUM
 
@@ -26,9 +31,9 @@ def declared(shape: Sequence[Length]) -> Lengths:
 class Lowering:
     """Adds symbolic graphs to a builder. Their formulas count the rows of `batch`."""
 
-    def __init__(self, builder: Builder, batch: Value | None) -> None:
+    def __init__(self, builder: Builder, batch: Value) -> None:
         self.builder = builder
-        self._rows = None if batch is None else builder.add("Shape", [batch], INT64, end=1)
+        self._rows = builder.add("Shape", [batch], INT64, end=1)
 
     def run(self, graph: SymbolicGraph, inputs: Sequence[Value]) -> dict[SymbolicNode, Any]:
         values: dict[SymbolicNode, Any] = {}
@@ -66,10 +71,73 @@ class Lowering:
         return self.number(0).apply("Range", stop, self.number(1))
 
 
+def _widened(x: Value) -> Value:
+    """Runtimes have few kernels for booleans and unsigned numbers, and int64 holds them all.
+
+    Casting the result back drops the high bits, so that it wraps around as it should.
+    """
+    return x if x.dtype in (FLOAT32, INT32) else x.astype(INT64)
+
+
+def _expm1(x: Value) -> Value:
+    exponential = x.apply("Exp")  # near 0, subtracting 1 from it would leave few digits
+    return where(abs(x) < 0.5, (0.5 * x).apply("Tanh") * (exponential + 1), exponential - 1)
+
+
+def _log1p(x: Value) -> Value:
+    """Near 0, the last factor makes up for what rounding took from `1 + x`."""
+    total = 1 + x
+    return where(total == 1, x, total.apply("Log") * where(abs(x) < 0.5, x / (total - 1), 1))
+
+
+def _divide_whole(a: Value, b: Value) -> tuple[Value, Value]:
+    """The quotient, rounded down, and the remainder. Both are 0 where `b` is."""
+    a, b = a.astype(INT64), b.astype(INT64)  # the lowest int32, divided by -1, needs the room
+    divisor = where(b == 0, 1, b)
+    rest = a.apply("Mod", divisor)
+    return where(b == 0, 0, (a - rest) / divisor), rest
+
+
+def _divide_floats(a: Value, b: Value) -> tuple[Value, Value]:
+    rest = a.apply("Mod", b, fmod=1)  # it has the sign of `a`, but NumPy's has that of `b`
+    opposed = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    quotient = ((a - rest) / b).apply("Round") - opposed.astype(FLOAT32)
+    return where(b == 0, a / b, quotient), where(opposed, rest + b, rest)
+
+
+def _divide(a: Value, b: Value) -> tuple[Value, Value]:
+    return _divide_floats(a, b) if a.dtype == FLOAT32 else _divide_whole(a, b)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    """ONNX shifts no signed numbers, so shifts multiply or divide. 2**32 shifts everything out."""
+    powers = exponent.builder.constant(2 ** np.arange(33, dtype=INT64))
+    return powers.apply("Gather", where((exponent >= 0) & (exponent < 32), exponent, 32))
+
+
+def _extreme(a: Value, b: Value, wins: Value) -> Value:
+    return where(wins | a.apply("IsNaN") if a.dtype == FLOAT32 else wins, a, b)
+
+
+# The element-wise primitives that no one operator computes as NumPy does in the corner cases.
+_COMPOSED: dict[str, Callable[..., Value]] = {
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "floor_divide": lambda a, b: _divide(a, b)[0],
+    "remainder": lambda a, b: _divide(a, b)[1],
+    "maximum": lambda a, b: _extreme(a, b, a > b),
+    "minimum": lambda a, b: _extreme(a, b, a < b),
+    "left_shift": lambda a, by: a.astype(INT64) * _power_of_two(by),
+    "right_shift": lambda a, by: _divide_whole(a, _power_of_two(by))[0],
+}
+
+
 def _elementwise(lowering: Lowering, node: SymbolicNode, *inputs: Value) -> Value:
-    if inputs[0].dtype == BOOL and node.operation.startswith("bitwise"):
-        return inputs[0].apply(node.operation.removeprefix("bitwise_").title(), inputs[1])
-    return ELEMENTWISE[node.operation](*map(widened, inputs))
+    if inputs[0].dtype != BOOL or not node.operation.startswith("bitwise"):
+        inputs = tuple(map(_widened, inputs))
+    if node.operation in _COMPOSED:
+        return _COMPOSED[node.operation](*inputs)
+    return lowering.builder.elementwise(node.operation, inputs)
 
 
 def _cast(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
@@ -87,7 +155,7 @@ def _sum(lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
     return x.apply("ReduceSum", lowering.lengths(axes))
 
 
-def _extreme(operator: str, lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
+def _reduce_extreme(operator: str, lowering: Lowering, node: SymbolicNode, x: Value) -> Value:
     axes = lowering.lengths(node.attributes["axes"])
     result = x.astype(FLOAT64 if x.dtype == UINT32 else x.dtype).apply(operator, axes)
     if x.dtype != FLOAT32:
@@ -124,7 +192,7 @@ def _gather(lowering: Lowering, node: SymbolicNode, x: Value, indices: Value) ->
 
 
 def _scatter_add(lowering: Lowering, node: SymbolicNode, values: Value, indices: Value) -> Value:
-    rows = widened(values).apply("Flatten", axis=len(node.inputs[1].shape))
+    rows = _widened(values).apply("Flatten", axis=len(node.inputs[1].shape))
     places = _clamped(lowering, indices, node.shape[0])
     places = places.apply("Flatten", axis=len(node.inputs[1].shape))
     places = places.apply("Expand", lowering.builder.add("Shape", [rows], INT64))
@@ -153,7 +221,7 @@ def _put(lowering: Lowering, node: SymbolicNode, x: Value, index: Value, row: Va
 
 def _progression(lowering: Lowering, node: SymbolicNode) -> Value:
     first, stride, axis = (node.attributes[name] for name in ("first", "stride", "axis"))
-    start, rise = (widened(lowering.builder.constant(each)) for each in (first, stride))
+    start, rise = (_widened(lowering.builder.constant(each)) for each in (first, stride))
     positions = lowering.positions(lowering.number(node.shape[axis])).astype(start.dtype)
     upright = lowering.reshape(positions, (node.shape[axis], *[1] * (first.ndim - axis - 1)))
     return start.apply("Add", upright * rise)
@@ -165,10 +233,8 @@ def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -
     if not body.updates and not body.outputs:
         return {}
     inputs, shapes = [count, *given], [declared(each.shape) for each in node.inputs]
-    iteration, condition = (
-        builder.new_value(INT64, "iteration"),
-        builder.new_value(BOOL, "condition"),
-    )
+    iteration = builder.new_value(INT64, "iteration")
+    condition = builder.new_value(BOOL, "condition")
     carried = {index: builder.new_value(inputs[index].dtype, "carried") for index in body.updates}
 
     def signature(state: dict[int, Value], *scalars: Value) -> list[Any]:
@@ -186,11 +252,9 @@ def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -
     for index, each in enumerate(body.outputs, len(inputs)):
         following[index] = values[each].apply("Identity")
         shapes.append(declared(each.shape))
-    ends = (
-        signature(carried, iteration, condition),
-        signature(following, condition.apply("Identity")),
-    )
-    graph, builder.nodes = helper.make_graph(builder.nodes, "body", *ends), outside
+    takes = signature(carried, iteration, condition)
+    gives = signature(following, condition.apply("Identity"))
+    graph, builder.nodes = helper.make_graph(builder.nodes, "body", takes, gives), outside
 
     results = {index: builder.new_value(value.dtype, "Loop") for index, value in following.items()}
     starts = [count.astype(INT64), builder.constant(True), *(inputs[index] for index in carried)]
@@ -204,14 +268,14 @@ def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -
 
 # Each takes the lowering, the node and its inputs. The result is then cast to the node's type.
 LOWERINGS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
-    "where": lambda lowering, node, condition, a, b: where(condition, widened(a), widened(b)),
+    **dict.fromkeys([*_COMPOSED, *OPERATORS], _elementwise),
+    "where": lambda lowering, node, condition, a, b: where(condition, _widened(a), _widened(b)),
     "cast": _cast,
     "matmul": lambda lowering, node, a, b: a.apply("MatMul", b),
     "convolve": _convolve,
     "sum": _sum,
-    "max": partial(_extreme, "ReduceMax"),
-    "min": partial(_extreme, "ReduceMin"),
+    "max": partial(_reduce_extreme, "ReduceMax"),
+    "min": partial(_reduce_extreme, "ReduceMin"),
     "reshape": lambda lowering, node, x: lowering.reshape(x, node.shape),
     "transpose": lambda lowering, node, x: x.apply("Transpose", perm=node.attributes["axes"]),
     "broadcast": lambda lowering, node, x: x.apply("Expand", lowering.lengths(node.shape)),

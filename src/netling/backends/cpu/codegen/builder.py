@@ -17,7 +17,7 @@ KERNEL_TYPE = ir.FunctionType(INT, [POINTER, POINTER, LONG, LONG])
 
 
 def long(index: Index) -> Any:
-    return ir.Constant(LONG, index) if isinstance(index, int) else index
+    return LONG(index) if isinstance(index, int) else index
 
 
 def stored_type(dtype: str) -> Any:
@@ -168,7 +168,7 @@ class KernelBuilder(FunctionBuilder):
     ) -> None:
         super().__init__(module, name, signature, target)
         self._pointers: dict[int, Any] = {}
-        self._numbers: dict[tuple[Access, int], Vector] = {}
+        self._numbers: dict[tuple[Access, int], Any] = {}
 
     def _word(self, place: int) -> Any:
         word = self.entry.gep(self.function.args[0], [long(place)], source_etype=LONG)
@@ -218,27 +218,19 @@ class KernelBuilder(FunctionBuilder):
         """A vector from `count` elements that lie `stride` apart. Further lanes hold anything."""
         element = stored_type(access.dtype)
         if stride == 0 or lanes == 1:
-            return self._repeated(self.code, access.dtype, pointer, lanes)
+            return _repeated(self.code, access.dtype, pointer, lanes)
         if stride != 1:
-            return self.gather(access.dtype, pointer, self._steps(stride, lanes), count)
+            return self.gather(access.dtype, pointer, _steps(stride, lanes), count)
         width = lanes if access.padded else count
         value = self.code.load(pointer, typ=ir.VectorType(element, width), align=_size(element))
         return Vector.from_memory(self.code, value, access.dtype).resized(lanes)
-
-    def _repeated(self, code: Any, dtype: str, pointer: Any, lanes: int) -> Vector:
-        element = stored_type(dtype)
-        value = code.load(pointer, typ=ir.VectorType(element, 1), align=_size(element))
-        return Vector.from_memory(code, value, dtype).shuffled([0] * lanes).written_by(self.code)
 
     def load_once(self, access: Access, lanes: int) -> Vector:
         """A single number in every lane, loaded before any loop."""
         if (access, lanes) not in self._numbers:
             pointer = self.pointer(access.argument)
-            self._numbers[access, lanes] = self._repeated(self.entry, access.dtype, pointer, lanes)
-        return self._numbers[access, lanes]
-
-    def _steps(self, stride: int, lanes: int) -> Any:
-        return ir.Constant(ir.VectorType(LONG, lanes), [lane * stride for lane in range(lanes)])
+            self._numbers[access, lanes] = _repeated(self.entry, access.dtype, pointer, lanes).value
+        return Vector(self.code, self._numbers[access, lanes], access.dtype)
 
     def _scattered(self, dtype: str, pointer: Any, offsets: Any, count: int) -> list[Any]:
         """The last three arguments of a gather or scatter: addresses, alignment and mask."""
@@ -246,7 +238,7 @@ class KernelBuilder(FunctionBuilder):
         pointers = self.code.gep(pointer, [offsets], source_etype=element)
         pointers.type = ir.VectorType(POINTER, lanes)  # llvmlite expects a single address
         mask = ir.Constant(vector_type("bool", lanes), [lane < count for lane in range(lanes)])
-        return [pointers, ir.Constant(INT, _size(element)), mask]
+        return [pointers, INT(_size(element)), mask]
 
     def gather(self, dtype: str, pointer: Any, offsets: Any, count: int) -> Vector:
         result = ir.VectorType(stored_type(dtype), offsets.type.count)
@@ -261,7 +253,7 @@ class KernelBuilder(FunctionBuilder):
             self.code.store(vector.resized(width).for_memory(), pointer, align=_size(element))
             return
         value = vector.for_memory()
-        places = self._scattered(access.dtype, pointer, self._steps(stride, vector.lanes), count)
+        places = self._scattered(access.dtype, pointer, _steps(stride, vector.lanes), count)
         overloads = value.type, places[0].type
         intrinsic(self.code, "masked.scatter", ir.VoidType(), [value, *places], *overloads)
 
@@ -269,6 +261,16 @@ class KernelBuilder(FunctionBuilder):
         """Into the first cache if `near`, else into the second."""
         settings = INT(0), INT(3 if near else 2), INT(1)  # read, level, data
         intrinsic(self.code, "prefetch", ir.VoidType(), [pointer, *settings], POINTER)
+
+
+def _repeated(code: Any, dtype: str, pointer: Any, lanes: int) -> Vector:
+    element = stored_type(dtype)
+    value = code.load(pointer, typ=ir.VectorType(element, 1), align=_size(element))
+    return Vector.from_memory(code, value, dtype).shuffled([0] * lanes)
+
+
+def _steps(stride: int, lanes: int) -> Any:
+    return vector_type("int64", lanes)([lane * stride for lane in range(lanes)])
 
 
 def _size(element: Any) -> int:

@@ -68,6 +68,19 @@ def _lane_numbers(numbers: tuple[int, ...]) -> Any:
     return ir.Constant(vector_type("int32", len(numbers)), list(numbers) if any(numbers) else None)
 
 
+def _operator(instruction: str, for_floats: str = "") -> Callable[[Vector, Other], Vector]:
+    return lambda a, b: a.binary(for_floats if for_floats and a.is_float else instruction, b)
+
+
+def _comparison(relation: str) -> Callable[[Vector, Other], Vector]:
+    def compare(a: Vector, b: Other) -> Vector:
+        for_integers = a.code.icmp_signed if a.is_signed else a.code.icmp_unsigned
+        instruction = a.code.fcmp_ordered if a.is_float else for_integers
+        return Vector(a.code, instruction(relation, a.value, a.like(b).value), "bool")
+
+    return compare
+
+
 class Vector:
     __slots__ = ("code", "dtype", "value")
 
@@ -88,9 +101,6 @@ class Vector:
 
     def for_memory(self) -> Any:
         return self.converted("zext", "uint8").value if self.dtype == "bool" else self.value
-
-    def written_by(self, code: Any) -> Vector:
-        return Vector(code, self.value, self.dtype)
 
     @property
     def lanes(self) -> int:
@@ -114,27 +124,22 @@ class Vector:
         value = getattr(self.code, instruction)(self.value, self.like(other).value, **flags)
         return Vector(self.code, value, self.dtype)
 
-    def compare(self, relation: str, other: Other) -> Vector:
-        kind = "fcmp_ordered" if self.is_float else "icmp_signed" if self.is_signed else None
-        compare = getattr(self.code, kind or "icmp_unsigned")
-        return Vector(self.code, compare(relation, self.value, self.like(other).value), "bool")
+    __add__ = _operator("add", for_floats="fadd")
+    __sub__ = _operator("sub", for_floats="fsub")
+    __mul__ = _operator("mul", for_floats="fmul")
+    __truediv__ = _operator("fdiv")
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
 
-    # fmt: off
-    def __add__(self, b: Other) -> Vector: return self.binary("fadd" if self.is_float else "add", b)
-    def __sub__(self, b: Other) -> Vector: return self.binary("fsub" if self.is_float else "sub", b)
-    def __mul__(self, b: Other) -> Vector: return self.binary("fmul" if self.is_float else "mul", b)
-    def __truediv__(self, other: Other) -> Vector: return self.binary("fdiv", other)
-    def __and__(self, other: Other) -> Vector: return self.binary("and_", other)
-    def __or__(self, other: Other) -> Vector: return self.binary("or_", other)
-    def __xor__(self, other: Other) -> Vector: return self.binary("xor", other)
-    def __invert__(self) -> Vector: return self.binary("xor", 1)
-    def __lshift__(self, other: Other) -> Vector: return self.binary("shl", other)
-    def __lt__(self, other: Other) -> Vector: return self.compare("<", other)
-    def __le__(self, other: Other) -> Vector: return self.compare("<=", other)
-    def __gt__(self, other: Other) -> Vector: return self.compare(">", other)
-    def __ge__(self, other: Other) -> Vector: return self.compare(">=", other)
-    def equals(self, other: Other) -> Vector: return self.compare("==", other)
-    # fmt: on
+    def __invert__(self) -> Vector:
+        return self ^ 1
 
     def __rshift__(self, other: Other) -> Vector:
         return self.binary("ashr" if self.is_signed else "lshr", other)

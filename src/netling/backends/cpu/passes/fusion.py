@@ -13,6 +13,7 @@ from netling.core.graph import Graph, Node, position_of
 
 CONTRACTIONS = "matmul", "convolve"
 _FUSING_ANCHORS = *CONTRACTIONS, "gather"
+_FUSING_KINDS = "elementwise", "reduction"
 _CHEAP_TO_COPY = 16  # elements
 _MOST_SCALARS = 100  # scalar nodes in one kernel; LLVM's time grows faster than they do
 
@@ -52,7 +53,7 @@ def _reads_elementwise(consumer: Node, value: Node) -> bool:
     kind = kind_of(consumer)
     if kind == "elementwise" and squeezed(value.shape) != squeezed(consumer.shape):
         return False
-    return kind in ("elementwise", "reduction") and skip_trivial_views(value) is storage(value)
+    return kind in _FUSING_KINDS and skip_trivial_views(value) is storage(value)
 
 
 class Fuser:
@@ -109,13 +110,11 @@ class Fuser:
             ready |= {unit for unit in followers if self.needs[unit] <= self.done}
             ready -= self.done
             anchor = None if kind_of(units[0]) == "elementwise" else units[0]
-            prologue = [
-                n for n in self.members[units[0]] if anchor and n.position < anchor.position
-            ]
-            body = [n for unit in units for n in self.members[unit] if n is not anchor]
-            groups.append(
-                FusedGroup(anchor, prologue, sorted(body[len(prologue) :], key=position_of))
-            )
+            members = self.members[units[0]]
+            prologue = [node for node in members if anchor and node.position < anchor.position]
+            nodes = [node for unit in units for node in self.members[unit] if node is not anchor]
+            body = sorted(nodes[len(prologue) :], key=position_of)
+            groups.append(FusedGroup(anchor, prologue, body))
         return groups
 
     def _choose(self, ready: set[Node]) -> list[Node]:
@@ -139,10 +138,7 @@ class Fuser:
     def _grow(self, seed: Node, ready: set[Node]) -> list[Node]:
         """The seed, and all element-wise units that can join its kernel."""
         units = [seed]
-        if (
-            kind_of(seed) not in ("elementwise", "reduction")
-            and seed.operation not in _FUSING_ANCHORS
-        ):
+        if kind_of(seed) not in _FUSING_KINDS and seed.operation not in _FUSING_ANCHORS:
             return units
         shape = squeezed(seed.shape)
         inside = {seed}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -29,13 +30,13 @@ def simplify(graph: Graph) -> Graph:
     uses = Counter(each for node in nodes for each in node.inputs)
     uses.update([*graph.outputs, *graph.updates.values()])
     for node in nodes:
-        whole = next((x for x in node.inputs if uses[x] == 1 and _is_tiled(new[x], node)), None)
-        if whole is not None and not any(
-            new[x].operation == "assemble" for x in node.inputs if x is not whole
-        ):
-            new[node] = rewriter.per_piece(node, [new[each] for each in node.inputs], new[whole])
+        inputs = [new[each] for each in node.inputs]
+        assembled = {each for each in node.inputs if new[each].operation == "assemble"}
+        whole = assembled.pop() if len(assembled) == 1 else None
+        if whole and uses[whole] == 1 and _is_tiled(new[whole], node):
+            new[node] = rewriter.per_piece(node, inputs, new[whole])
         elif node not in new:
-            new[node] = rewriter.rewrite(node, [new[each] for each in node.inputs], node in exact)
+            new[node] = rewriter.rewrite(node, inputs, node in exact)
     rewriter.graph.outputs = [new[node] for node in graph.outputs]
     rewriter.graph.updates = {new[before]: new[after] for before, after in graph.updates.items()}
     return rewriter.graph
@@ -190,9 +191,8 @@ class Rewriter:
         total = self.reshape(self.add("sum", terms, axes=(0,)), (rows, columns))
         if not rest:
             return total
-        return self.add(
-            "add", self.matmul(*self.depths(left, right, range(depth - rest, depth))), total
-        )
+        remainder = self.matmul(*self.depths(left, right, range(depth - rest, depth)))
+        return self.add("add", remainder, total)
 
     def matmul_in_blocks(self, left: Node, right: Node) -> Node:
         """A deep matmul with a large result, in blocks of the depth that fit the cache."""
@@ -200,14 +200,9 @@ class Rewriter:
         length = -(-depth // min(-(-depth // _DEPTH_BLOCK), _MOST_BLOCKS))
         if length == depth:
             return self.add("matmul", left, right)
-        total = None
-        for start in range(0, depth, length):
-            term = self.add(
-                "matmul", *self.depths(left, right, range(depth)[start : start + length])
-            )
-            total = term if total is None else self.add("add", total, term)
-        assert total is not None
-        return total
+        blocks = (range(depth)[start : start + length] for start in range(0, depth, length))
+        terms = (self.add("matmul", *self.depths(left, right, block)) for block in blocks)
+        return reduce(partial(self.add, "add"), terms)
 
     def depths(self, left: Node, right: Node, taken: range) -> tuple[Node, Node]:
         """Both operands of a matmul, cut to a range of its depth."""
@@ -220,8 +215,7 @@ class Rewriter:
 def _is_tiled(whole: Node, reader: Node) -> bool:
     """Whether a few pieces fill a large array, which the reader takes element by element."""
     return (
-        whole.operation == "assemble"
-        and kind_of(reader) == "elementwise"
+        kind_of(reader) == "elementwise"
         and whole.shape == reader.shape
         and len(whole.inputs) <= 4
         and L1_CACHE < whole.size == sum(piece.size for piece in whole.inputs)

@@ -1,26 +1,23 @@
-"""The list of kernel calls that scheduling builds, with its temporaries, copies and jumps."""
+"""The list of kernel calls that scheduling builds, with its temporaries, jumps and copies.
 
-from __future__ import annotations
+An array is copied where that suits a kernel better: transposed, padded or cut into panels.
+"""
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from netling.backends.analysis import squeezed
 from netling.backends.cpu.kernels import Access, AnyKernel, Instruction, Kernel, Transposition
 from netling.backends.cpu.schedule import costs
-from netling.backends.cpu.schedule.views import (
-    Buffer,
-    View,
-    constant,
-    merged_shape,
-    new_array,
-    row_major,
-)
+from netling.backends.cpu.schedule.views import Buffer, View, constant, merged_shape, new_array
 from netling.backends.cpu.target import CpuTarget
 from netling.core.dtypes import DType, Shape
+from netling.core.graph import Node
+
+_USUAL_ITERATIONS = 16  # of a loop
 
 
 @dataclass
@@ -65,12 +62,16 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 class KernelCalls(list[KernelCall]):
-    """The calls so far, and the means to add the common ones."""
+    """The calls so far, and the means to add the common ones.
+
+    A run ends at position `len(calls)`, or at `len(calls) + 1 + i` if range check `i` fails.
+    """
 
     def __init__(self, target: CpuTarget) -> None:
         super().__init__()
         self.target = target
-        self.transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
+        self.checks: list[tuple[KernelCall, View, Node]] = []  # each with the value that it tests
+        self._transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
         self._padded: set[View] = set()
         self._invariant: set[Buffer] = set()  # those that the innermost loop does not change
         self._hoisted: list[KernelCall] = []  # what is done before that loop's first iteration
@@ -83,7 +84,7 @@ class KernelCalls(list[KernelCall]):
         """A new array whose rows are padded to whole vectors."""
         lanes = self.target.lanes_for(shape[-1])
         row = -(-shape[-1] // lanes) * lanes
-        view = View(Buffer(dtype, math.prod(shape[:-1]) * row), shape, row_major(shape, row))
+        view = new_array((*shape[:-1], row), dtype)._replace(shape=shape)
         self._padded.add(view)
         return view
 
@@ -119,9 +120,9 @@ class KernelCalls(list[KernelCall]):
         """Schedule a loop's body in the block. Yields the calls that are hoisted out of it."""
         outer, start, hoisted = (self._invariant, self._hoisted), len(self), list[KernelCall]()
         self._invariant, self._hoisted = invariant, hoisted
-        self.transposed.clear()  # the body may change their sources, or never run
+        self._transposed.clear()  # the body may change their sources, or never run
         yield hoisted
-        self.transposed.clear()
+        self._transposed.clear()
         self._invariant, self._hoisted = outer
         for call in self[start:]:
             call.then, call.jump = call.then + len(hoisted), call.jump + len(hoisted)
@@ -130,7 +131,7 @@ class KernelCalls(list[KernelCall]):
         self[start:start] = hoisted
 
     @contextmanager
-    def hoisting(self, source: View, copy: View) -> Iterator[None]:
+    def _hoisting(self, source: View, copy: View) -> Iterator[None]:
         """The calls added in the block move before the loop, if `source` is loop-invariant."""
         start = len(self)
         yield
@@ -144,8 +145,8 @@ class KernelCalls(list[KernelCall]):
 
     def write(self, arguments: Arguments, view: View) -> Access:
         """The access for a store. Transposed copies of the buffer are stale from now on."""
-        for key in [key for key in self.transposed if key[0] is view.buffer]:
-            del self.transposed[key]
+        for key in [key for key in self._transposed if key[0] is view.buffer]:
+            del self._transposed[key]
         return arguments.access(view, view in self._padded)
 
     def transfer(self, source: View, destination: View, as_source: bool = False) -> None:
@@ -157,7 +158,7 @@ class KernelCalls(list[KernelCall]):
             order = (source if as_source else destination).memory_order()
             source, destination = source.transposed(order), destination.transposed(order)
             padded |= destination in self._padded
-        shape = merged_shape([source, destination], 0, len(source.shape)) or (1,)
+        shape = merged_shape([source, destination], 0, len(source.shape))
         unmerged, source, destination = destination, source.split(shape), destination.split(shape)
         axis = destination.contiguous_axis()
         order = moved_last(len(shape) - 1 if axis is None else axis, len(shape))
@@ -184,3 +185,68 @@ class KernelCalls(list[KernelCall]):
             each._replace(strides=(), padded=each.padded or is_whole) for each in (load, store)
         )
         self.add(Transposition(len(shape), (rows, columns), load, store), arguments, cycles)
+
+    def cost_along(self, view: View, axis: int) -> float:
+        """The extra cycles that it takes to read the view in vectors along `axis`."""
+        if not costs.strided(view, axis) or _key(view, axis)[0] in self._transposed:
+            return 0
+        target = self.target
+        cycles = min(
+            costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target)
+        )
+        return cycles / _USUAL_ITERATIONS if self.is_invariant(view) else cycles
+
+    def contiguous_along(self, view: View, axis: int, always: bool = False) -> View:
+        """The view, or a copy that is contiguous along `axis` if that pays or is demanded."""
+        if not costs.strided(view, axis):
+            return view
+        key, order = _key(view, axis)
+        source = view.transposed(order).unrepeated()
+        if key not in self._transposed:
+            if not always and not costs.worth_transposing(view, axis, self.target):
+                return view
+            copy = self.temporary(squeezed(source.shape), view.buffer.dtype)
+            with self._hoisting(source, copy):
+                self.transfer(source.split(copy.shape), copy)
+            self._transposed[key] = copy
+        copy = self._transposed[key].split(source.shape)
+        return copy.transposed(inverse(order)).broadcast(view.shape)
+
+    def zero_padded(
+        self, view: View, axis: int, before: int, after: int, along: int | None
+    ) -> View:
+        """A copy with zeros at both ends of an axis, contiguous `along` one if that is given."""
+        shape, order = list(view.shape), view.memory_order()
+        end = before + shape[axis]
+        shape[axis] = end + after
+        order.sort(key=lambda each: each == along)
+        copy = self.temporary_in_order(tuple(shape), view.buffer.dtype, order)
+        self.zero(copy.rows(0, before, axis))
+        self.zero(copy.rows(end, end + after, axis))
+        self.transfer(view, copy.rows(before, end, axis))
+        return copy
+
+    def in_panels(self, view: View, width: int) -> tuple[View, int]:
+        """A copy in which each `width` columns lie together: the first such panel, and its size.
+
+        Rows that lie far apart compete for the same few places in a cache.
+        """
+        *outer, columns = view.shape
+        whole, rest = divmod(columns, width)
+        copy = self.temporary((-(-columns // width), *outer, width), view.buffer.dtype)
+        last = len(outer)
+        panels = view.rows(0, whole * width, last).split((*outer, whole, width))
+        end = copy.row(copy.shape[0] - 1).rows(0, rest, last)
+        with self._hoisting(view, copy):
+            self.transfer(
+                panels.transposed([last, *range(last), last + 1]), copy.rows(0, whole), True
+            )
+            self.transfer(view.rows(whole * width, columns, last), end)
+        return copy.row(0)._replace(shape=view.shape), copy.strides[0]
+
+
+def _key(view: View, axis: int) -> tuple[tuple[Buffer, Hashable], list[int]]:
+    """What identifies a transposed copy however its axes are ordered, and the copy's order."""
+    order = sorted(range(len(view.shape)), key=lambda each: (each == axis, -view.strides[each]))
+    axes = [pair for pair in view.transposed(order).long_axes() if pair[1]]
+    return (view.buffer, (view.offset, *axes)), order

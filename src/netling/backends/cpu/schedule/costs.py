@@ -37,11 +37,8 @@ def strided(view: View, axis: int) -> bool:
 
 def lane_by_lane(view: View, axis: int, target: CpuTarget) -> float:
     """The extra cost of collecting each vector along `axis` from scattered addresses."""
-    return (
-        (4 if view.size > L2_CACHE else 1.5)
-        * target.lanes_for(view.shape[axis])
-        * vectors(view.shape, axis, target)
-    )
+    per_lane = 4 if view.size > L2_CACHE else 1.5
+    return per_lane * target.lanes_for(view.shape[axis]) * vectors(view.shape, axis, target)
 
 
 def transposition(view: View, axis: int, target: CpuTarget) -> float:
@@ -76,31 +73,23 @@ def dense_tile(rows: int, columns: int, depth: int, target: CpuTarget) -> Regist
         for height in range(1, min(rows, 8) + 1):
             if height * width + (width + 1 if height > 1 else 1) <= target.registers:
                 cycles = -(-rows // height) * sum(depth * _step(height, n) + 12 for n in widths)
-                options.append(
-                    RegisterTile(cycles * (1 + 0.002 * height * sum(set(widths))), height, width)
-                )
+                penalty = 1 + 0.002 * height * sum(set(widths))
+                options.append(RegisterTile(cycles * penalty, height, width))
     return min(options)
 
 
 @lru_cache(4096)
 def dot_tile(rows: int, columns: int, vectors: int, target: CpuTarget) -> RegisterTile:
     """The best tile if vectors run along the depth. Both operands then take a load each."""
-    return min(
-        RegisterTile(
-            -(-rows // height)
-            * -(-columns // width)
-            * (
-                vectors * max(_step(height, width), 2 * (height + width))
-                + 12
-                + height * width * HORIZONTAL
-            ),
-            height,
-            width,
-        )
-        for height in range(1, min(rows, 6) + 1)
-        for width in range(1, min(columns, 6) + 1)
-        if height * width + min(height, width) + 1 <= target.registers
-    )
+    options = []
+    for height in range(1, min(rows, 6) + 1):
+        for width in range(1, min(columns, 6) + 1):
+            if height * width + min(height, width) + 1 <= target.registers:
+                step = max(_step(height, width), 2 * (height + width))
+                cycles = vectors * step + 12 + height * width * HORIZONTAL
+                tiles = -(-rows // height) * -(-columns // width)
+                options.append(RegisterTile(tiles * cycles, height, width))
+    return min(options)
 
 
 def sparse_tile(
@@ -109,14 +98,11 @@ def sparse_tile(
     """The best tile if zeros are skipped. Each term then costs a load, and each word a branch."""
     words = -(-depth // WORD_BITS)
     search = 3 * depth / target.lanes + 200 / rows
-    return min(
-        RegisterTile(
-            rows * (search + sum(depth * density * max(2 * n, 5) + 20 * words for n in widths)),
-            1,
-            width,
-        )
-        for width, widths in _panels(columns, target.registers // 2, target)
-    )
+    options = []
+    for width, widths in _panels(columns, target.registers // 2, target):
+        terms = sum(depth * density * max(2 * n, 5) + 20 * words for n in widths)
+        options.append(RegisterTile(rows * (search + terms), 1, width))
+    return min(options)
 
 
 def _panels(columns: int, widest: int, target: CpuTarget) -> Iterator[tuple[int, list[int]]]:

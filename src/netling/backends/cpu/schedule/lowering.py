@@ -4,20 +4,106 @@ Each kernel takes the axis that is cheapest for it and lays its results out to m
 ten class scores is stored class by class, and softmax runs down the batch in full vectors.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from netling.backends.analysis import squeezed
-from netling.backends.cpu.kernels import Gather, Kernel, MatMul, Reduction
-from netling.backends.cpu.passes.fusion import CONTRACTIONS, FusedGroup
-from netling.backends.cpu.schedule import costs, layouts
+from netling.backends.cpu.kernels import Anchor, Gather, Instruction, Kernel, Reduction
+from netling.backends.cpu.passes.fusion import CONTRACTIONS, FusedGroup, skip_trivial_views
+from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.assembly import long_order
 from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
-from netling.backends.cpu.schedule.instructions import KernelBody
 from netling.backends.cpu.schedule.views import View, merged_shape
+from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import Shape
-from netling.core.graph import Node
+from netling.core.graph import Graph, Node
 
-Anchor = Reduction | Gather | MatMul | None
+_PART = 2 * L1_CACHE  # elements in each part of a long reduction
+_FEWEST_TERMS = 64  # that each result takes from a part
+
+
+class KernelBody:
+    """Element-wise instructions. Loads and stores are still views, which all have one shape."""
+
+    def __init__(self, view_of: Callable[[Node], View], shape: Shape) -> None:
+        self.view_of = view_of
+        self.shape = shape
+        self.instructions: list[Instruction] = []
+        self.registers: dict[Node, int] = {}
+        self.destinations: dict[Node, View] = {}  # where results are to be stored
+        self._numbers: dict[Instruction, int] = {}
+
+    @classmethod
+    def loading(cls, view: View) -> "KernelBody":
+        code = cls(lambda node: view, view.shape)
+        code._append(Instruction("load", view.buffer.dtype.name, (), view))
+        return code
+
+    def _append(self, instruction: Instruction) -> int:
+        if instruction not in self._numbers:
+            self._numbers[instruction] = len(self.instructions)
+            self.instructions.append(instruction)
+        return self._numbers[instruction]
+
+    def add(self, nodes: Sequence[Node], anchor: Node | None = None) -> None:
+        if anchor is not None:
+            self.registers[anchor] = self._append(Instruction("anchor", anchor.dtype.name))
+        for node in nodes:
+            arguments = tuple(self.operand(value, node.shape) for value in node.inputs)
+            instruction = Instruction(node.operation, node.dtype.name, arguments)
+            self.registers[node] = self._append(instruction)
+
+    def operand(self, value: Node, shape: Shape) -> int:
+        source = skip_trivial_views(value)
+        if source in self.registers:
+            return self.registers[source]
+        if source.operation == "constant":
+            bits = source.attributes["bits"]
+            return self._append(Instruction("constant", value.dtype.name, (), bits))
+        view = self.view_of(value).broadcast(shape).split(self.shape)
+        return self._append(Instruction("load", value.dtype.name, (), view))
+
+    @property
+    def loads(self) -> list[View]:
+        return [each.detail for each in self.instructions if each.operation == "load"]
+
+    def change_loads(self, change: Callable[[View], View]) -> None:
+        self.instructions = [
+            each._replace(detail=change(each.detail)) if each.operation == "load" else each
+            for each in self.instructions
+        ]
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.loads, *self.destinations.values()]
+
+    def _change_views(self, change: Callable[[View], View]) -> None:
+        self.change_loads(change)
+        self.destinations = {node: change(view) for node, view in self.destinations.items()}
+
+    def reshape(self, shape: Shape) -> None:
+        self.shape = shape
+        self._change_views(lambda view: view.split(shape))
+
+    def transpose(self, order: Sequence[int]) -> None:
+        self.shape = tuple(self.shape[axis] for axis in order)
+        self._change_views(lambda view: view.transposed(order))
+
+    def merge_axes(self, *others: View) -> None:
+        if views := [*others, *self.views]:
+            self.reshape(merged_shape(views, 0, len(self.shape)))
+
+    def usual_order(self) -> list[int]:
+        """The order in memory of the first array that spans all axes."""
+        spanning = (view for view in self.views if view.unrepeated().shape == view.shape)
+        return next((view.memory_order() for view in spanning), list(range(len(self.shape))))
+
+    def cost_along(self, axis: int, calls: KernelCalls) -> float:
+        """The cycles that it takes if vectors run along `axis`."""
+        cycles = costs.elementwise(self.instructions, self.shape, axis, calls.target)
+        return cycles + sum(calls.cost_along(view, axis) for view in self.views)
 
 
 class GroupLowering:
@@ -41,66 +127,44 @@ class GroupLowering:
         self.group, self.results, self.pieces = group, results, pieces
         self.arguments = Arguments()
         self.anchor_reads: list[View] = []
-        self.in_place = False
         shape = (group.anchor or group.body[0]).shape
         is_contraction = group.anchor is not None and group.anchor.operation in CONTRACTIONS
         self.code = KernelBody(view_of, shape if is_contraction else squeezed(shape) or (1,))
         self.code.add(group.body, group.anchor)
-        self.destinations = {
-            node: view.split(self.code.shape) for node, view in destinations.items()
+        self.code.destinations = {
+            n: view.split(self.code.shape) for n, view in destinations.items()
         }
         # The axes are put in `order`, which gives `ordered`; then merged; then one is moved last.
         self.order = self.last_order = list(range(len(self.code.shape)))
         self.ordered = self.code.shape
 
-    def cost_along(self, axis: int) -> float:
-        """The cycles of the body if vectors run along `axis`."""
-        shape, destinations = self.code.shape, self.destinations.values()
-        cycles = costs.elementwise(self.code.instructions, shape, axis, self.target)
-        return cycles + sum(
-            layouts.cost_along(self.calls, v, axis) for v in [*self.code.loads, *destinations]
-        )
-
     def best_axis(self, extra: Callable[[int], float] = lambda axis: 0) -> int:
         axes = reversed(range(len(self.code.shape)))
-        return min(axes, key=lambda axis: self.cost_along(axis) + extra(axis))
+        return min(axes, key=lambda axis: self.code.cost_along(axis, self.calls) + extra(axis))
 
     def arrange(self, order: Sequence[int]) -> None:
         """Put the axes in the order in which they are visited, and lie in memory."""
         for node, place in self.pieces.items():
-            self.destinations[node] = place(long_order(order, self.code.shape)).split(
-                self.code.shape
-            )
+            view = place(long_order(order, self.code.shape))
+            self.code.destinations[node] = view.split(self.code.shape)
         self.code.transpose(order)
-        self.destinations = {
-            node: view.transposed(order) for node, view in self.destinations.items()
-        }
         self.order, self.ordered = list(order), self.code.shape
-
-    def run_in_order(self, order: Sequence[int]) -> None:
-        self.arrange(order)
-        self.run_along(len(order) - 1)
 
     def run_along(self, axis: int) -> None:
         """Make `axis` the last, and settle which destinations are used."""
         order = self.last_order = moved_last(axis, len(self.code.shape))
         self.code.transpose(order)
-        self.code.change_loads(lambda view: layouts.along(self.calls, view, len(order) - 1))
-        destinations = {node: view.transposed(order) for node, view in self.destinations.items()}
-        self.destinations = {
-            node: view for node, view in destinations.items() if self._can_write(view)
-        }
-        written = {view.buffer for view in self.destinations.values()}
-        self.in_place = any(view.buffer in written for view in self.code.loads)
+        self.code.change_loads(lambda view: self.calls.contiguous_along(view, len(order) - 1))
+        for node, view in list(self.code.destinations.items()):
+            if not self._can_write(view):
+                del self.code.destinations[node]
 
     def _can_write(self, destination: View) -> bool:
+        overwritten = [view for view in self.code.loads if view.buffer is destination.buffer]
         return (
             not costs.strided(destination, -1)
             and all(view.buffer is not destination.buffer for view in self.anchor_reads)
-            and all(
-                v.buffer is not destination.buffer or v.same_elements(destination)
-                for v in self.code.loads
-            )
+            and all(view.same_elements(destination) for view in overwritten)
         )
 
     def finish(self, anchor: Anchor, anchor_cycles: float = 0) -> dict[Node, View]:
@@ -108,7 +172,7 @@ class GroupLowering:
         shape = self.code.shape
         stores, views = [], {}
         for node in self.results:
-            view = self.destinations.get(node) or self.calls.temporary(shape, node.dtype)
+            view = self.code.destinations.get(node) or self.calls.temporary(shape, node.dtype)
             stores.append((self.code.registers[node], self.calls.write(self.arguments, view)))
             view = view.transposed(inverse(self.last_order)).split(self.ordered)
             views[node] = view.transposed(inverse(self.order)).split(node.shape)
@@ -118,21 +182,134 @@ class GroupLowering:
         return views
 
     def elementwise(self) -> dict[Node, View]:
-        self.arrange(usual_order([*self.code.loads, *self.destinations.values()], self.code.shape))
-        self.merge_axes()
+        self.arrange(self.code.usual_order())
+        self.code.merge_axes()
         self.run_along(self.best_axis())
         return self.finish(None)
 
-    def merge_axes(self, *others: View) -> None:
-        if views := [*others, *self.code.loads, *self.destinations.values()]:
-            shape = merged_shape(views, 0, len(self.code.shape)) or (1,)
-            self.code.reshape(shape)
-            self.destinations = {
-                node: view.split(shape) for node, view in self.destinations.items()
-            }
+
+def lower_gather(lowering: GroupLowering, node: Node) -> dict[Node, View]:
+    table, index = map(lowering.view_of, node.inputs)
+    lowering.arrange(lowering.order)
+    rows, index = _gather_views(table, index, node.shape, lowering.code.shape)
+    if len(table.shape) > 2:
+        lowering.code.merge_axes(rows, index)
+        rows, index = rows.split(lowering.code.shape), index.split(lowering.code.shape)
+
+    def extra(axis: int) -> float:
+        scattered = index.strides[axis] or costs.strided(rows, axis)
+        return costs.lane_by_lane(rows, axis, lowering.target) if scattered else 0
+
+    lowering.anchor_reads = [table, index]
+    lowering.run_along(lowering.best_axis(extra))
+    rows, index = rows.transposed(lowering.last_order), index.transposed(lowering.last_order)
+    anchor = _gather(lowering.arguments, table, rows, index)
+    is_distant = table.size > 4 * L2_CACHE and len(index.shape) > 1 and not index.strides[-1]
+    cycles = (20 if is_distant else 4) * costs.vectors(lowering.code.shape, -1, lowering.target)
+    return lowering.finish(anchor._replace(prefetch=is_distant), cycles)
 
 
-def usual_order(views: Sequence[View], shape: Shape) -> list[int]:
-    """The order in memory of the first array that spans all axes."""
-    spanning = (view for view in views if view.unrepeated().shape == view.shape)
-    return next((view.memory_order() for view in spanning), list(range(len(shape))))
+def write_rows(calls: KernelCalls, table: View, index: View, values: View, add: bool) -> None:
+    """Add the values to the rows that `index` names, or replace those."""
+    # Two lanes must never name the same row, so vectors stay within one.
+    shape = squeezed(index.shape) + (squeezed(table.shape[1:]) or (1,))
+    rows, index = _gather_views(table, index, values.shape, shape)
+    arguments, name = Arguments(), table.buffer.dtype.name
+    anchor = _gather(arguments, table, rows, index)
+    anchor = anchor._replace(table=calls.write(arguments, rows)._replace(padded=False), store=True)
+    body = [Instruction("load", name, (), arguments.read(values.split(shape)))]
+    if add:
+        body += [Instruction("anchor", name), Instruction("add", name, (0, 1))]
+    calls.add(Kernel(shape, tuple(body), (), anchor), arguments)
+
+
+def _gather_views(table: View, index: View, shape: Shape, merged: Shape) -> tuple[View, View]:
+    """One row of the table and the indices, each spread over the shape of the rows taken."""
+    row = View(table.buffer, table.shape[1:], table.strides[1:], table.offset)
+    index = index.split(index.shape + (1,) * len(row.shape))
+    return row.broadcast(shape).split(merged), index.broadcast(shape).split(merged)
+
+
+def _gather(arguments: Arguments, table: View, rows: View, index: View) -> Gather:
+    anchor = Gather(arguments.read(rows), table.strides[0], arguments.read(index), len(arguments))
+    arguments.append(table.shape[0] - 1)  # an argument, so that any number of rows shares the code
+    return anchor
+
+
+def lower_reduction(lowering: GroupLowering, node: Node) -> dict[Node, View]:
+    (source,), axes = node.inputs, node.attributes["axes"]
+    prologue = KernelBody(lowering.view_of, source.shape)
+    prologue.add(lowering.group.prologue)
+    last = prologue.operand(source, source.shape)
+    prologue.instructions = prologue.instructions[: last + 1]
+    prologue.transpose([*(axis for axis in range(len(source.shape)) if axis not in axes), *axes])
+    prologue.reshape(lowering.code.shape + prologue.shape[-len(axes) :])
+    return _reduce(lowering, node.operation, prologue)
+
+
+def lower_sum(lowering: GroupLowering, partial_sums: View) -> dict[Node, View]:
+    """The anchor is the sum over any axes that the view has after the result's."""
+    shape = lowering.code.shape + (partial_sums.shape[len(lowering.code.shape) :] or (1,))
+    return _reduce(lowering, "sum", KernelBody.loading(partial_sums.split(shape)))
+
+
+def _reduce(lowering: GroupLowering, operation: str, prologue: KernelBody) -> dict[Node, View]:
+    """The prologue's axes are the result's, and then those to be reduced."""
+    kept = len(lowering.code.shape)
+    order = prologue.usual_order()
+    for view in prologue.loads[:1]:
+        order.sort(key=lambda axis: axis < kept or view.rank_of(view.strides[axis]) < math.inf)
+    outermost = next((axis for axis in order if prologue.shape[axis] > 1), 0)
+    lowering.arrange([axis for axis in order if axis < kept])
+    prologue.transpose(sorted(order, key=lambda axis: axis >= kept))
+    if prologue.loads:
+        prologue.reshape(lowering.code.shape + merged_shape(prologue.loads, kept, len(order)))
+    if outermost >= kept and (parts := _parts(prologue.shape, kept)) > 1:
+        prologue = _reduced_in_parts(lowering, operation, prologue, parts)
+    return _reduce_as_arranged(lowering, operation, prologue)
+
+
+def _reduce_as_arranged(
+    lowering: GroupLowering, operation: str, prologue: KernelBody
+) -> dict[Node, View]:
+    """Vectors run along a kept axis or a reduced one, whichever is cheaper."""
+    kept = len(lowering.code.shape)
+
+    def prologue_cost(axis: int) -> float:
+        cycles = prologue.cost_along(axis, lowering.calls)
+        return cycles if axis < kept else cycles + costs.HORIZONTAL * math.prod(lowering.code.shape)
+
+    inner = min(reversed(range(kept, len(prologue.shape))), key=prologue_cost)
+    axis = lowering.best_axis(lambda axis: min(prologue_cost(axis), prologue_cost(inner)))
+    along_rows = prologue_cost(inner) < prologue_cost(axis)
+    vectorized = inner if along_rows else axis
+    cycles = prologue_cost(vectorized)
+    prologue.change_loads(lambda view: lowering.calls.contiguous_along(view, vectorized))
+    prologue.transpose(moved_last(axis, kept) + moved_last(inner, len(prologue.shape))[kept:])
+    lowering.anchor_reads = prologue.loads
+    lowering.run_along(axis)
+    body = lowering.arguments.body(prologue.instructions)
+    return lowering.finish(Reduction(operation, prologue.shape[kept:], body, along_rows), cycles)
+
+
+def _reduced_in_parts(
+    lowering: GroupLowering, operation: str, prologue: KernelBody, parts: int
+) -> KernelBody:
+    """Reduce stretches of memory that fit a cache, each on one thread. Returns what is left."""
+    kept, dtype = lowering.code.shape, np.dtype(prologue.instructions[-1].dtype)
+    length, *inner = prologue.shape[len(kept) :]
+    prologue.reshape((*kept, parts, length // parts, *inner))
+    prologue.transpose([len(kept), *range(len(kept)), *range(len(kept) + 1, len(prologue.shape))])
+    anchor = Node(Graph(), operation, (), {}, (parts, *kept), dtype)
+    group = FusedGroup(anchor, [], [])
+    first = GroupLowering(lowering.calls, lowering.view_of, group, [anchor], {}, {})
+    prologue.reshape(first.code.shape + prologue.shape[len(kept) + 1 :])
+    first.arrange(range(len(first.code.shape)))
+    results = _reduce_as_arranged(first, operation, prologue)[anchor]
+    return KernelBody.loading(results.transposed(moved_last(0, len(results.shape))))
+
+
+def _parts(shape: Shape, kept: int) -> int:
+    """Into how many equal parts to cut the first reduced axis."""
+    most = min(math.prod(shape) // _PART, math.prod(shape[kept:]) // _FEWEST_TERMS, shape[kept])
+    return next(n for n in range(most if most >= 4 else 1, 0, -1) if shape[kept] % n == 0)

@@ -1,17 +1,28 @@
-"""Scheduling a matmul or a convolution: along which axes, in which tiles, from which copies."""
+"""Scheduling a matmul or a convolution: along which axes, in which tiles, from which copies.
+
+Both are put in one form, a tensor contraction, so that one kernel serves them.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from netling.backends.cpu.kernels import WORD_BITS, Instruction, Kernel, MatMul, NonZeros
-from netling.backends.cpu.schedule import costs, layouts
+from netling.backends.cpu.kernels import (
+    WORD_BITS,
+    Instruction,
+    Kernel,
+    LoopBounds,
+    MatMul,
+    NonZeros,
+)
+from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
-from netling.backends.cpu.schedule.contractions import Contraction, IndexedView
-from netling.backends.cpu.schedule.lowering import GroupLowering
-from netling.backends.cpu.schedule.reductions import lower_sum
+from netling.backends.cpu.schedule.lowering import GroupLowering, lower_sum
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import FLOAT32
@@ -20,6 +31,140 @@ from netling.core.graph import Node
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
 _SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
 _FEWEST_REUSES = 6  # of a panel, for a copy to pay; more unless its rows collide in a cache
+
+
+class IndexedView(NamedTuple):
+    """For each axis of `view`, its index is an offset plus multiples of the contraction's indices.
+
+    An index outside the view stands for a zero, which is how a convolution is padded.
+    """
+
+    view: View
+    factors: Sequence[dict[int, int]]
+    offsets: Sequence[int]
+
+    def own_axis(self, axis: int) -> int | None:
+        """The view's axis along which one of the contraction's moves."""
+        return next((own for own, each in enumerate(self.factors) if axis in each), None)
+
+    def stride(self, axis: int) -> int:
+        own = self.own_axis(axis)
+        return 0 if own is None else self.factors[own][axis] * self.view.strides[own]
+
+    def overhang(self, own: int, lengths: Sequence[int]) -> tuple[int, int]:
+        """How far indices reach beyond the start and the end of one of the view's axes."""
+        last = sum(factor * (lengths[axis] - 1) for axis, factor in self.factors[own].items())
+        return -self.offsets[own], max(self.offsets[own] + last + 1 - self.view.shape[own], 0)
+
+    def spread(self, axes: Sequence[int], lengths: Sequence[int]) -> View:
+        """A view with one axis for each of the given axes of the contraction."""
+        start = self.view.offset + sum(map(int.__mul__, self.offsets, self.view.strides))
+        shape = tuple(lengths[axis] for axis in axes)
+        return View(self.view.buffer, shape, tuple(map(self.stride, axes)), start)
+
+
+class Contraction(NamedTuple):
+    """Axes are numbers into `lengths`. Products are summed over `depth`; the rest are results."""
+
+    lengths: Sequence[int]
+    depth: Sequence[int]
+    left: IndexedView
+    right: IndexedView
+
+    @classmethod
+    def of(cls, node: Node, left: View, right: View) -> Contraction:
+        """The result's axes are numbered as the node's are."""
+        count, last = len(node.shape), len(node.shape) - 1
+        zeros, batch = [0] * count, [{axis: 1} for axis in range(count - 2)]
+        if node.operation == "matmul":
+            return cls(
+                (*node.shape, left.shape[-1]),
+                [count],
+                IndexedView(left, [*batch, {last - 1: 1}, {count: 1}], zeros),
+                IndexedView(right, [*batch, {count: 1}, {last: 1}], zeros),
+            )
+        depth = range(count, 2 * count - 1)  # the window's axes, then the channels
+        steps = zip(node.attributes["strides"], node.attributes["dilations"], strict=True)
+        windows = [{n + 1: stride, depth[n]: gap} for n, (stride, gap) in enumerate(steps)]
+        starts = [0, *(-before for before, _ in node.attributes["padding"]), 0]
+        return cls(
+            node.shape + right.shape[:-1],
+            depth,
+            IndexedView(left, [{0: 1}, *windows, {depth[-1]: 1}], starts),
+            IndexedView(right, [{axis: 1} for axis in (*depth, last)], zeros),
+        )
+
+    @property
+    def results(self) -> list[int]:
+        return [axis for axis in range(len(self.lengths)) if axis not in self.depth]
+
+    def size(self, axes: Sequence[int]) -> int:
+        return math.prod(self.lengths[axis] for axis in axes)
+
+    def swapped(self) -> Contraction:
+        return Contraction(self.lengths, self.depth, self.right, self.left)
+
+    def axes_of_left(self) -> list[int]:
+        """The result's axes along which only the left operand moves."""
+        return [axis for axis in self.results if self.right.own_axis(axis) is None]
+
+    def in_segments(self, axis: int, count: int) -> Contraction:
+        """With about `count` partial sums along a depth axis, on a new last axis of the result."""
+        length, new = -(-self.lengths[axis] // count), len(self.lengths)
+        lengths = [*self.lengths, -(-self.lengths[axis] // length)]
+        lengths[axis] = length
+
+        def split(operand: IndexedView) -> IndexedView:
+            factors = [f | {new: f[axis] * length} if axis in f else f for f in operand.factors]
+            return operand._replace(factors=factors)
+
+        return Contraction(lengths, self.depth, split(self.left), split(self.right))
+
+    def _overhanging(self) -> list[tuple[dict[int, int], int, int]]:
+        return [
+            (factors, operand.offsets[own], operand.view.shape[own])
+            for operand in (self.left, self.right)
+            for own, factors in enumerate(operand.factors)
+            if any(operand.overhang(own, self.lengths))
+        ]
+
+    def share_inside(self, tiled: Sequence[int]) -> float:
+        """The share of terms that remain when padding is skipped, but along the `tiled` axes."""
+        share = 1.0
+        for factors, offset, length in self._overhanging():
+            if not factors.keys() & tiled:
+                steps = (np.arange(self.lengths[axis]) * factor for axis, factor in factors.items())
+                indices = offset + reduce(np.add.outer, steps)
+                share *= float(np.mean((indices >= 0) & (indices < length)))
+        return share
+
+    def in_loops(
+        self, batch: Sequence[int], innermost: int | None
+    ) -> tuple[Contraction, tuple[LoopBounds, ...]]:
+        """With the depth's axes as nested loops, and the limits that keep those inside the arrays.
+
+        Neighbours that lie one after the other in both operands share a loop.
+        """
+        overhanging = self._overhanging()
+        limited = {axis for factors, _, _ in overhanging for axis in factors}
+        long = [n for n in self.depth if self.lengths[n] > 1 or n in limited or n == innermost]
+        long.sort(key=lambda n: (n == innermost, self.lengths[n] > 1, -abs(self.right.stride(n))))
+        lengths, loops = list(self.lengths), list[int]()
+        for axis in long or self.depth[-1:]:
+            if loops and limited.isdisjoint((loops[-1], axis)) and self._follow(loops[-1], axis):
+                lengths[axis] *= lengths[loops.pop()]
+            loops.append(axis)
+        bounds = []
+        for factors, offset, length in overhanging:
+            outer = tuple(factors.get(axis, 0) for axis in batch)
+            for number, axis in enumerate(loops):
+                if axis in factors:
+                    bounds.append(LoopBounds(number, factors[axis], outer, offset, length))
+        return self._replace(lengths=lengths, depth=loops), tuple(bounds)
+
+    def _follow(self, outer: int, inner: int) -> bool:
+        operands = self.left, self.right
+        return all(x.stride(outer) == x.stride(inner) * self.lengths[inner] for x in operands)
 
 
 class _Tiling(NamedTuple):
@@ -54,7 +199,7 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
     """`densities` are the shares of each operand that are expected not to be zero."""
     calls = lowering.calls
     work = Contraction.of(node, *map(lowering.view_of, node.inputs))
-    bodies = [lowering.cost_along(axis) for axis in work.results]
+    bodies = [lowering.code.cost_along(axis, calls) for axis in work.results]
 
     def cost(tiling: _Tiling) -> float:
         copies = sum(_copying_cost(calls, work, *need) for need in tiling.needs())
@@ -67,19 +212,23 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
     work = best.work._replace(left=left, right=right)
     if node.operation == "convolve":  # `simplify` has already split a matmul
         work = _segmented(work, best, calls.target.lanes)
+    tiling = best._replace(work=work)
     order = [*work.results[len(node.shape) :], *best.batch, best.row, best.column]
     if best.dot is None and len(order) == len(node.shape):
         lowering.anchor_reads = [left.view, right.view]
-        lowering.run_in_order(order)
+        lowering.arrange(order)
+        lowering.run_along(len(order) - 1)
+        written = {view.buffer for view in lowering.code.destinations.values()}
+        in_place = any(view.buffer in written for view in lowering.code.loads)
         is_short = costs.body_cycles(lowering.code.instructions) <= _SHORT_BODY
         # Rows that are computed twice cannot be updated in place.
-        is_safe = not (work.lengths[best.row] % best.tile.rows and lowering.in_place)
-        anchor = _anchor(calls, lowering.arguments, work, best, order, is_short and is_safe)
+        is_safe = not (work.lengths[best.row] % best.tile.rows and in_place)
+        anchor = _anchor(calls, lowering.arguments, tiling, order, is_short and is_safe)
         return lowering.finish(anchor, best.cycles)
     arguments = Arguments()
     sums = calls.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
     stores = ((0, calls.write(arguments, sums)),)
-    anchor = _anchor(calls, arguments, work, best, order, True)
+    anchor = _anchor(calls, arguments, tiling, order, True)
     kernel = Kernel(sums.shape, (Instruction("anchor", FLOAT32.name),), stores, anchor)
     calls.add(kernel, arguments, best.cycles)
     return lower_sum(lowering, sums.transposed(inverse(order)))
@@ -107,7 +256,7 @@ def _copying_cost(
     calls: KernelCalls, work: Contraction, operand: IndexedView, tiled: int, vector: int | None
 ) -> float:
     own = None if vector is None else operand.own_axis(vector)
-    cycles = 0 if own is None else layouts.cost_along(calls, operand.view, own)
+    cycles = 0 if own is None else calls.cost_along(operand.view, own)
     if any(operand.overhang(operand.own_axis(tiled) or 0, work.lengths)):
         return max(cycles, 100 + 6 * operand.view.size / calls.target.lanes)
     return cycles
@@ -120,11 +269,11 @@ def _prepared(
     own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
     if any(overhang := operand.overhang(padded, work.lengths)):
         offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
-        view = layouts.padded(calls, operand.view, padded, *overhang, along=own)
+        view = calls.zero_padded(operand.view, padded, *overhang, along=own)
         return IndexedView(view, operand.factors, offsets)
     if own is None:
         return operand
-    return operand._replace(view=layouts.along(calls, operand.view, own, always=True))
+    return operand._replace(view=calls.contiguous_along(operand.view, own, always=True))
 
 
 def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
@@ -135,9 +284,8 @@ def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
         data // (4 * work.size(work.results)),
         work.size(work.depth) // (1 if tiling.dot is None else lanes // 2) // _SHORTEST_SEGMENT,
     )
-    ranks = {
-        axis: view.rank_of(work.right.stride(axis)) for axis in work.depth if axis != tiling.dot
-    }
+    summed = [axis for axis in work.depth if axis != tiling.dot]
+    ranks = {axis: view.rank_of(work.right.stride(axis)) for axis in summed}
     for axis in sorted(ranks, key=ranks.__getitem__, reverse=True):
         # Powers of two, so that a segment's data is with the thread that made it.
         most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
@@ -163,15 +311,11 @@ def _panel_place(calls: KernelCalls, work: Contraction, order: list[int]) -> int
 
 
 def _anchor(
-    calls: KernelCalls,
-    arguments: Arguments,
-    work: Contraction,
-    tiling: _Tiling,
-    order: list[int],
-    unrolled: bool,
+    calls: KernelCalls, arguments: Arguments, tiling: _Tiling, order: list[int], unrolled: bool
 ) -> MatMul:
     *batch, row, column = order
-    tile, panel_place, right = tiling.tile, _panel_place(calls, work, order), work.right
+    work, tile, right = tiling.work, tiling.tile, tiling.work.right
+    panel_place = _panel_place(calls, work, order)
     width = tile.vectors * calls.target.lanes_for(work.lengths[column])
     panel_stride = width * right.stride(column)
     reuses = work.size(batch[panel_place:]) * -(-work.lengths[row] // tile.rows)
@@ -184,7 +328,7 @@ def _anchor(
         and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
     ):
         axes = moved_last(own, len(right.factors))
-        view, panel_stride = layouts.in_panels(calls, right.view.transposed(axes), width)
+        view, panel_stride = calls.in_panels(right.view.transposed(axes), width)
         work = work._replace(right=right._replace(view=view.transposed(inverse(axes))))
     is_distant = work.size(order) > 2 * L2_CACHE and work.size(work.depth) >= 32
     work, bounds = work.in_loops(batch, tiling.dot)

@@ -1,63 +1,49 @@
 """Turns a whole graph, loops included, into one flat list of kernel calls."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from netling.backends.analysis import kind_of
+from netling.backends.cpu.kernels import RowPointers
 from netling.backends.cpu.passes.density import propagate
 from netling.backends.cpu.passes.fusion import FusedGroup, Fuser, skip_trivial_views, storage
 from netling.backends.cpu.passes.simplify import simplify
 from netling.backends.cpu.schedule.assembly import Assembly
-from netling.backends.cpu.schedule.calls import KernelCall, KernelCalls
-from netling.backends.cpu.schedule.gather import lower_gather, write_rows
-from netling.backends.cpu.schedule.loops import schedule_loop
-from netling.backends.cpu.schedule.lowering import GroupLowering
+from netling.backends.cpu.schedule.calls import Arguments, KernelCall, KernelCalls
+from netling.backends.cpu.schedule.lowering import (
+    GroupLowering,
+    lower_gather,
+    lower_reduction,
+    write_rows,
+)
 from netling.backends.cpu.schedule.matmul import lower_matmul
-from netling.backends.cpu.schedule.reductions import lower_reduction
 from netling.backends.cpu.schedule.views import Buffer, View, constant, new_array
 from netling.backends.cpu.target import CpuTarget
+from netling.core.dtypes import INT32
 from netling.core.graph import Graph, Node
 
-
-class Check(NamedTuple):
-    """A range check: the value that it found, and the node's limit and message."""
-
-    largest: View
-    limit: int
-    message: str
+_SMALLEST_SHARE = 200  # a kernel so many times smaller than the largest stays on one thread
 
 
-class KernelSchedule(NamedTuple):
-    """A run ends at position `len(calls)`, or at `len(calls) + 1 + i` if range check `i` fails."""
+def schedule_graph(
+    graph: Graph, target: CpuTarget, densities: Sequence[float]
+) -> tuple[KernelCalls, list[Buffer]]:
+    """The calls, and the buffers of the graph's inputs and then of its outputs.
 
-    calls: list[KernelCall]
-    external: list[Buffer]  # the graph's inputs, then its outputs
-    checks: list[Check]
-
-
-def schedule_graph(graph: Graph, target: CpuTarget, densities: Sequence[float]) -> KernelSchedule:
-    """`densities` tell for each input what share of it is expected not to be zero."""
-    graph = simplify(graph)
-    calls = KernelCalls(target)
-    checks: list[tuple[KernelCall, Check]] = []
+    `densities` tell for each input what share of it is expected not to be zero.
+    """
+    graph, calls = simplify(graph), KernelCalls(target)
     inputs = [new_array(node.shape, node.dtype, external=True) for node in graph.inputs]
     outputs = [new_array(node.shape, node.dtype, external=True) for node in graph.outputs]
-    final_writes = [
-        (after, inputs[before.attributes["index"]]) for before, after in graph.updates.items()
-    ]
+    final_writes = [(new, inputs[old.attributes["index"]]) for old, new in graph.updates.items()]
     final_writes += zip(graph.outputs, outputs, strict=True)
-    Scheduler(graph, calls, checks, inputs, final_writes, densities).run()
-    for number, (call, _) in enumerate(checks):
-        call.jump = len(calls) + 1 + number
-    return KernelSchedule(
-        calls, [view.buffer for view in inputs + outputs], [check for _, check in checks]
-    )
+    Scheduler(graph, calls, inputs, final_writes, densities).run()
+    for position, (call, *_) in enumerate(calls.checks, len(calls) + 1):
+        call.jump = position
+    return calls, [view.buffer for view in inputs + outputs]
 
 
 class Scheduler:
@@ -71,28 +57,21 @@ class Scheduler:
         self,
         graph: Graph,
         calls: KernelCalls,
-        checks: list[tuple[KernelCall, Check]],
         inputs: list[View],
         final_writes: list[tuple[Node, View]],
         densities: Sequence[float],
     ) -> None:
-        self.calls, self.checks = calls, checks
+        self.calls, self.final_writes = calls, final_writes
         self.views = dict(zip(graph.inputs, inputs, strict=True))
         self.densities = propagate(graph, densities)
         self.groups = Fuser(graph).groups()
-        self.final_writes = final_writes
-        self.destinations = {
-            skip_trivial_views(node): view for node, view in reversed(self.final_writes)
-        }
+        self.destinations = {skip_trivial_views(n): view for n, view in reversed(final_writes)}
         # The buffers that this graph may overwrite, and the value that each holds at the moment.
         written = {view.buffer for _, view in final_writes}
         self.occupants = {v.buffer: node for node, v in self.views.items() if v.buffer in written}
-        unclaimed = {
-            n: view for n, view in self.destinations.items() if view.buffer not in self.occupants
-        }
-        self.assembly = Assembly(
-            calls, [each.anchor for each in self.groups if each.anchor], unclaimed
-        )
+        unclaimed = {n: v for n, v in self.destinations.items() if v.buffer not in self.occupants}
+        anchors = [group.anchor for group in self.groups if group.anchor]
+        self.assembly = Assembly(calls, anchors, unclaimed)
         self.last_use: dict[Node, int] = {}
         self.last_check = -1
         for time, group in enumerate(self.groups):
@@ -104,19 +83,32 @@ class Scheduler:
         self.time = 0
 
     def run(self) -> None:
-        unfused = {
-            "assemble": self._schedule_assemble,
-            "check": self._schedule_check,
-            "put": self._schedule_put,
-            "scatter_add": self._schedule_scatter_add,
-        }
         for self.time, group in enumerate(self.groups):  # noqa: B020
-            if group.anchor is not None and group.anchor.operation == "loop":
-                self._schedule_loop(group.anchor, group.body)
-            elif group.anchor is not None and group.anchor.operation in unfused:
-                unfused[group.anchor.operation](group.anchor)
-            else:
-                self._schedule_fused(group)
+            node = group.anchor or group.body[0]
+            match node.operation:
+                case "assemble":
+                    self.views[node] = self.assembly.complete(node, self.view_of)
+                case "check":
+                    largest = self.calls.copy_of(self.view_of(node.inputs[0]))
+                    limit = np.uint32(node.attributes["limit"]).tobytes()
+                    call = self.calls.jump_unless_less(
+                        largest, constant(limit, largest.buffer.dtype)
+                    )
+                    self.calls.checks.append((call, largest, node))
+                case "put":
+                    index, row = map(self.view_of, node.inputs[1:])
+                    table = self.views[node] = self._to_overwrite(node, [0])[0]
+                    self.occupants[table.buffer] = node
+                    write_rows(self.calls, table, index, row, add=False)
+                case "scatter_add":
+                    values, index = map(self.view_of, node.inputs)
+                    table = self.views[node] = new_array(node.shape, node.dtype)
+                    self.calls.zero(table)
+                    write_rows(self.calls, table, index, values, add=True)
+                case "loop":
+                    self._schedule_loop(node, group.body)
+                case _:
+                    self._schedule_fused(group)
         self._write_results()
 
     def view_of(self, node: Node) -> View:
@@ -143,17 +135,12 @@ class Scheduler:
 
     def _schedule_fused(self, group: FusedGroup) -> None:
         results = [node for node in group.nodes if self.last_use.get(node, -1) > self.time]
-        destinations = {
-            node: self.destinations[node] for node in results if node in self.destinations
-        }
-        destinations = {
-            node: view for node, view in destinations.items() if self._is_free(view.buffer)
-        }
-        pieces = {
-            node: partial(self.assembly.place_of, node)
-            for node in results
-            if node in self.assembly.owners and node not in destinations
-        }
+        destinations, pieces = {}, {}
+        for node in results:
+            if node in self.destinations and self._is_free(self.destinations[node].buffer):
+                destinations[node] = self.destinations[node]
+            elif node in self.assembly.owners:
+                pieces[node] = partial(self.assembly.place_of, node)
         lowering = GroupLowering(self.calls, self.view_of, group, results, destinations, pieces)
         if group.anchor is None:
             views = lowering.elementwise()
@@ -162,48 +149,23 @@ class Scheduler:
         elif group.anchor.operation == "gather":
             views = lower_gather(lowering, group.anchor)
         else:
-            views = lower_matmul(
-                lowering, group.anchor, [self.densities[n] for n in group.anchor.inputs]
-            )
-        self.views |= views
-        self.occupants |= {
-            view.buffer: n for n, view in views.items() if view.buffer in self.occupants
-        }
+            densities = [self.densities[operand] for operand in group.anchor.inputs]
+            views = lower_matmul(lowering, group.anchor, densities)
+        for node, view in views.items():
+            self.views[node] = view
+            if view.buffer in self.occupants:
+                self.occupants[view.buffer] = node
 
     def _write_results(self) -> None:
         """Copy the results that were not computed in place. `a, b = b, a` needs a temporary."""
-        moves = [
-            (self.view_of(node), destination)
-            for node, destination in self.final_writes
-            if destination.size
-        ]
-        moves = [
-            (source, destination)
-            for source, destination in moves
-            if not source.same_elements(destination)
-        ]
+        moves = [(self.view_of(node), view) for node, view in self.final_writes if view.size]
+        moves = [(source, view) for source, view in moves if not source.same_elements(view)]
         written = {destination.buffer for _, destination in moves}
-        moves = [
-            (self.calls.copy_of(s) if s.buffer in written else s, destination)
-            for s, destination in moves
+        sources = [
+            self.calls.copy_of(each) if each.buffer in written else each for each, _ in moves
         ]
-        for source, destination in moves:
+        for source, (_, destination) in zip(sources, moves, strict=True):
             self.calls.transfer(source, destination)
-
-    def _schedule_assemble(self, node: Node) -> None:
-        self.views[node] = self.assembly.complete(node, self.view_of)
-
-    def _schedule_scatter_add(self, node: Node) -> None:
-        values, index = map(self.view_of, node.inputs)
-        table = self.views[node] = new_array(node.shape, node.dtype)
-        self.calls.zero(table)
-        write_rows(self.calls, table, index, values, add=True)
-
-    def _schedule_put(self, node: Node) -> None:
-        index, row = map(self.view_of, node.inputs[1:])
-        table = self.views[node] = self._to_overwrite(node, [0])[0]
-        self.occupants[table.buffer] = node
-        write_rows(self.calls, table, index, row, add=False)
 
     def _to_overwrite(self, node: Node, places: Sequence[int]) -> dict[int, View]:
         """For each of these inputs, its own memory if the node is its last reader, else a copy."""
@@ -211,34 +173,101 @@ class Scheduler:
         for place in places:
             view, source = self.view_of(node.inputs[place]), storage(node.inputs[place])
             is_own = self.occupants.get(view.buffer) is source and self._is_free(view.buffer)
-            is_whole = view.size == view.buffer.size and _is_plain(view)
-            views[place] = (
-                view if is_own and is_whole and uses[source] == 1 else self.calls.copy_of(view)
-            )
+            is_plain = view.same_elements(View.of(view.buffer, view.shape))
+            is_free = is_own and is_plain and view.size == view.buffer.size and uses[source] == 1
+            views[place] = view if is_free else self.calls.copy_of(view)
         return views
 
-    def _schedule_check(self, node: Node) -> None:
-        largest = self.calls.copy_of(self.view_of(node.inputs[0]))
-        limit = np.uint32(node.attributes["limit"]).tobytes()
-        call = self.calls.jump_unless_less(largest, constant(limit, largest.buffer.dtype))
-        self.checks.append((call, Check(largest, **node.attributes)))
+    def _schedule_loop(self, node: Node, wanted: list[Node]) -> None:
+        """Its body reads and writes rows of longer arrays in place. `wanted` are its results."""
+        length, reverse = node.attributes["length"], node.attributes["reverse"]
+        calls, inputs = self.calls, list(map(self.view_of, node.inputs))
+        body: Graph = node.attributes["body"]
+        rows, results = _RowCursor(calls, reverse), {}
+        stacks: dict[Node, View] = {}
+        final_writes: list[tuple[Node, View]] = []
+        invariant = {view.buffer for view in inputs}
+        for place in node.attributes["sequences"]:
+            invariant.discard(inputs[place].buffer)
+            inputs[place] = rows.of(inputs[place])
+        unstacked = [pair[0] for pair in body.updates.items() if set(pair).isdisjoint(body.outputs)]
+        overwritten = self._to_overwrite(node, [each.attributes["index"] for each in unstacked])
+        for before, after in body.updates.items():
+            place = before.attributes["index"]
+            if place in overwritten:
+                inputs[place] = results[place] = overwritten[place]
+                final_writes.append((after, inputs[place]))
+            else:  # its history is wanted, so an iteration reads one row and fills the next
+                history = _stack(calls, length + 1, before)
+                older, newer = history.rows(0, length), history.rows(1, length + 1)
+                first, last = history.row(0), history.row(length)
+                if reverse:
+                    older, newer, first, last = newer, older, last, first
+                calls.transfer(inputs[place], first)
+                inputs[place], results[place] = rows.of(older), last
+                stacks |= {before: older, after: newer}
+                final_writes.append((after, rows.of(newer)))
+        for index, output in enumerate(body.outputs, len(inputs)):
+            if output not in stacks:
+                stacks[output] = _stack(calls, length, output)
+                final_writes.append((output, rows.of(stacks[output])))
+            results[index] = stacks[output]
 
-    def _schedule_loop(self, node: Node, results: list[Node]) -> None:
-        inputs = [self.view_of(value) for value in node.inputs]
-        views = schedule_loop(self.calls, node, inputs, self._to_overwrite, self._schedule_body)
-        for result in results:
-            view = self.views[result] = views[result.attributes["index"]]
-            if not node.attributes["length"] or view.buffer in self.occupants:
+        count = inputs[0]
+        iteration = inputs[0] = calls.copy_of(constant(np.int32(-1).tobytes(), INT32))
+        test = calls.jump_unless_less(iteration, count, advance=True)
+        start = len(calls)
+        with calls.loop_body(invariant - {view.buffer for _, view in final_writes}) as hoisted:
+            rows.move_to(iteration)
+            densities = [self.densities[value] for value in node.inputs]
+            Scheduler(body, calls, inputs, final_writes, densities).run()
+        calls.jump_unless_less(iteration, count, advance=True).then = start + len(hoisted)
+        test.jump = calls[-1].jump = len(calls)
+        for call in calls[start:]:
+            call.rare |= node.attributes["rare"]
+        if length:
+            _use_same_threads(calls[start + len(hoisted) :])
+        for result in wanted:
+            view = self.views[result] = results[result.attributes["index"]]
+            if not length or view.buffer in self.occupants:
                 self.occupants[view.buffer] = result
 
-    def _schedule_body(
-        self, loop: Node, inputs: list[View], final_writes: list[tuple[Node, View]]
-    ) -> None:
-        densities = [self.densities[value] for value in loop.inputs]
-        Scheduler(
-            loop.attributes["body"], self.calls, self.checks, inputs, final_writes, densities
-        ).run()
+
+class _RowCursor:
+    """Views that advance by one row in each iteration."""
+
+    def __init__(self, calls: KernelCalls, reverse: bool) -> None:
+        self.calls, self.reverse = calls, reverse
+        self.arguments = Arguments()
+
+    def of(self, rows: View) -> View:
+        buffer, (stride, *strides) = rows.buffer, rows.strides
+        if not stride or rows.shape[0] == 1:
+            return View(buffer, rows.shape[1:], tuple(strides), rows.offset)
+        first = rows.offset + stride * (rows.shape[0] - 1 if self.reverse else 0)
+        pointer = Buffer(buffer.dtype, buffer.size, buffer.external, within=buffer.whole)
+        row_bytes = stride * buffer.dtype.itemsize * (-1 if self.reverse else 1)
+        self.arguments += [View(pointer, (), ()), View(buffer, (), (), first), row_bytes]
+        return View(pointer, rows.shape[1:], tuple(strides))
+
+    def move_to(self, iteration: View) -> None:
+        if count := len(self.arguments) // 3:
+            self.calls.add(RowPointers(count), Arguments([*self.arguments, iteration]))
 
 
-def _is_plain(view: View) -> bool:
-    return view.same_elements(View.of(view.buffer, view.shape))
+def _use_same_threads(body: list[KernelCall]) -> None:
+    """Have a loop's kernels use as many threads as its largest does.
+
+    A small kernel on one thread would move all rows into that core's cache, and the next one back.
+    """
+    most = max(call.cycles for call in body)
+    for call in body:
+        if call.cycles * _SMALLEST_SHARE > most:
+            call.cycles = most
+
+
+def _stack(calls: KernelCalls, length: int, row: Node) -> View:
+    """A buffer with a row for each iteration. Later kernels split it among threads as these do."""
+    view = calls.temporary((length, *row.shape), row.dtype)
+    view.buffer.shared_by = view.strides[1] if len(row.shape) > 1 else 0
+    return view

@@ -26,12 +26,6 @@ class Buffer:
         return self.within or self
 
 
-def row_major(shape: Shape, row_length: int | None = None) -> Shape:
-    """The strides of a contiguous array, whose rows may be padded to `row_length`."""
-    lengths = shape if row_length is None else (*shape[:-1], row_length)
-    return tuple(math.prod(lengths[axis + 1 :]) for axis in range(len(shape)))
-
-
 class View(NamedTuple):
     """An array within a buffer. Offset and strides count elements."""
 
@@ -42,7 +36,8 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, buffer: Buffer, shape: Shape) -> View:
-        return cls(buffer, shape, row_major(shape))
+        """A contiguous array in row-major order."""
+        return cls(buffer, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     @property
     def size(self) -> int:
@@ -79,12 +74,9 @@ class View(NamedTuple):
         return math.inf if abs(stride) == self.buffer.shared_by != 0 else abs(stride)
 
     def rows(self, start: int, stop: int, axis: int = 0) -> View:
-        return self.sliced(
-            [
-                range(start, stop) if n == axis else range(length)
-                for n, length in enumerate(self.shape)
-            ]
-        )
+        ranges = list(map(range, self.shape))
+        ranges[axis] = range(start, stop)
+        return self.sliced(ranges)
 
     def row(self, index: int) -> View:
         return self.rows(index, index + 1).split(self.shape[1:])
@@ -99,10 +91,8 @@ class View(NamedTuple):
 
     def unrepeated(self) -> View:
         """The view with each broadcast axis cut down to length 1."""
-        shape = tuple(
-            n if stride else 1 for n, stride in zip(self.shape, self.strides, strict=True)
-        )
-        return View(self.buffer, shape, self.strides, self.offset)
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(length if stride else 1 for length, stride in pairs))
 
     def sliced(self, ranges: Sequence[range]) -> View:
         pairs = list(zip(ranges, self.strides, strict=True))
@@ -160,4 +150,4 @@ def merged_shape(views: Sequence[View], start: int, stop: int) -> Shape:
         else:
             shape.append(length)
         previous = axis
-    return tuple(shape)
+    return tuple(shape) or (1,)
