@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import netling as nl
+from netling.core.dtypes import as_array
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -70,7 +71,7 @@ def to_onnx(function, *examples, free_rows=False):
     """An ONNX model of a function. With `free_rows`, the inputs' first axis may have any length."""
     from netling.backends.onnx import Builder, export, lowering, symbolic
 
-    builder, arrays = Builder(), [nl.tensor(each).numpy() for each in examples]
+    builder, arrays = Builder(), [as_array(each) for each in examples]
     inputs = [
         builder.input(f"input_{index}", x.dtype, ("rows", *x.shape[1:]) if free_rows else x.shape)
         for index, x in enumerate(arrays)

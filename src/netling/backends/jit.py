@@ -52,7 +52,9 @@ class Jitted:
         self, function: Callable[..., Any], device: str, warn: bool = True, eager: bool = False
     ) -> None:
         update_wrapper(self, function, updated=())
-        self._function, self._eager, self._backend = function, eager, backend_for(device)
+        self._function = function
+        self._eager = eager
+        self._backend = backend_for(device)
         self._calls: dict[Hashable, list[CompiledCall]] = {}
         self._traces_before_warning = _MANY_TRACES if warn else -1
 

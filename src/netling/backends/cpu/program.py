@@ -191,15 +191,16 @@ class Executable:
         return results
 
     def _follow_variables(self) -> None:
-        bind, bound, stamp = self.bind, self.bound, changes.stamp
+        bound = self.bound
+        stamp = changes.stamp
         for slot, variable in self.reads:
             if variable.buffer is not bound[slot]:
                 bound[slot] = variable.lay_out(writing=False)
-                bind(slot, bound[slot])
+                self.bind(slot, bound[slot])
         for slot, variable in self.writes:
             if variable.writable is not bound[slot]:
                 bound[slot] = variable.lay_out(writing=True)
-                bind(slot, bound[slot])
+                self.bind(slot, bound[slot])
         self.stamp = stamp
 
     def bind(self, slot: int, array: Array) -> None:

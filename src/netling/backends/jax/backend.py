@@ -48,7 +48,8 @@ class JaxBackend:
     def place(self, array: Array) -> DeviceArray:
         if self.device.platform == "cpu" and array.nbytes >= _LARGE:
             # JAX uses an aligned array where it lies. Its own copy would lack NumPy's huge pages.
-            source, array = array, aligned_empty(array.shape, array.dtype)
+            source = array
+            array = aligned_empty(array.shape, array.dtype)
             array[...] = source
         return DeviceArray(jax.device_put(array, self.sharding), array.shape, array.dtype)
 
@@ -73,7 +74,8 @@ def _program(computation: _Computation, sharding: Any) -> Any:
     graph = computation.graph
 
     def run(updated: list[jax.Array], others: list[jax.Array]) -> lowering.GraphResults:
-        given, rest = dict(zip(graph.updates, updated, strict=True)), iter(others)
+        given = dict(zip(graph.updates, updated, strict=True))
+        rest = iter(others)
         return lowering.run(graph, [given[n] if n in given else next(rest) for n in graph.inputs])
 
     return jax.jit(run, in_shardings=sharding, out_shardings=sharding, donate_argnums=0)
@@ -88,7 +90,8 @@ class _JaxRunner:
     """Feeds a program from its variables, and leaves their new values on the device."""
 
     def __init__(self, backend: JaxBackend, graph: Graph, sources: Sequence[InputSource]) -> None:
-        self.backend, self.checks = backend, lowering.checks_in(graph)
+        self.backend = backend
+        self.checks = lowering.checks_in(graph)
         self.program = _program(_Computation(graph, graph.fingerprint()), backend.sharding)
         source_of: dict[Any, Any] = dict(zip(graph.inputs, sources, strict=True))
         self.updated: list[Variable] = [source_of[node] for node in graph.updates]

@@ -145,7 +145,8 @@ def _run_nodes(
     nodes = graph.live_nodes()
     exact = exact_nodes(nodes)
     for node in nodes:
-        operands, attributes = [values[each] for each in node.inputs], node.attributes
+        operands = [values[each] for each in node.inputs]
+        attributes = node.attributes
         match node.operation:
             case "input":
                 pass

@@ -61,7 +61,9 @@ class Value(NDArrayOperatorsMixin):
     """
 
     def __init__(self, builder: Builder, name: str, dtype: DType) -> None:
-        self.builder, self.name, self.dtype = builder, name, dtype
+        self.builder = builder
+        self.name = name
+        self.dtype = dtype
 
     def apply(self, operator: str, *others: Value, **attributes: Any) -> Value:
         """An ONNX operator whose first input is this value."""

@@ -122,5 +122,6 @@ def write(builder: Builder, path: str | PathLike[str]) -> None:
 def _is_safetensors(path: Path) -> bool:
     """Such a file starts with the length of its header, which is JSON."""
     with path.open("rb") as file:
-        length, opening = int.from_bytes(file.read(8), "little"), file.read(1)
+        length = int.from_bytes(file.read(8), "little")
+        opening = file.read(1)
     return opening == b"{" and length < path.stat().st_size

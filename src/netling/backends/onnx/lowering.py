@@ -229,10 +229,12 @@ def _progression(lowering: Lowering, node: SymbolicNode) -> Value:
 
 def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -> dict[int, Value]:
     """The results by their index. The body reads what it does not update from outside."""
-    builder, body = lowering.builder, node.attributes["body"]
+    builder = lowering.builder
+    body = node.attributes["body"]
     if not body.updates and not body.outputs:
         return {}
-    inputs, shapes = [count, *given], [declared(each.shape) for each in node.inputs]
+    inputs = [count, *given]
+    shapes = [declared(each.shape) for each in node.inputs]
     iteration = builder.new_value(INT64, "iteration")
     condition = builder.new_value(BOOL, "condition")
     carried = {index: builder.new_value(inputs[index].dtype, "carried") for index in body.updates}
@@ -254,7 +256,8 @@ def _loop(lowering: Lowering, node: SymbolicNode, count: Value, *given: Value) -
         shapes.append(declared(each.shape))
     takes = signature(carried, iteration, condition)
     gives = signature(following, condition.apply("Identity"))
-    graph, builder.nodes = helper.make_graph(builder.nodes, "body", takes, gives), outside
+    graph = helper.make_graph(builder.nodes, "body", takes, gives)
+    builder.nodes = outside
 
     results = {index: builder.new_value(value.dtype, "Loop") for index, value in following.items()}
     starts = [count.astype(INT64), builder.constant(True), *(inputs[index] for index in carried)]

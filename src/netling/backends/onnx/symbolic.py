@@ -33,7 +33,8 @@ class Formula:
         """The formula that gives these values. Three determine it, and the others confirm it."""
         if not all(float(value).is_integer() for value in values):
             return None
-        (a, b, c), (at_a, at_b, at_c) = counts[:3], map(int, values[:3])
+        a, b, c = counts[:3]
+        at_a, at_b, at_c = map(int, values[:3])
         slope = (at_b - at_a) // (b - a)
         square = ((at_c - at_b) // (c - b) - slope) // (c - a)
         linear = slope - square * (a + b)
@@ -130,7 +131,8 @@ class _Comparison:
     def _node(
         self, nodes: Sequence[Node], inputs: list[SymbolicNode], traces: Sequence[Trace]
     ) -> SymbolicNode:
-        operation, dtype = nodes[0].operation, self._same([node.dtype for node in nodes])
+        operation = nodes[0].operation
+        dtype = self._same([node.dtype for node in nodes])
         shape = self._attribute([node.shape for node in nodes])
         sources: list[Any] = [None]
         if operation == "constant":
@@ -205,7 +207,8 @@ def evaluate(graph: SymbolicGraph, inputs: Sequence[Array], rows: int) -> dict[S
     """Every node's value, with NumPy. ValueError tells that the shapes do not work out."""
     values: dict[SymbolicNode, Any] = {}
     for node in graph.nodes:
-        arrays, shape = [values[each] for each in node.inputs], resolved(node.shape, rows)
+        arrays = [values[each] for each in node.inputs]
+        shape = resolved(node.shape, rows)
         attributes = {name: resolved(each, rows) for name, each in node.attributes.items()}
         match node.operation:
             case "loop":
@@ -237,7 +240,9 @@ def _run_loop(
     reverse: bool,
     **_: Any,
 ) -> list[Array]:
-    whole, outputs, order = list(state), [], -1 if reverse else 1
+    whole = list(state)
+    outputs = []
+    order = -1 if reverse else 1
     for iteration, place in enumerate(range(int(state[0]))[::order]):
         state[0] = np.asarray(iteration)  # the body takes it in place of the count
         for index in sequences:

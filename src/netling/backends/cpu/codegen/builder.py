@@ -11,7 +11,10 @@ from netling.backends.cpu.target import CpuTarget
 
 Index: TypeAlias = Any  # a Python integer, or a 64-bit value known at run time
 
-BYTE, INT, LONG, POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+BYTE = ir.IntType(8)
+INT = ir.IntType(32)
+LONG = ir.IntType(64)
+POINTER = ir.PointerType()
 # (its arguments, the addresses of all buffers, this part, how many parts) -> whether to jump
 KERNEL_TYPE = ir.FunctionType(INT, [POINTER, POINTER, LONG, LONG])
 
@@ -31,8 +34,12 @@ class DoWhile:
     """
 
     def __init__(self, code: Any, first: Sequence[Any], enter: Any = None) -> None:
-        self.code, self.first, self.enter, self.before = code, first, enter, code.block
-        self.top, self.after = code.append_basic_block(), code.append_basic_block()
+        self.code = code
+        self.first = first
+        self.enter = enter
+        self.before = code.block
+        self.top = code.append_basic_block()
+        self.after = code.append_basic_block()
         code.branch(self.top) if enter is None else code.cbranch(enter, self.top, self.after)
         code.position_at_end(self.top)
         self.values = list(map(self._phi, first))

@@ -100,19 +100,23 @@ def power(base: Vector, exponent: Vector) -> Vector:
 def _divmod(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """Python's `divmod`. An integer divided by zero gives zeros, as in NumPy, and never traps."""
     if a.is_float:
-        wide, divisor = a.converted("fpext", "float64"), b.converted("fpext", "float64")
+        wide = a.converted("fpext", "float64")
+        divisor = b.converted("fpext", "float64")
         whole = (wide / divisor).call("floor")
         rest = wide - (whole * divisor).unless(whole.equals(0), 0)
         return whole.converted("fptrunc", "float32"), rest.converted("fptrunc", "float32")
     if a.is_signed:
         divisor = b.unless(b.equals(0) | b.equals(-1), 1)
-        whole, rest = a.binary("sdiv", divisor), a.binary("srem", divisor)
+        whole = a.binary("sdiv", divisor)
+        rest = a.binary("srem", divisor)
         rounded_up = ~rest.equals(0) & ((rest ^ b) < 0)
-        whole, rest = (whole - 1).where(rounded_up, whole), (rest + b).where(rounded_up, rest)
+        whole = (whole - 1).where(rounded_up, whole)
+        rest = (rest + b).where(rounded_up, rest)
         whole = (-whole).where(b.equals(-1), whole)
     else:
         divisor = b.unless(b.equals(0), 1)
-        whole, rest = a.binary("udiv", divisor), a.binary("urem", divisor)
+        whole = a.binary("udiv", divisor)
+        rest = a.binary("urem", divisor)
     return whole.unless(b.equals(0), 0), rest
 
 

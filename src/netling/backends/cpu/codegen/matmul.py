@@ -25,7 +25,10 @@ class MatMulWriter:
     """Writes a `MatMul` kernel. Threads divide its tiles among them."""
 
     def __init__(self, builder: KernelBuilder, kernel: Kernel, anchor: MatMul) -> None:
-        self.builder, self.code, self.kernel, self.anchor = builder, builder.code, kernel, anchor
+        self.builder = builder
+        self.code = builder.code
+        self.kernel = kernel
+        self.anchor = anchor
         *self.batch, self.rows, self.columns = kernel.shape
         self.lanes = builder.target.lanes_for(self.columns)
         self.vector = vector_type("float32", self.lanes)
@@ -151,11 +154,13 @@ class MatMulWriter:
         operands = self.loop_operands(row, right)
         varying = [each for each in operands if not isinstance(each, int)]
         kinds = [POINTER] * 3 + [LONG] * (len(varying) - 2)
-        module, signature = self.code.module, ir.FunctionType(ir.VoidType(), kinds)
+        module = self.code.module
+        signature = ir.FunctionType(ir.VoidType(), kinds)
         name = module.get_unique_name("tile")
         inner = KernelBuilder(module, name, self.builder.target, signature)
         inner.function.linkage = "internal"
-        writer, given = MatMulWriter(inner, self.kernel, self.anchor), iter(inner.function.args)
+        writer = MatMulWriter(inner, self.kernel, self.anchor)
+        given = iter(inner.function.args)
         totals = next(given)
         own = [each if isinstance(each, int) else next(given) for each in operands]
         writer.store(totals, writer._multiply(counts, *own))
@@ -167,7 +172,8 @@ class MatMulWriter:
             self.code.store(total.value, self.builder.moved(spill, number, self.vector), align=4)
 
     def _multiply(self, counts: list[int], *operands: Any) -> list[Vector]:
-        length, (stride, _) = self.anchor.depth[-1], self.depth_strides[-1]
+        length = self.anchor.depth[-1]
+        stride, _ = self.depth_strides[-1]
         totals = self.zeros(len(counts))
         for left, right in self.nested(self.depth_strides, totals, *operands):
             if stride > 1 and length * stride > L2_CACHE:
@@ -184,7 +190,8 @@ class MatMulWriter:
         if not lengths:
             yield left, right
             return
-        carried, is_limited = [left, right, *totals], not isinstance(lengths[0], int)
+        carried = [left, right, *totals]
+        is_limited = not isinstance(lengths[0], int)
         for _ in self.builder.range(0, lengths[0], carried, maybe_never=is_limited):
             pointers, totals[:] = carried[:2], carried[2:]
             yield from self.nested(strides[1:], totals, *pointers, *lengths[1:])
@@ -195,7 +202,9 @@ class MatMulWriter:
         self, spill: Any, corner: Sequence[Index], first: Index, counts: list[int]
     ) -> None:
         """Run the body over results in memory, in loops, so that it is written only once."""
-        builder, lanes, (*batch, row, left) = self.builder, self.lanes, corner
+        builder = self.builder
+        lanes = self.lanes
+        *batch, row, left = corner
         width = sum(counts) if self.exact_tail else len(counts) * lanes
         for down in builder.range(first, self.anchor.rows):
             for across, count in builder.blocks(width, lanes):
@@ -214,7 +223,9 @@ class DotProductWriter(MatMulWriter):
     """
 
     def write(self) -> None:
-        builder, height, width = self.builder, self.anchor.rows, self.anchor.vectors
+        builder = self.builder
+        height = self.anchor.rows
+        width = self.anchor.vectors
         self.lanes = builder.target.lanes
         grid = [*self.batch, self.tiles, -(-self.columns // width)]
         for unit in builder.parallel_range(math.prod(grid)):
@@ -227,7 +238,8 @@ class DotProductWriter(MatMulWriter):
                 run_body(self.kernel, position, total.across(operator.add))
 
     def dots(self, batch: Sequence[Index], row: Index, column: Index) -> list[Vector]:
-        anchor, totals = self.anchor, self.zeros(self.anchor.vectors)
+        anchor = self.anchor
+        totals = self.zeros(self.anchor.vectors)
         whole, rest = divmod(anchor.depth[-1], self.lanes)
         *outer, inner = self.depth_strides
         strides = tuple(stride * self.lanes for stride in inner)

@@ -40,7 +40,8 @@ def write_row_pointers(builder: KernelBuilder, kernel: RowPointers) -> None:
     code = builder.code
     iteration = code.sext(code.load(builder.pointer(3 * kernel.pointers), typ=INT), LONG)
     for first in range(0, 3 * kernel.pointers, 3):
-        start, offset = builder.pointer(first + 1), code.mul(iteration, builder.number(first + 2))
+        start = builder.pointer(first + 1)
+        offset = code.mul(iteration, builder.number(first + 2))
         code.store(builder.moved(start, offset, BYTE), builder.slot(first))
 
 
@@ -71,7 +72,8 @@ def _transposed(vectors: Sequence[Vector]) -> list[Vector]:
 
 def write_transposition(builder: KernelBuilder, kernel: Transposition) -> None:
     code, (rows, columns) = builder.code, kernel.block
-    side, element = builder.target.lanes_for(max(kernel.block)), ELEMENTS[kernel.source.dtype]
+    side = builder.target.lanes_for(max(kernel.block))
+    element = ELEMENTS[kernel.source.dtype]
     axes = [[builder.number(2 + 3 * axis + n) for n in range(3)] for axis in range(kernel.axes)]
     sizes = [1] * (kernel.axes - 2) + [rows, columns]
     counts = [

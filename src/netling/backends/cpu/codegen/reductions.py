@@ -71,7 +71,9 @@ class Reducer:
 
     def along_rows(self) -> Vector:
         """Each output takes whole vectors, whose lanes are combined at the end."""
-        builder, lanes, (*row, column) = self.builder, self.position.lanes, self.position.indices
+        builder = self.builder
+        lanes = self.position.lanes
+        *row, column = self.position.indices
         results = [self.start(lanes)]
         for lane in builder.range(0, self.position.count, results):
             total = self.one_output([*row, builder.add(column, lane)])
@@ -84,7 +86,8 @@ class Reducer:
         return results[0]
 
     def one_output(self, output: Sequence[Index]) -> Vector:
-        builder, (*outer, length) = self.builder, self.anchor.shape
+        builder = self.builder
+        *outer, length = self.anchor.shape
         lanes = builder.target.lanes_for(length)
         whole, short = divmod(length, lanes)
 

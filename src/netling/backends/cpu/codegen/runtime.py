@@ -90,7 +90,8 @@ class _RuntimeBuilder(FunctionBuilder):
         """Treat denormal numbers, which are slow, as zero. Returns what undoes that."""
         code, void = self.code, ir.VoidType()
         if self.target.is_x86:
-            before, flushing = self.entry.alloca(INT), self.entry.alloca(INT)
+            before = self.entry.alloca(INT)
+            flushing = self.entry.alloca(INT)
             intrinsic(code, "x86.sse.stmxcsr", void, [before])
             code.store(INT(0x9FC0), flushing)  # also round to nearest and trap nothing
             intrinsic(code, "x86.sse.ldmxcsr", void, [flushing])
@@ -106,7 +107,8 @@ def write_runner(module: Any, name: str, target: CpuTarget) -> None:
     """`run(program, table, settings)` returns the position at which it ended."""
     signature = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
     builder = _RuntimeBuilder(module, name, signature, target)
-    code, (program, table, settings) = builder.code, builder.function.args
+    code = builder.code
+    program, table, settings = builder.function.args
     pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
     length = builder.read(settings, RUN_FIELDS, "length")
     threads = builder.read(settings, RUN_FIELDS, "threads")
@@ -154,7 +156,8 @@ def write_runner(module: Any, name: str, target: CpuTarget) -> None:
 def write_worker(module: Any, name: str, target: CpuTarget) -> None:
     """`work(pool, number)` serves one mailbox, and returns once no program has run for a while."""
     builder = _RuntimeBuilder(module, name, ir.FunctionType(INT, [POINTER, LONG]), target)
-    code, (pool, number) = builder.code, builder.function.args
+    code = builder.code
+    pool, number = builder.function.args
     restore = builder.flush_denormals()
     mailbox = builder.mailbox(pool, number)
 

@@ -86,7 +86,9 @@ class SparseMatMulWriter(MatMulWriter):
 
         The result, which no body follows, holds the totals in between.
         """
-        builder, anchor, (*batch, panel, number) = self.builder, self.anchor, indices
+        builder = self.builder
+        anchor = self.anchor
+        *batch, panel, number = indices
         lanes, result = self.lanes, self.kernel.stores[0][1]
         counts = [lanes] * anchor.vectors
         first = builder.times(number, _BLOCK_ROWS)
@@ -133,7 +135,8 @@ class SparseMatMulWriter(MatMulWriter):
     ) -> list[Vector]:
         """Add the terms of one row whose bits are set in one word."""
         builder, code, anchor = self.builder, self.code, self.anchor
-        start, bits = builder.times(word, WORD_BITS), self.bits(row, word)
+        start = builder.times(word, WORD_BITS)
+        bits = self.bits(row, word)
         left = builder.address(anchor.left, [*row, start])
         right = self.advanced(right, start, anchor.right.strides[-2])
         loop = DoWhile(code, [bits, *totals], builder.compare(bits, "!=", 0))

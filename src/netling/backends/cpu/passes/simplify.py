@@ -61,7 +61,8 @@ class Rewriter:
         if operation == "unslice":
             return self.assemble(inputs, [attributes["ranges"]], node.shape)
         if operation == "concatenate":
-            whole, axis = tuple(map(range, node.shape)), attributes["axis"]
+            whole = tuple(map(range, node.shape))
+            axis = attributes["axis"]
             parts = [range(*ends) for ends in pairwise(attributes["starts"])]
             places = [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts if part]
             return self.assemble([each for each in inputs if each.size], places, node.shape)
@@ -113,7 +114,8 @@ class Rewriter:
                     return self.add("add", other, joined)
         if total.operation != "assemble":
             return None
-        old, new = total.attributes["places"], term.attributes["places"]
+        old = total.attributes["places"]
+        new = term.attributes["places"]
         if all(any(map(_apart, a, b)) for a in old for b in new):
             return self.assemble(total.inputs + term.inputs, old + new, term.shape)
         return None

@@ -118,14 +118,17 @@ class KernelCalls(list[KernelCall]):
     @contextmanager
     def loop_body(self, invariant: set[Buffer]) -> Iterator[list[KernelCall]]:
         """Schedule a loop's body in the block. Yields the calls that are hoisted out of it."""
-        outer, start, hoisted = (self._invariant, self._hoisted), len(self), list[KernelCall]()
+        outer = self._invariant, self._hoisted
+        start = len(self)
+        hoisted = list[KernelCall]()
         self._invariant, self._hoisted = invariant, hoisted
         self._transposed.clear()  # the body may change their sources, or never run
         yield hoisted
         self._transposed.clear()
         self._invariant, self._hoisted = outer
         for call in self[start:]:
-            call.then, call.jump = call.then + len(hoisted), call.jump + len(hoisted)
+            call.then += len(hoisted)
+            call.jump += len(hoisted)
         for following, call in enumerate(hoisted, start + 1):
             call.then = following
         self[start:start] = hoisted
@@ -156,19 +159,24 @@ class KernelCalls(list[KernelCall]):
         padded = destination in self._padded
         if len(source.shape) > 2:
             order = (source if as_source else destination).memory_order()
-            source, destination = source.transposed(order), destination.transposed(order)
+            source = source.transposed(order)
+            destination = destination.transposed(order)
             padded |= destination in self._padded
         shape = merged_shape([source, destination], 0, len(source.shape))
-        unmerged, source, destination = destination, source.split(shape), destination.split(shape)
+        unmerged = destination
+        source = source.split(shape)
+        destination = destination.split(shape)
         axis = destination.contiguous_axis()
         order = moved_last(len(shape) - 1 if axis is None else axis, len(shape))
         transposing = axis is not None and costs.worth_transposing(source, axis, self.target)
         if transposing:
             across = source.contiguous_axis()
             order = [*(each for each in order[:-1] if each != across), across or 0, order[-1]]
-        source, destination = source.transposed(order), destination.transposed(order)
+        source = source.transposed(order)
+        destination = destination.transposed(order)
         arguments = Arguments()
-        load, store = arguments.read(source), self.write(arguments, destination)
+        load = arguments.read(source)
+        store = self.write(arguments, destination)
         store = store._replace(padded=padded and source.shape[-1] == unmerged.shape[-1])
         cycles = costs.vectors(source.shape, -1, self.target) * (6 if transposing else 3)
         if not transposing:

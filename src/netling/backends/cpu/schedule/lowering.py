@@ -123,8 +123,12 @@ class GroupLowering:
         destinations: dict[Node, View],
         pieces: Mapping[Node, Callable[[Sequence[int]], View]],
     ) -> None:
-        self.calls, self.target, self.view_of = calls, calls.target, view_of
-        self.group, self.results, self.pieces = group, results, pieces
+        self.calls = calls
+        self.target = calls.target
+        self.view_of = view_of
+        self.group = group
+        self.results = results
+        self.pieces = pieces
         self.arguments = Arguments()
         self.anchor_reads: list[View] = []
         shape = (group.anchor or group.body[0]).shape
@@ -194,7 +198,8 @@ def lower_gather(lowering: GroupLowering, node: Node) -> dict[Node, View]:
     rows, index = _gather_views(table, index, node.shape, lowering.code.shape)
     if len(table.shape) > 2:
         lowering.code.merge_axes(rows, index)
-        rows, index = rows.split(lowering.code.shape), index.split(lowering.code.shape)
+        rows = rows.split(lowering.code.shape)
+        index = index.split(lowering.code.shape)
 
     def extra(axis: int) -> float:
         scattered = index.strides[axis] or costs.strided(rows, axis)
@@ -202,7 +207,8 @@ def lower_gather(lowering: GroupLowering, node: Node) -> dict[Node, View]:
 
     lowering.anchor_reads = [table, index]
     lowering.run_along(lowering.best_axis(extra))
-    rows, index = rows.transposed(lowering.last_order), index.transposed(lowering.last_order)
+    rows = rows.transposed(lowering.last_order)
+    index = index.transposed(lowering.last_order)
     anchor = _gather(lowering.arguments, table, rows, index)
     is_distant = table.size > 4 * L2_CACHE and len(index.shape) > 1 and not index.strides[-1]
     cycles = (20 if is_distant else 4) * costs.vectors(lowering.code.shape, -1, lowering.target)
@@ -296,7 +302,8 @@ def _reduced_in_parts(
     lowering: GroupLowering, operation: str, prologue: KernelBody, parts: int
 ) -> KernelBody:
     """Reduce stretches of memory that fit a cache, each on one thread. Returns what is left."""
-    kept, dtype = lowering.code.shape, np.dtype(prologue.instructions[-1].dtype)
+    kept = lowering.code.shape
+    dtype = np.dtype(prologue.instructions[-1].dtype)
     length, *inner = prologue.shape[len(kept) :]
     prologue.reshape((*kept, parts, length // parts, *inner))
     prologue.transpose([len(kept), *range(len(kept)), *range(len(kept) + 1, len(prologue.shape))])

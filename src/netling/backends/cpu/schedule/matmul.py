@@ -75,7 +75,8 @@ class Contraction(NamedTuple):
     def of(cls, node: Node, left: View, right: View) -> Contraction:
         """The result's axes are numbered as the node's are."""
         count, last = len(node.shape), len(node.shape) - 1
-        zeros, batch = [0] * count, [{axis: 1} for axis in range(count - 2)]
+        zeros = [0] * count
+        batch = [{axis: 1} for axis in range(count - 2)]
         if node.operation == "matmul":
             return cls(
                 (*node.shape, left.shape[-1]),
@@ -110,7 +111,8 @@ class Contraction(NamedTuple):
 
     def in_segments(self, axis: int, count: int) -> Contraction:
         """With about `count` partial sums along a depth axis, on a new last axis of the result."""
-        length, new = -(-self.lengths[axis] // count), len(self.lengths)
+        length = -(-self.lengths[axis] // count)
+        new = len(self.lengths)
         lengths = [*self.lengths, -(-self.lengths[axis] // length)]
         lengths[axis] = length
 
@@ -235,7 +237,9 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
 
 
 def _tilings(work: Contraction, density: float, calls: KernelCalls) -> Iterator[_Tiling]:
-    target, lengths, depth = calls.target, work.lengths, work.size(work.depth)
+    target = calls.target
+    lengths = work.lengths
+    depth = work.size(work.depth)
     columns = work.swapped().axes_of_left()
     for row in work.axes_of_left():
         for column in columns:
@@ -266,7 +270,8 @@ def _prepared(
     calls: KernelCalls, work: Contraction, operand: IndexedView, tiled: int, vector: int | None
 ) -> IndexedView:
     """The operand, copied if needed. Along a tiled axis, padding has to be real zeros."""
-    own, padded = None if vector is None else operand.own_axis(vector), operand.own_axis(tiled) or 0
+    own = None if vector is None else operand.own_axis(vector)
+    padded = operand.own_axis(tiled) or 0
     if any(overhang := operand.overhang(padded, work.lengths)):
         offsets = [0 if axis == padded else each for axis, each in enumerate(operand.offsets)]
         view = calls.zero_padded(operand.view, padded, *overhang, along=own)
@@ -278,7 +283,8 @@ def _prepared(
 
 def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
     """Split a long sum into segments that fit a cache, as a convolution's weight gradient needs."""
-    data, view = work.left.view.size + work.right.view.size, work.right.view
+    data = work.left.view.size + work.right.view.size
+    view = work.right.view
     count = min(
         -(-data // L2_CACHE),
         data // (4 * work.size(work.results)),
@@ -291,7 +297,8 @@ def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
         most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
         if most > 1 and (work.lengths[axis] >= 4 * most or work.lengths[axis] % 2 == 0):  # evenly
             parts = 1 << most.bit_length() - 1
-            work, count = work.in_segments(axis, parts), count // parts
+            work = work.in_segments(axis, parts)
+            count //= parts
     return work
 
 
@@ -314,7 +321,9 @@ def _anchor(
     calls: KernelCalls, arguments: Arguments, tiling: _Tiling, order: list[int], unrolled: bool
 ) -> MatMul:
     *batch, row, column = order
-    work, tile, right = tiling.work, tiling.tile, tiling.work.right
+    work = tiling.work
+    tile = tiling.tile
+    right = tiling.work.right
     panel_place = _panel_place(calls, work, order)
     width = tile.vectors * calls.target.lanes_for(work.lengths[column])
     panel_stride = width * right.stride(column)

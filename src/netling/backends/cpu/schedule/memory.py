@@ -52,7 +52,8 @@ def place(calls: list[KernelCall]) -> tuple[dict[Buffer, int], int]:
             taken.append((offset, offset + length, math.inf if is_small else last))
         if is_small:
             spare[length].append((last, offset))
-        offsets[buffer], size = offset, max(size, offset + length)
+        offsets[buffer] = offset
+        size = max(size, offset + length)
     return offsets, size + ALIGNMENT  # room for one vector that is read past the end
 
 

@@ -171,7 +171,8 @@ class Scheduler:
         """For each of these inputs, its own memory if the node is its last reader, else a copy."""
         uses, views = Counter(map(storage, node.inputs)), {}
         for place in places:
-            view, source = self.view_of(node.inputs[place]), storage(node.inputs[place])
+            view = self.view_of(node.inputs[place])
+            source = storage(node.inputs[place])
             is_own = self.occupants.get(view.buffer) is source and self._is_free(view.buffer)
             is_plain = view.same_elements(View.of(view.buffer, view.shape))
             is_free = is_own and is_plain and view.size == view.buffer.size and uses[source] == 1
@@ -180,8 +181,10 @@ class Scheduler:
 
     def _schedule_loop(self, node: Node, wanted: list[Node]) -> None:
         """Its body reads and writes rows of longer arrays in place. `wanted` are its results."""
-        length, reverse = node.attributes["length"], node.attributes["reverse"]
-        calls, inputs = self.calls, list(map(self.view_of, node.inputs))
+        length = node.attributes["length"]
+        reverse = node.attributes["reverse"]
+        calls = self.calls
+        inputs = list(map(self.view_of, node.inputs))
         body: Graph = node.attributes["body"]
         rows, results = _RowCursor(calls, reverse), {}
         stacks: dict[Node, View] = {}
@@ -199,7 +202,8 @@ class Scheduler:
                 final_writes.append((after, inputs[place]))
             else:  # its history is wanted, so an iteration reads one row and fills the next
                 history = _stack(calls, length + 1, before)
-                older, newer = history.rows(0, length), history.rows(1, length + 1)
+                older = history.rows(0, length)
+                newer = history.rows(1, length + 1)
                 first, last = history.row(0), history.row(length)
                 if reverse:
                     older, newer, first, last = newer, older, last, first
