@@ -361,3 +361,43 @@ def test_steps_say_what_they_lack():
         Supervised([nl.Dense(6)]).fit(FLAT, FLAT, sample_weight=np.ones(200))
     with pytest.raises(nl.InputError, match="test_step has no parameter for y"):
         VAE().evaluate(FLAT, FLAT)
+
+
+def test_a_step_never_gets_the_targets_as_its_weights():
+    class Weighted(nl.Sequential):
+        def train_step(self, x, sample_weight=None):
+            return self(x).mean()
+
+    with pytest.raises(nl.InputError, match=r"x, y=None, sample_weight=None\), in this order"):
+        Weighted([nl.Dense(1)]).fit(FLAT, FLAT)
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+@pytest.mark.parametrize("x", [FLAT, [(part,) for part in np.split(FLAT, 8)]])
+def test_a_run_keeps_the_first_weights_of_layers_that_only_its_step_calls(x, run_eagerly):
+    nl.seed(0)
+    expected = VAE()
+    expected(FLAT)
+    expected.log_variance(FLAT)
+    nl.seed(0)
+    model = VAE()
+    model.compile(nl.Adam(0.03), run_eagerly=run_eagerly)
+    start = model.fit(x, verbose=0).record.clone(at_start=True)
+    np.testing.assert_equal(start.get_weights(), expected.get_weights())
+    assert not np.array_equal(start.log_variance.kernel.numpy(), model.log_variance.kernel.numpy())
+
+
+def test_an_eager_step_counts_only_real_batches():
+    class Counting(VAE):
+        steps = 0
+
+        def train_step(self, x):
+            self.steps += 1
+            logs = super().train_step(x)
+            assert float(logs["loss"]) > 0  # which cannot be traced
+            return logs
+
+    model = Counting()
+    model.compile("adam", run_eagerly=True)
+    model.fit(FLAT, batch_size=50, verbose=0)
+    assert model.steps == 4

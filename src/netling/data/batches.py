@@ -10,15 +10,9 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, UINT8, Shape
 from netling.core.graph import Node
-from netling.core.pytree import BRANCHES, KeyPath, Tree, leaves_by_path, map_leaves, subscripted
+from netling.core.pytree import BRANCHES, Tree, leaves_by_path, map_leaves, subscripted
 from netling.core.tensor import Tensor
-from netling.data.arrays import (
-    LazyArray,
-    checked_array,
-    column_names,
-    in_trained_order,
-    largest_magnitude,
-)
+from netling.data.arrays import LazyArray, checked_array, in_trained_order, largest_magnitude
 from netling.errors import InputError
 
 LARGEST_EXACT = 2**24  # float32 holds every integer up to this one
@@ -60,12 +54,13 @@ def are_arrays(value: object) -> bool:
 
 
 def is_tree(value: object) -> bool:
-    """Whether it is a dictionary, or a list or tuple that starts with one. Rows never are."""
-    if type(value) is np.ndarray:
-        return False
-    if isinstance(value, list | tuple):
-        return any(isinstance(each, Mapping) for each in value[:8])
-    return isinstance(value, Mapping)
+    """Whether it plainly is several arrays: a dictionary, or a tuple of arrays and branches."""
+    if not isinstance(value, list | tuple):
+        return type(value) is not np.ndarray and isinstance(value, Mapping)
+    start = value[:8]  # the rest of a long list can only be more rows
+    is_nested = isinstance(value, tuple) and any(map(are_arrays, start))
+    has_array = is_nested and any(hasattr(each, "__array__") for each in start)
+    return has_array or any(isinstance(each, Mapping) for each in start)
 
 
 def read_tree(value: Any, name: str, like: Tree = None) -> Tree:
@@ -128,13 +123,6 @@ def _check_keys(value: Any, name: str, like: dict[str, Any] | None) -> None:
 def _described(value: object) -> str:
     kind = f"of type {type(value).__name__}"
     return f"{kind}, with {len(value)} items" if isinstance(value, list | tuple) else kind
-
-
-def columns_at(value: Any, path: KeyPath) -> tuple[str, ...] | None:
-    """The column names of the leaf at this path of what the user gave, if it is a data frame."""
-    for key in path:
-        value = value[key]
-    return tuple(names) if path and (names := column_names(value)) else None
 
 
 class Float64Pair(NamedTuple):

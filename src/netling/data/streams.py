@@ -54,6 +54,7 @@ class Stream:
         self, source: Iterable[Any], prepare: Callable[[Any], Rows], steps: int | None, again: bool
     ) -> None:
         self.source, self.prepare, self.steps = source, prepare, steps
+        self.on_batch: Callable[[Rows, int], None] = lambda batch, place: None  # for its reader
         self._caches = again and isinstance(source, Iterator)  # a generator cannot start over
         self._cached: list[Rows] = []
         self._numbered: Iterator[tuple[int, Any]] = enumerate(())
@@ -88,8 +89,11 @@ class Stream:
             yield from islice(self._endless(), self.steps)
             return
         yield from list(self._cached)
+        numbered = None
         for numbered in enumerate(self.source, len(self._cached)):
             rows = self._checked(*numbered)
             if self._caches:  # copies, since a generator may refill the same arrays
                 self._cached.append(rows.take(rows.chosen))
             yield rows
+        if numbered is None and not self._cached:
+            raise InputError("There are no batches. Is the iterable empty, or already used up?")

@@ -1,7 +1,5 @@
 """The model file: a model's architecture, its state, and how it is trained."""
 
-from __future__ import annotations
-
 import copy
 from contextlib import suppress
 from os import PathLike

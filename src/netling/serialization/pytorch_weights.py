@@ -1,7 +1,5 @@
 """Loading a PyTorch state dict from a safetensors file. Each layer says how its layouts differ."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Collection, Mapping

@@ -1,46 +1,19 @@
 """What model files and checkpoints share: safetensors, with a description in JSON beside them."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netling.core.dtypes import Array, Shape
-from netling.core.pytree import Tree
-from netling.core.random import Generator
+from netling.core.dtypes import Array
 from netling.core.variable import Variable
 from netling.errors import InputError, ModelFileError
 from netling.files import write_atomically
 from netling.hashing import fingerprint
-from netling.nn.layer import Layer
-from netling.optim.optimizer import Optimizer
 
 FORMAT_VERSION = 2
-
-
-class SavedModel(Protocol):
-    """What files need of an `nl.Model`, which is defined in a higher package."""
-
-    optimizer: Optimizer | None
-    objective: Any
-    random: Generator
-    run_eagerly: bool
-    split_seed: int
-    columns: list[str] | None
-    metadata: dict[str, Any]
-    _input_spec: Tree
-
-    @property
-    def input_shape(self) -> Shape | None: ...
-    def walk(self) -> dict[str, Layer]: ...
-    def named_weights(self) -> dict[str, Variable]: ...
-    def optimizers(self) -> dict[str, Optimizer]: ...
-    def compile(self, *, loss: Any, metrics: Any, loss_weights: Any, run_eagerly: bool) -> None: ...
-    def output_shape_for(self, row_shape: Shape) -> Shape | None: ...
-    def _signature(self, specs: Tree) -> object: ...
+SavedModel: TypeAlias = Any  # an `nl.Model`, which is defined in a higher package
 
 
 class StateFile(NamedTuple):

@@ -1,7 +1,5 @@
 """Adding up losses and metrics inside compiled code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 
@@ -11,7 +9,7 @@ from netling.core.creation import arange, zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.maths import isfinite, where
 from netling.core.mode import no_grad, switched
-from netling.core.pytree import KeyPath, Tree
+from netling.core.pytree import BRANCHES, KeyPath, Tree
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.data.arrays import count_rows
@@ -20,7 +18,7 @@ from netling.errors import InputError
 from netling.nn.metrics import Metric
 from netling.training.base import BaseModel, call_with_batch
 from netling.training.callbacks import Logs
-from netling.training.objective import MISSING_TARGETS, loss_values, required_targets
+from netling.training.objective import MISSING_TARGETS, for_output, required_targets
 
 EPOCH_SLOTS = 128  # so many can run in one native call
 _NOTHING_TO_SCORE = (
@@ -81,11 +79,11 @@ class MetricAccumulator:
         with_targets = [each for each in outputs if each.targets is not None]
         if objective.all_metrics and not with_targets:
             raise InputError(MISSING_TARGETS if y is None else _NOTHING_TO_SCORE)
-        if len(outputs) > 1:
-            for output, value in loss_values(with_targets, weights):
-                sums[output.log_name("loss")] = value * rows
-        for output in with_targets if objective.metrics else outputs:
-            for name, metric in objective.metrics_of(output.path).items():
+        for output in with_targets:
+            if len(outputs) > 1 and output.loss is not None:
+                sums[output.log_name("loss")] = output.loss_value(weights) * rows
+        for output in outputs if isinstance(objective.metrics, BRANCHES) else with_targets:
+            for name, metric in for_output(objective.metrics, output.path) or []:
                 targets, loss = required_targets(output), output.loss or objective.loss
                 sums[output.log_name(name)] = metric.rows(output.predictions, targets, loss).sum(0)
                 self._metrics[output.log_name(name)] = metric, output.target_path

@@ -20,9 +20,8 @@ from netling.errors import InputError
 from netling.nn.layer import Layer, keeps_float64
 from netling.optim import optimizers
 from netling.optim.optimizer import Optimizer
-from netling.training.integers import IntegerUse
 from netling.training.objective import MISSING_TARGETS, Objective
-from netling.training.signature import Signature, find_signature
+from netling.training.signature import IntegerUse, Signature, find_signature
 
 Cached = TypeVar("Cached")
 _MOST_PROGRAMS = 8
@@ -118,23 +117,23 @@ class BaseModel(Layer):
         """The compiled loss of a batch. Override it to add a penalty."""
         return self.objective.total_loss(predictions, y, sample_weight)
 
-    def train_step(self, x: Any, y: Any, sample_weight: Any = None) -> Any:
+    def train_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Learn from one batch. Returns the loss, or a dictionary with "loss" and more to log.
 
         The compiled metrics use its "predictions"; without them, they run the model again.
         """
         predictions = self(x)
-        loss = call_with_batch(self.compute_loss, predictions, y, sample_weight)
+        loss = self.compute_loss(predictions, y, sample_weight)
         if self.optimizer is None:
             raise InputError("The model has no optimizer. Call model.compile(optimizer, loss).")
         loss.backward()
         self.optimizer.step(self)
         return {"loss": loss, "predictions": predictions}
 
-    def test_step(self, x: Any, y: Any, sample_weight: Any = None) -> Any:
+    def test_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Like `train_step`, for a batch that is only evaluated."""
         predictions = self(x)
-        loss = call_with_batch(self.compute_loss, predictions, y, sample_weight)
+        loss = self.compute_loss(predictions, y, sample_weight)
         return {"loss": loss, "predictions": predictions}
 
     def optimizers(self) -> dict[str, Optimizer]:
@@ -190,28 +189,24 @@ class BaseModel(Layer):
         return programs[key]  # type: ignore[no-any-return]
 
 
-def call_with_batch(method: Callable[..., Any], first: Tree, y: Tree, weights: Tree) -> Any:
-    """Call a step or `compute_loss`, which may leave out the parameters that it has no use for."""
-    name, parameters = method.__name__, list(inspect.signature(method).parameters.values())[1:]
-    takes_targets = bool(parameters) and parameters[0].name != "sample_weight"
-    if y is not None and not takes_targets:
-        raise InputError(f"{name} has no parameter for y. Add one, or pass no targets.")
-    arguments, named = [first, y] if takes_targets else [first], {}
-    rest = parameters[1:] if takes_targets else parameters
-    if rest and rest[0].kind is rest[0].POSITIONAL_OR_KEYWORD:
-        if weights is not None or rest[0].default is rest[0].empty:
-            arguments.append(weights)
-    elif weights is not None:
-        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-            arguments.append(weights)
-        elif rest:
-            named["sample_weight"] = weights
-        else:
-            raise InputError(f"{name} needs a parameter sample_weight to take the rows' weights.")
+def call_with_batch(step: Callable[..., Any], x: Tree, y: Tree, weights: Tree) -> Any:
+    """Call a step, whose parameters are `x`, `y` and `sample_weight`, or the first of those."""
+    signature, name = inspect.signature(step), step.__name__
+    parameters = signature.parameters.values()
+    if list(signature.parameters)[1:2] == ["sample_weight"]:  # it would be given the targets
+        raise InputError(f"Define {name}(self, x, y=None, sample_weight=None), in this order.")
+    required = sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+    given = 3 if weights is not None else 2 if y is not None else 1
+    arguments = (x, y, weights)[: max(given, required)]
     try:
-        return method(*arguments, **named)
+        signature.bind(*arguments)
+    except TypeError:
+        lack = "needs a parameter sample_weight" if given == 3 else "has no parameter for y"
+        raise InputError(f"{name} {lack}. Define {name}(self, x, y, sample_weight=None).") from None
+    try:
+        return step(*arguments)
     except (TypeError, AttributeError, InputError) as error:
-        if y is None and takes_targets and "NoneType" in str(error):
+        if y is None and required > 1:
             raise InputError(f"{MISSING_TARGETS} With y=None, {name} failed: {error}") from error
         raise
 

@@ -1,7 +1,5 @@
 """Code that runs between epochs or batches."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Runs are repeatable, so one is resumed by doing it again: each `fit` in it finds
 and skips the epochs that are in there. Nothing outside the fit loop needs to know.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterator

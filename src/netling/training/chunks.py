@@ -1,7 +1,5 @@
 """Putting arrays where compiled code reads them: whole, or else one chunk of rows at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,16 +1,17 @@
 """Running epochs, in calls of compiled code that are short enough for Python to look in between.
 
 Arrays are batched inside compiled code, many epochs at a time if they are short. A stream of
-batches is fed from Python. The fit loop sees no difference.
+batches is fed from Python. The fit loop sees no difference: a runner's `advance` works for about
+`CALL_SECONDS` and returns the logs of the epochs that it completed, and `restart` forgets the
+current epoch. `batches`, `rows` and `share` tell how much of that is done.
 """
-
-from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,6 @@ from netling.core.variable import Variable
 from netling.data.arrays import Rows, row_size, row_slices, take_rows
 from netling.data.batches import for_compiled_code
 from netling.data.streams import Stream
-from netling.errors import InputError
 from netling.training.accumulator import EPOCH_SLOTS, MetricAccumulator
 from netling.training.base import BaseModel
 from netling.training.callbacks import Logs, validation_logs
@@ -35,21 +35,6 @@ CALL_SECONDS = 0.02  # Ctrl-C is noticed, and the use of threads adjusted, only 
 _DEVICE_CALL_SECONDS = 0.1  # a call to a device costs more, and tunes no threads
 EVALUATION_BATCH = 256
 _MANY_BATCHES = 400  # after so many, the speed of a short last batch no longer matters
-
-
-class EpochRunner(Protocol):
-    """Epochs of training, of evaluation, or of one followed by the other."""
-
-    batches: int  # how many are done in the current epoch
-    rows: int  # the same, in rows
-    share: float  # the same as a share of the epoch, or 0 if its length is unknown
-    accumulator: MetricAccumulator
-
-    def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
-        """Work for about `CALL_SECONDS`, and return the logs of the epochs that were completed."""
-
-    def restart(self) -> None:
-        """Forget the current epoch."""
 
 
 class _Phase(NamedTuple):
@@ -92,27 +77,22 @@ class _Epoch:
             assert shuffled is not None
             shuffled.assign(gather(sets[number].chosen, model.random.permutation(rows)))
 
-        def batch(model: BaseModel, sets: list[Any], pick: Callable[[Tensor], Tensor]) -> None:
+        def batch(
+            model: BaseModel, sets: list[Any], _: Tensor, iteration: Tensor, is_short: bool
+        ) -> None:
             order = sets[number].chosen if shuffled is None else shuffled
-            picked = pick(arange(rows) % chunk if chunk else order)  # a chunk comes in order
+            order = arange(rows) % chunk if chunk else order  # a chunk comes in order
+            if is_short:
+                picked = order[rows - rest :]
+            else:
+                picked = gather(order[: rows - rest].reshape(whole, size), iteration)
             x, y, weights = map_leaves(lambda array: gather(array, picked), sets[number][:3])
             accumulator.add_batch(model, x, y, weights)
-
-        def whole_batch(
-            model: BaseModel, sets: list[Any], epoch: Tensor, iteration: Tensor
-        ) -> None:
-            batch(
-                model,
-                sets,
-                lambda order: gather(order[: rows - rest].reshape(whole, size), iteration),
-            )
-
-        def last_batch(model: BaseModel, sets: list[Any], *_: Tensor) -> None:
-            batch(model, sets, lambda order: order[rows - rest :])
 
         starts = range(0, rows, size)
         whole_rows, last_rows = (size, rest) if number == 0 else (0, 0)
         cost, rare = size if training else -(-size // 3), whole >= _MANY_BATCHES
+        whole_batch, last_batch = partial(batch, is_short=False), partial(batch, is_short=True)
         phases = [
             _Phase(int(shuffle), reshuffle),
             _Phase(whole, whole_batch, cost, whole_rows, False, (number, starts[:whole])),
@@ -148,7 +128,7 @@ class ArrayRunner:
         validation: Rows | None = None,
     ) -> None:
         self.model, self.sets = model, [data] if validation is None else [data, validation]
-        backend = backend_for(model.device)
+        backend, self._batch_size = backend_for(model.device), batch_size
         sizes = [batch_size, max(batch_size, EVALUATION_BATCH)][: len(self.sets)]
         lengths = chunk_lengths(self.sets, sizes, backend.capacity())
         batchings = (_Batching(data.size, batch_size, training, shuffle, lengths[0]),)
@@ -168,6 +148,9 @@ class ArrayRunner:
         self._seconds = CALL_SECONDS if model.device == "cpu" else _DEVICE_CALL_SECONDS
         self._budget = 0.0  # what fits in one call, learnt as they go by
         self.restart()
+
+    def first_batch(self) -> Rows:
+        return self.sets[0].take(self.sets[0].chosen[: self._batch_size])
 
     def restart(self) -> None:
         for accumulator in self.epoch.accumulators:
@@ -271,7 +254,6 @@ class StreamRunner:
 
     def __init__(self, model: BaseModel, stream: Stream, training: bool) -> None:
         self.model, self.stream = model, stream
-        self.on_batch: Callable[[Rows, int], None] = lambda batch, place: None
         self.accumulator, self._add_batch = model.remembered(
             training, lambda: _batch_step(model, training)
         )
@@ -280,16 +262,21 @@ class StreamRunner:
 
     def restart(self) -> None:
         self.accumulator.reset()
-        self._batches: Iterator[Rows] | None = None
+        self._batches = iter(self.stream)
         self._moments: dict[KeyPath, _Moments] = defaultdict(_Moments)
         self.batches, self.rows, self.share = 0, 0, 0.0
 
+    def first_batch(self) -> Rows:
+        """Read it ahead of `advance`, which still gets it."""
+        first = next(self._batches)
+        self._batches = chain([first], self._batches)
+        return first
+
     def advance(self, most_epochs: int, one_batch: bool = False) -> list[Logs]:
-        self._batches = self._batches or iter(self.stream)
         deadline = time.perf_counter() + (0 if one_batch else CALL_SECONDS)
         self.accumulator.is_within_epoch = True
         for batch in self._batches:
-            self.on_batch(batch, self.rows)
+            self.stream.on_batch(batch, self.rows)
             self._add_batch(self.model, *map(for_compiled_code, batch[:3]))
             self.batches, self.rows = self.batches + 1, self.rows + batch.size
             if self._needs_variance:
@@ -298,8 +285,6 @@ class StreamRunner:
             if time.perf_counter() > deadline:
                 self.share = min(self.batches / (self.stream.length or np.inf), 1)
                 return []
-        if not self.rows:
-            raise InputError("There are no batches. Is the iterable empty, or already used up?")
         self.accumulator.close_epoch(zeros((), INT32))
         logs = self.accumulator.logs(1, self.rows, lambda path: self._moments[path].variance())
         self.restart()
@@ -311,26 +296,7 @@ def _batch_step(model: BaseModel, training: bool) -> tuple[MetricAccumulator, Ca
     return accumulator, model.compiled(accumulator.add_batch)
 
 
-def training_runners(
-    model: BaseModel,
-    source: Rows | Stream,
-    validation: Rows | Stream | None,
-    batch_size: int,
-    shuffle: bool,
-) -> tuple[EpochRunner, EpochRunner | None]:
-    """The runner that trains, and one that validates unless the first does that too."""
-    if isinstance(source, Rows) and not isinstance(validation, Stream):
-        return ArrayRunner(model, source, batch_size, True, shuffle, validation), None
-    second = None if validation is None else evaluation_runner(model, validation, EVALUATION_BATCH)
-    if isinstance(source, Rows):
-        return ArrayRunner(model, source, batch_size, True, shuffle), second
-    return StreamRunner(model, source, training=True), second
-
-
-def evaluation_runner(model: BaseModel, source: Rows | Stream, batch_size: int) -> EpochRunner:
-    if isinstance(source, Rows):
-        return ArrayRunner(model, source, batch_size, training=False)
-    return StreamRunner(model, source, training=False)
+EpochRunner = ArrayRunner | StreamRunner
 
 
 def run_epoch(runner: EpochRunner) -> Logs:
@@ -338,3 +304,12 @@ def run_epoch(runner: EpochRunner) -> Logs:
     while not (logs := runner.advance(1)):
         pass
     return logs[0]
+
+
+def runner_for(
+    model: BaseModel, source: Rows | Stream, batch_size: int, training: bool = False, **more: Any
+) -> EpochRunner:
+    """`more` is for an `ArrayRunner`; batches from Python come as they are."""
+    if isinstance(source, Rows):
+        return ArrayRunner(model, source, batch_size, training, **more)
+    return StreamRunner(model, source, training)

@@ -8,9 +8,9 @@ import numpy as np
 
 from netling.backends.onnx import Builder, Value, add_function, write
 from netling.backends.onnx.builder import INT64, ROWS, Lengths
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT32, DType, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT32, Shape
 from netling.core.mode import switched
-from netling.core.pytree import KeyPath, Tree, leaf_name, leaves, leaves_by_path, with_leaves
+from netling.core.pytree import Tree, leaf_name, leaves, leaves_by_path, with_leaves
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
@@ -18,7 +18,6 @@ from netling.data.batches import ArraySpec, Float64Pair
 from netling.errors import InputError
 from netling.training.base import BaseModel
 from netling.training.inputs import takes_integers
-from netling.training.integers import IntegerUse
 from netling.training.prediction import infer
 
 
@@ -42,28 +41,26 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 def add_input(builder: Builder, model: BaseModel) -> Tree:
-    """Declare the model's input, or the tree of its inputs."""
-    specs = _input_spec(model)
+    """Declare the model's input, or the tree of its inputs.
+
+    Integers in a tree keep their type. All else is float32, unless that would lose something.
+    """
+    if (specs := model._input_spec) is None:
+        raise InputError(
+            "export_onnx needs the shape of a row, but the model has seen no data yet. Call "
+            "model.predict on some rows first, or start it with an nl.Input."
+        )
     signature, taken, inputs = model._signature(specs), set[str](), []
     if model.columns is not None:
         builder.metadata["columns"] = model.columns
     for (path, spec), use in zip(leaves_by_path(specs).items(), signature.uses, strict=True):
-        dtype = _declared_type(model, path, spec, use, signature.keeps_float64)
+        dtype = np.dtype(spec.dtype) if spec.is_integer or signature.keeps_float64 else FLOAT32
+        is_id = takes_integers(path, spec, use)
+        if not path and not (is_id and (spec.is_large or not _accepts_floats(model, spec))):
+            dtype = FLOAT64 if signature.keeps_float64 else FLOAT32
         name = _unused(leaf_name("input", path), taken)
         inputs.append(builder.input(name, dtype, (ROWS, *spec.shape)))
     return with_leaves(specs, inputs)
-
-
-def _declared_type(
-    model: BaseModel, path: KeyPath, spec: ArraySpec, use: IntegerUse, keeps_float64: bool
-) -> DType:
-    """Integers in a tree keep their type. All else is float32, unless that would lose something."""
-    if path:
-        is_exact = spec.is_integer or (keeps_float64 and spec.dtype == "float64")
-        return np.dtype(spec.dtype) if is_exact else FLOAT32
-    if takes_integers(path, spec, use) and (spec.is_large or not _accepts_floats(model, spec)):
-        return np.dtype(spec.dtype)
-    return FLOAT64 if keeps_float64 else FLOAT32
 
 
 def _accepts_floats(model: BaseModel, spec: ArraySpec) -> bool:
@@ -84,7 +81,7 @@ def add_model(
 def _add_outputs(
     model: BaseModel, x: Tree, then: Callable[[Tree], Tree]
 ) -> list[tuple[Value, Lengths]]:
-    specs = _input_spec(model)
+    specs = model._input_spec
     signature = model._signature(specs)
     inputs: list[Value | Float64Pair] = []
     shapes: list[Shape] = []
@@ -129,12 +126,3 @@ def _random_seeds(x: Value) -> Value:
     builder = x.builder
     seed = builder.add("RandomUniform", [], FLOAT32, shape=[1], high=2.0**31)
     return seed.astype(UINT32).apply("Expand", builder.add("Shape", [x], INT64, end=1))
-
-
-def _input_spec(model: BaseModel) -> Tree:
-    if model._input_spec is None:
-        raise InputError(
-            "export_onnx needs the shape of a row, but the model has seen no data yet. Call "
-            "model.predict on some rows first, or start it with an nl.Input."
-        )
-    return model._input_spec

@@ -1,12 +1,13 @@
 """From a user's `x` to checked arrays, each in the type in which `forward` is to get it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, Shape
 from netling.core.mode import no_grad, switched
 from netling.core.pytree import (
     BRANCHES,
@@ -21,21 +22,26 @@ from netling.core.pytree import (
 from netling.core.random import seeded
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
-from netling.data.arrays import as_inputs, converted, largest_magnitude, row_size, row_slices
+from netling.data.arrays import (
+    as_inputs,
+    column_names,
+    converted,
+    largest_magnitude,
+    row_size,
+    row_slices,
+)
 from netling.data.batches import (
     LARGEST_EXACT,
     ArraySpec,
     are_arrays,
-    columns_at,
     is_tree,
     read_tree,
 )
-from netling.errors import InputError, NetlingError
+from netling.errors import InputError, NetlingError, TracingError
 from netling.nn.layer import Layer
 from netling.training.base import BaseModel
 from netling.training.cloning import clone
-from netling.training.integers import IntegerUse
-from netling.training.signature import Signature
+from netling.training.signature import IntegerUse, Signature
 
 _RENUMBER = "Number them from 0, as in `known, ids = np.unique(ids, return_inverse=True)`"
 
@@ -59,8 +65,7 @@ def read_inputs(
             return converted(arrays, FLOAT32), model._signature(ArraySpec(arrays.shape[1:]))
     by_path = leaves_by_path(arrays)
     if known is None:
-        specs = [replace(ArraySpec.of(a), columns=columns_at(x, at)) for at, a in by_path.items()]
-        earlier = specs
+        earlier = specs = [_first_spec(x, path, array) for path, array in by_path.items()]
     else:
         earlier = leaves(known)
         specs = list(map(_spec_of, by_path.values(), earlier))
@@ -82,6 +87,12 @@ def read_inputs(
         results.append(converted(array, dtype))
     model._input_spec = with_leaves(arrays, earlier)
     return with_leaves(arrays, results), signature
+
+
+def _first_spec(x: Any, path: KeyPath, array: Array) -> ArraySpec:
+    """A data frame within a tree keeps the names of its columns, to be matched by them later."""
+    names = column_names(reduce(getitem, path, x)) if path else None
+    return replace(ArraySpec.of(array), columns=tuple(names) if names else None)
 
 
 def _spec_of(array: Array, earlier: ArraySpec) -> ArraySpec:
@@ -126,42 +137,28 @@ def _stays_integer(
 
 
 def _are_several(model: BaseModel, x: Any, rows: int | None) -> bool:
-    """Whether `x` is several inputs of a model that has seen none. Arrays in a list may be rows."""
-    if is_tree(x):
-        return True
+    """Whether `x` is several inputs. Arrays in a list or tuple are, unless they can be rows."""
     if not are_arrays(x):
-        return isinstance(x, tuple) and any(map(are_arrays, x)) and any(map(_is_array, x))
-    lengths, shapes = {len(each) for each in x}, {each.shape for each in x}
-    if rows is not None and rows not in lengths:
+        return is_tree(x)
+    if len({len(each) for each in x}) > 1:  # which neither reading allows
+        return isinstance(x, tuple) and len(x) != rows
+    if rows is not None and len(x[0]) != rows:
         return False
-    is_miscounted = rows is not None and len(x) != rows  # if they were rows
-    if len(shapes) > 1:
-        return is_miscounted or len(lengths) == 1 or (isinstance(x, tuple) and rows is None)
+    if len(x) < (rows or 0) or len({each.shape for each in x}) > 1:
+        return True
     if type(model).forward is Layer.forward:
-        return is_miscounted or (rows is None and isinstance(x, tuple))
-    if _accepts(model, x[0].shape):
-        return is_miscounted and _accepts(model, [each.shape[1:] for each in x])
-    return is_miscounted or _accepts(model, [each.shape[1:] for each in x])
+        return rows is None and isinstance(x, tuple)
+    return not _takes_rows(model, x[0].shape)
 
 
-def _is_array(value: object) -> bool:
-    return hasattr(value, "__array__")
-
-
-def _accepts(model: BaseModel, row_shapes: Sequence[Any]) -> bool:
-    """Whether a copy of the model gives a row for each row. A list of shapes is several inputs."""
+def _takes_rows(model: BaseModel, row_shape: Shape) -> bool:
+    """Whether a copy of the model makes a row of outputs from each row of one input."""
     rows, trace = 7, Trace()
-
-    def placeholder(shape: tuple[int, ...]) -> Tensor:
-        return Tensor(trace.add_input((rows, *shape), FLOAT32))
-
-    with seeded(0), switched("trace", None):
-        copy = clone(model)
-    with seeded(0), switched("trace", trace), no_grad():
-        is_one = isinstance(row_shapes, tuple)
-        x = placeholder(tuple(row_shapes)) if is_one else tuple(map(placeholder, row_shapes))
+    with seeded(0):
+        copy, x = clone(model), Tensor(trace.add_input((rows, *row_shape), FLOAT32))
         try:
-            outputs = leaves(lists_as_tuples(copy(x)))
-        except (NetlingError, TypeError, ValueError, LookupError, AttributeError):
-            return False
+            with switched("trace", trace), no_grad():
+                outputs = leaves(lists_as_tuples(copy(x)))
+        except (NetlingError, TypeError, ValueError, LookupError, AttributeError) as error:
+            return isinstance(error, TracingError)  # as from code for `run_eagerly`
     return any(getattr(each, "shape", ())[:1] == (rows,) for each in outputs)

@@ -17,7 +17,7 @@ from netling.training import callbacks as callback_kinds
 from netling.training import cloning, preparation
 from netling.training.base import BaseModel
 from netling.training.callbacks import describe
-from netling.training.epochs import EVALUATION_BATCH, evaluation_runner, run_epoch, training_runners
+from netling.training.epochs import EVALUATION_BATCH, run_epoch, runner_for
 from netling.training.inputs import read_inputs
 from netling.training.prediction import Prediction
 from netling.training.record import RunRecord
@@ -60,16 +60,12 @@ class Model(BaseModel):
         A second call continues where the first ended. Bad input leaves the model unchanged,
         unless it turns up after a whole epoch, whose work is then kept.
         """
-        epochs, batch_size = (
-            whole_number("epochs", epochs, 0),
-            whole_number("batch_size", batch_size),
-        )
         if not isinstance(callbacks, list | tuple):
             callbacks = [callbacks] if callbacks else []
         hooks = [callback_kinds.get(each) for each in callbacks]
         options = {
-            "epochs": epochs,
-            "batch_size": batch_size,
+            "epochs": whole_number("epochs", epochs, 0),
+            "batch_size": whole_number("batch_size", batch_size),
             "validation_split": validation_split,
             "shuffle": shuffle,
             "sample_weight": sample_weight,
@@ -83,9 +79,8 @@ class Model(BaseModel):
             training, validation, examples = preparation.fit_data(
                 self, x, y, validation_data, options
             )
-            runners = training_runners(self, training, validation, batch_size, bool(shuffle))
             record = RunRecord(self, *examples, options, hooks)
-            return Trainer(self, record, *runners).fit(verbose)
+            return Trainer(record, training, validation).fit(verbose)
         except InputError as error:
             has_trained = self.history is not earlier and self.history and self.history.epochs
             if not has_trained and not isinstance(error, ModelFileError):  # as from a checkpoint
@@ -104,7 +99,7 @@ class Model(BaseModel):
     ) -> dict[str, float]:
         """The loss and metrics over all rows, by name."""
         source = preparation.as_source(self, x, y, sample_weight)
-        logs = run_epoch(evaluation_runner(self, source, whole_number("batch_size", batch_size)))
+        logs = run_epoch(runner_for(self, source, whole_number("batch_size", batch_size)))
         if verbose:
             print(describe(logs), file=sys.stderr)
         return logs
@@ -116,8 +111,8 @@ class Model(BaseModel):
         """
         prediction = self._cache.prediction
         is_plain = type(x) is np.ndarray and batch_size is None
-        if is_plain and prediction and (row := prediction.of_one_row(x)) is not None:
-            return row
+        if is_plain and prediction and (result := prediction.of_array(x)) is not None:
+            return result
         if is_stream(x, self._input_spec):
             if parts := [self.predict(self._inputs_of(each), batch_size=batch_size) for each in x]:
                 return map_leaves(lambda *arrays: np.concatenate(arrays), *parts)

@@ -1,6 +1,6 @@
 """What a model is trained towards and scored by: a loss and metrics for each of its outputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from netling.backends.guards import Watched
@@ -19,11 +19,15 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError, number
 from netling.nn import losses, metrics
 from netling.nn.losses import Loss
-from netling.nn.metrics import Metric
 
 MISSING_TARGETS = (
     "The targets are missing. Pass x and y, or an iterable that yields (x, y) batches. A model "
     "that needs none defines its own train_step, and a test_step for validation and evaluate."
+)
+_MISSING_LOSS = (
+    "The model has no loss. Call model.compile(optimizer, loss) first, with a loss such as 'mse' "
+    "for regression or 'cross_entropy' for classification. A model file does not hold a loss or "
+    "optimizer of your own: load it with nl.load(path, into=model)."
 )
 
 
@@ -39,104 +43,67 @@ class Output(NamedTuple):
     def log_name(self, name: str) -> str:
         return f"{leaf_name('output', self.path)}_{name}" if self.path else name
 
+    def loss_value(self, sample_weight: Tree) -> Tensor:
+        """Its loss on a batch, before `loss_weights`."""
+        assert self.loss is not None
+        weights = for_output(sample_weight, self.target_path)
+        return self.loss(self.predictions, required_targets(self), weights)
+
 
 class Objective(Watched):
-    """The loss, metrics and loss weights that `compile` was given.
+    """What `compile` was given. Each setting is one for all outputs, or a tree by output.
 
-    `loss` is a `LossByOutput` if outputs have losses or weights of their own. `metrics` are those
-    for all outputs, by name, and `given_metrics` is what the user wrote.
+    The leaves of `metrics` are lists of `(name, metric)`; `given_metrics` is what the user wrote.
     """
 
     def __init__(self, loss: Any, given_metrics: Any, loss_weights: Any = None) -> None:
-        if isinstance(loss, LossByOutput):
-            loss_weights = loss.weights if loss_weights is None else loss_weights
-            loss = loss.losses
-        self.loss: Loss
-        if isinstance(loss, dict | list | tuple) or loss_weights is not None:
-            self.loss = LossByOutput(loss, loss_weights)
-        else:
-            self.loss = _NoLoss() if loss is None else losses.get(loss)
-        self.given_metrics = _listed(given_metrics)
-        parsed = _parsed(self.given_metrics)
-        is_shared = isinstance(parsed, _Metrics)
-        self.metrics: dict[str, Metric] = parsed.by_name if is_shared else {}
-        self._metrics_by_output: Tree = parsed
-
-    @property
-    def has_loss(self) -> bool:
-        return not isinstance(self.loss, _NoLoss)
-
-    @property
-    def all_metrics(self) -> list[Metric]:
-        return [each for own in leaves(self._metrics_by_output) for each in own.by_name.values()]
+        self.losses = map_leaves(losses.get, lists_as_tuples(loss))
+        self.loss = self.losses if isinstance(self.losses, Loss) else Loss()  # that of all outputs
+        self.loss_weights = map_leaves(
+            lambda weight: number("A loss weight", weight), lists_as_tuples(loss_weights)
+        )
+        self.given_metrics, self.metrics = _listed(given_metrics), _parsed(given_metrics)
+        self.all_metrics = [metric for own in leaves(self.metrics) for _, metric in own]
+        self.has_loss = bool(leaves(self.losses))
 
     @property
     def given_loss(self) -> tuple[Tree, Tree]:
         """The `loss` and `loss_weights` with which `compile` makes this objective again."""
-        if isinstance(self.loss, LossByOutput):
-            return self.loss.losses, self.loss.weights
-        return self.loss if self.has_loss else None, None
+        return self.losses, self.loss_weights
 
     def total_loss(self, predictions: Tree, y: Tree, sample_weight: Tree = None) -> Tensor:
-        if y is None:
-            raise InputError(MISSING_TARGETS)
-        is_plain = not any(isinstance(each, dict | list | tuple) for each in (predictions, y))
-        loss = self.loss if is_plain or not self.has_loss else LossByOutput(*self.given_loss)
-        return loss(predictions, y, sample_weight)
-
-    def is_plain(self, predictions: Tree, y: Tree) -> bool:
-        """Whether there is one output with one array of targets, and nothing is given by output."""
-        parts = predictions, y, self._metrics_by_output
-        has_trees = any(isinstance(each, BRANCHES) for each in parts)
-        return not has_trees and not isinstance(self.loss, LossByOutput)
+        """The weighted sum of the outputs' losses."""
+        self.check(lists_as_tuples(predictions), y)
+        terms = []
+        for output in self.outputs(predictions, y):
+            if output.loss is not None:
+                value = output.loss_value(sample_weight)
+                weight = for_output(self.loss_weights, output.path)
+                terms.append(value if weight in (None, 1) else weight * value)
+        return sum(terms[1:], terms[0])
 
     def outputs(self, predictions: Tree, y: Tree) -> list[Output]:
         """Each output with its targets and its loss."""
-        return _outputs(predictions, y, self.given_loss[0])
+        targets = leaves_by_path(lists_as_tuples(y))
+        found = [
+            Output(path, each, targets.get(path), path, for_output(self.losses, path))
+            for path, each in leaves_by_path(lists_as_tuples(predictions)).items()
+        ]
+        with_loss = [position for position, each in enumerate(found) if each.loss is not None]
+        if () in targets and len(with_loss) == 1:  # one array of targets needs no name then
+            found[with_loss[0]] = found[with_loss[0]]._replace(targets=y, target_path=())
+        return found
 
-    def metrics_of(self, path: KeyPath) -> dict[str, Metric]:
-        found = for_output(self._metrics_by_output, path)
-        return {} if found is None else found.by_name
-
-    def check_names(self, predictions: Tree, y: Tree, sample_weight: Tree) -> None:
-        """Raise if anything that is given by output names one that the model does not have."""
-        loss, weights = self.given_loss
-        settings = {"loss": loss, "loss_weights": weights, "metrics": self._metrics_by_output}
-        for name, tree in (settings | {"y": y, "sample_weight": sample_weight}).items():
-            _check_names(name, tree, predictions)
+    def check(self, predictions: Tree, y: Tree) -> None:
+        """Raise unless there are targets and a loss, and all settings are for existing outputs."""
+        if y is None or not self.has_loss:
+            raise InputError(MISSING_TARGETS if y is None else _MISSING_LOSS)
+        check_names("loss", self.losses, predictions)
+        check_names("loss_weights", self.loss_weights, predictions)
+        check_names("metrics", self.metrics, predictions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Objective, (self.loss, self.given_metrics)
-
-
-class LossByOutput(Loss):
-    """The weighted sum of the outputs' losses. Each setting is one for all outputs, or a tree."""
-
-    def __init__(self, loss: Any, weights: Any) -> None:
-        self.losses = map_leaves(losses.get, lists_as_tuples(loss))
-        self.weights = map_leaves(lambda w: number("A loss weight", w), lists_as_tuples(weights))
-        if not leaves(self.losses):
-            raise InputError("compile needs a loss for at least one output, such as 'mse'.")
-
-    def __call__(self, predictions: Tree, targets: Tree, sample_weight: Tree = None) -> Tensor:
-        predictions = lists_as_tuples(predictions)
-        _check_names("loss", self.losses, predictions)
-        _check_names("loss_weights", self.weights, predictions)
-        terms = []
-        for output, value in loss_values(
-            _outputs(predictions, targets, self.losses), sample_weight
-        ):
-            weight = for_output(self.weights, output.path)
-            terms.append(value if weight in (None, 1) else weight * value)
-        return sum(terms[1:], terms[0])
-
-
-def loss_values(outputs: list[Output], sample_weight: Tree) -> Iterator[tuple[Output, Tensor]]:
-    """The loss of each output that has one, before `loss_weights`."""
-    for output in outputs:
-        if output.loss is not None:
-            weights = for_output(sample_weight, output.target_path)
-            yield output, output.loss(output.predictions, required_targets(output), weights)
+        return Objective, (self.losses, self.given_metrics, self.loss_weights)
 
 
 def required_targets(output: Output) -> Any:
@@ -161,19 +128,8 @@ def for_output(setting: Tree, path: KeyPath) -> Any:
     return None if isinstance(setting, BRANCHES) else setting
 
 
-def _outputs(predictions: Tree, y: Tree, loss: Tree) -> list[Output]:
-    targets = leaves_by_path(lists_as_tuples(y))
-    found = [
-        Output(path, each, targets.get(path), path, for_output(loss, path))
-        for path, each in leaves_by_path(lists_as_tuples(predictions)).items()
-    ]
-    with_loss = [position for position, each in enumerate(found) if each.loss is not None]
-    if () in targets and len(with_loss) == 1:  # one array of targets needs no name then
-        found[with_loss[0]] = found[with_loss[0]]._replace(targets=y, target_path=())
-    return found
-
-
-def _check_names(name: str, setting: Tree, predictions: Tree) -> None:
+def check_names(name: str, setting: Tree, predictions: Tree) -> None:
+    """Raise if something that is given by output names one that the model does not have."""
     if not isinstance(setting, BRANCHES):
         return
     outputs = list(leaves_by_path(predictions))
@@ -193,16 +149,6 @@ def _check_names(name: str, setting: Tree, predictions: Tree) -> None:
         )
 
 
-class _Metrics:
-    """The metrics of one output, or of all."""
-
-    def __init__(self, given: Sequence[Any]) -> None:
-        self.by_name: dict[str, Metric] = {}
-        for name, metric in map(metrics.get, given):
-            is_taken = name in self.by_name or name in ("loss", "predictions")
-            self.by_name[f"{name}_{len(self.by_name)}" if is_taken else name] = metric
-
-
 def _listed(given: Any) -> Any:
     if isinstance(given, Mapping):
         return dict(given)
@@ -218,15 +164,8 @@ def _parsed(given: Any) -> Tree:
         return {key: _parsed(each) for key, each in given.items()}
     if any(each is None or isinstance(each, dict | list | tuple) for each in given):
         return tuple(map(_parsed, given))
-    return _Metrics(given)
-
-
-class _NoLoss(Loss):
-    """Stands in until `compile` is given one. A training step of the user's own may need none."""
-
-    def __call__(self, predictions: Any, targets: Any, sample_weight: Any = None) -> Tensor:
-        raise InputError(
-            "The model has no loss. Call model.compile(optimizer, loss) first, with a loss such as "
-            "'mse' for quantities or 'cross_entropy' for classes. A model file does not hold a "
-            "loss or optimizer of your own: load it with nl.load(path, into=model)."
-        )
+    by_name: dict[str, metrics.Metric] = {}
+    for name, metric in map(metrics.get, given):
+        is_taken = name in by_name or name in ("loss", "predictions")
+        by_name[f"{name}_{len(by_name)}" if is_taken else name] = metric
+    return list(by_name.items())

@@ -1,9 +1,7 @@
 """Running a model over any number of rows with two compiled programs: for one row, and for many."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,6 +33,7 @@ from netling.training.base import BaseModel
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
 _LARGEST_BATCH = 2**23  # elements of the input, or of any layer's output
 _ENOUGH_WORK = 2**21  # multiplications, beside which a call costs nothing
+_Batch = tuple[int, int, Callable[[Tree], list[Array]]]  # first row, size, and what computes it
 
 
 def infer(model: BaseModel, x: Tree) -> Tree:
@@ -67,10 +66,6 @@ def suitable_batch(model: BaseModel, x: Tree, any_rows: bool = False) -> int:
     """How many rows to run at a time, for `x` or for any number of rows like it."""
     if not isinstance(x, BRANCHES):
         model.output_shape_for(x.shape[1:])
-    return _batch_size(model, x, any_rows)
-
-
-def _batch_size(model: BaseModel, x: Tree, any_rows: bool) -> int:
     layers = model.walk().values()  # a convolution can widen a row a hundredfold
     width = max(row_size(x), *(math.prod(layer.output_shape or ()) for layer in layers))
     usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), 64), 256)
@@ -80,10 +75,16 @@ def _batch_size(model: BaseModel, x: Tree, any_rows: bool) -> int:
 
 class _Programs(NamedTuple):
     key: Any  # the shapes and types of the inputs that they are for
-    row_shape: Shape | None  # of a batch of one row, if one array, rounded to float32, gives one
+    row_shape: Shape | None  # if one array, rounded to float32, gives one array
     size: int
     one: CompiledCall
     many: CompiledCall
+
+    def batches(self, count: int) -> list[_Batch]:
+        size, run_one, run_many = self.size, partial(_run, self.one), partial(_run, self.many)
+        whole = count if count % size > _FEW_ROWS else count - count % size
+        batches: list[_Batch] = [(start, size, run_many) for start in range(0, whole, size)]
+        return batches + [(row, 1, run_one) for row in range(whole, count)]
 
 
 class Prediction:
@@ -95,39 +96,35 @@ class Prediction:
         self._one = model.compiled(_flat_outputs_if_finite)
         self._ready: _Programs | None = None
 
-    def of_one_row(self, x: Array) -> Array | None:
-        """The shortest way, for a row like the last. None leaves it to the way that explains."""
+    def of_array(self, x: Array) -> Array | None:
+        """The shortest way, for floats like the last. None leaves it to the way that explains."""
         ready = self._ready
-        if ready is None or x.shape != ready.row_shape:
+        if ready is None or x.shape[1:] != ready.row_shape or not 0 < x.size <= _LARGEST_BATCH:
             return None
-        if x.dtype is not FLOAT32:
-            if x.dtype is not FLOAT64:
-                return None
+        if x.dtype is FLOAT64:
             with np.errstate(over="ignore"):
                 x = x.astype(FLOAT32)
-        call = ready.one
-        if not call.guard.holds():
+        if x.dtype is not FLOAT32 or not x.ndim or not ready.one.guard.holds():
             return None
+        x = np.ascontiguousarray(x)
+        if len(x) > 1:
+            return _in_batches(x, ready.batches(len(x)))[0] if np.isfinite(x).all() else None
         try:
-            with call.lock:
-                result = call.runner([np.ascontiguousarray(x)])[0]
+            with ready.one.lock:
+                result = ready.one.runner([x])[0]
         except OutOfRangeError:
             return None
         return result if result.base is None else result.copy()  # a device's memory is read-only
 
     def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None) -> Tree:
         """The results for converted inputs, in the structure of `outputs`."""
-        count = count_rows(x)
+        batches: list[_Batch]
         if batch_size or self.model.run_eagerly:
-            size = batch_size or _batch_size(self.model, x, any_rows=False)
-            batches = [(start, size, self._call) for start in range(0, count, size)]
+            size = batch_size or suitable_batch(self.model, x)
+            batches = [(start, size, self._call) for start in range(0, count_rows(x), size)]
         else:
-            *_, size, one, many = self._programs_for(x, outputs)
-            whole = count if count % size > _FEW_ROWS else count - count % size
-            run_one, run_many = partial(_run, one), partial(_run, many)
-            batches = [(start, size, run_many) for start in range(0, whole, size)]
-            batches += [(row, 1, run_one) for row in range(whole, count)]
-        return with_leaves(outputs, _in_batches(x, count, batches))
+            batches = self._programs_for(x, outputs).batches(count_rows(x))
+        return with_leaves(outputs, _in_batches(x, batches))
 
     def _call(self, x: Tree) -> list[Array]:
         return [np.asarray(output.data) for output in self._many(self.model, x)]
@@ -137,14 +134,14 @@ class Prediction:
         key = [(a.shape[1:], FLOAT32 if a.dtype == UINT8 else a.dtype) for a in leaves(x)]
         ready = self._ready
         if ready is None or ready.key != key or not ready.one.guard.holds():
-            size = _batch_size(self.model, x, any_rows=True)
+            size = suitable_batch(self.model, x, any_rows=True)
             rows = np.arange(size) % count_rows(x)
             sample = map_leaves(lambda array: take_rows(array, rows), x)
             one = self._one.prepare(self.model, _batch(sample, 0, 1))
             many = self._many.prepare(self.model, _batch(sample, 0, size)) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
             is_plain = is_plain and key[0][1] == FLOAT32 and not self.model._input_spec.is_large
-            row_shape = (1, *x.shape[1:]) if is_plain and not keeps_float64(self.model) else None
+            row_shape = x.shape[1:] if is_plain and not keeps_float64(self.model) else None
             ready = self._ready = _Programs(key, row_shape, size, one, many)
         return ready
 
@@ -164,10 +161,8 @@ def _batch(x: Tree, start: int, size: int) -> Tree:
     return rows.astype(FLOAT32) if rows.dtype == UINT8 else for_compiled_code(rows)
 
 
-def _in_batches(
-    x: Tree, count: int, batches: Sequence[tuple[int, int, Callable[[Tree], list[Array]]]]
-) -> list[Array]:
-    """Each batch is its first row, its size, and the function that computes it."""
+def _in_batches(x: Tree, batches: list[_Batch]) -> list[Array]:
+    count = count_rows(x)
     results: list[Array] = []
     for start, size, forward in batches:
         outputs = forward(_batch(x, start, size))

@@ -1,9 +1,8 @@
 """From the arguments of `fit` and `evaluate` to checked data, ready to be iterated over."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from netling.data.arrays import (
     tensor_type,
     unconverted,
 )
-from netling.data.batches import are_arrays, is_tree, read_tree
+from netling.data.batches import ArraySpec, are_arrays, is_tree, read_tree
 from netling.data.splitting import split
 from netling.data.streams import Stream, has_structure, is_stream
 from netling.errors import InputError, whole_number
@@ -33,7 +32,7 @@ from netling.nn.losses import Loss
 from netling.nn.normalization import Normalization, adapt_within
 from netling.training.base import BaseModel
 from netling.training.inputs import read_inputs
-from netling.training.objective import MISSING_TARGETS, for_output, required_targets
+from netling.training.objective import MISSING_TARGETS, check_names, for_output, required_targets
 from netling.training.samples import Examples
 
 _MANY_TARGETS = 2**20  # more are checked a piece at a time, as they may not fit in memory
@@ -49,10 +48,11 @@ def fit_data(
     adapts, was_built = bool(_unadapted(model)), model.built
     weights = options["sample_weight"], options["class_weight"]
     again = adapts or options["epochs"] > 1
-    training = as_source(model, x, y, *weights, options["steps_per_epoch"], again, adapts)
-    validation, given = None, (x, y)
+    training: Any = as_source(model, x, y, *weights, options["steps_per_epoch"], again, adapts)
+    validation: Any = None
+    given = x, y
     if validation_data is not None:
-        validation, given = _as_validation(model, validation_data, training, adapts)
+        validation, given = _as_validation(model, validation_data, adapts)
     if share := options["validation_split"]:
         if validation is not None or not isinstance(training, Rows):
             raise InputError(
@@ -63,7 +63,8 @@ def fit_data(
     if adapts or not was_built:  # building may have made further layers
         _adapt_normalizations(model, training)
     if adapts and not keeps_float64(model):
-        training, validation = _rounded(training, validation)
+        training = _rounded(training)
+        validation = validation._replace(x=training.x) if share else _rounded(validation)
     examples = None if validation is None else Examples(validation, *given)
     return training, validation, (Examples(training, x, y), examples)
 
@@ -91,7 +92,7 @@ def as_rows(
         )
     weights = _read_weights(rows, targets, sample_weight, class_weight)
     if is_standard and signature.outputs is not None:
-        _check_targets(model, signature.outputs, targets, weights, class_weight)
+        _check_targets(model, signature.outputs, targets, class_weight)
     return Rows(inputs, targets, weights, np.arange(rows, dtype=INT32))
 
 
@@ -105,14 +106,12 @@ def _rows_in(y: Any) -> int | None:
 
 
 def _read_targets(y: Any, rows: int, outputs: Tree) -> Tree:
-    if type(y) is np.ndarray:
-        is_several = False
-    elif are_arrays(y):  # one for each output, or else for each row
-        has_rows = any(len(each) == rows for each in y)
-        is_several = has_rows and (len(y) != rows or has_structure(y, outputs))
-    else:
-        is_several = is_tree(y)
-    return map_leaves(_as_targets, read_tree(y, "y") if is_several else checked_array(y, "y"))
+    is_several = is_tree(y)
+    if are_arrays(y):  # one for each output, or else for each row
+        is_several = len(y[0]) == rows and (len(y) != rows or has_structure(y, outputs))
+    if is_several:
+        return map_leaves(_as_targets, read_tree(y, "y"))
+    return _as_targets(checked_array(y, "y"))
 
 
 def _as_targets(array: Array) -> Any:
@@ -136,11 +135,8 @@ def _read_weights(rows: int, y: Tree, sample_weight: Any, class_weight: Any) -> 
 
 def _by_output(name: str, given: Any, keys: list[Any]) -> dict[Any, Any] | None:
     """The entries of weights that are given for each output, or None if they are not."""
-    if isinstance(given, list | tuple) and not any(isinstance(x, int | float) for x in given):
-        if any(each is None or np.ndim(each) or isinstance(each, Mapping | str) for each in given):
-            given = dict(enumerate(given))
-        else:
-            return None
+    if isinstance(given, list | tuple) and not any(isinstance(each, Number) for each in given):
+        given = dict(enumerate(given))
     elif not isinstance(given, Mapping) or not any(isinstance(key, str) for key in given):
         return None
     if unknown := [key for key in given if key not in keys]:
@@ -148,14 +144,14 @@ def _by_output(name: str, given: Any, keys: list[Any]) -> dict[Any, Any] | None:
     return dict(given)
 
 
-def _check_targets(
-    model: BaseModel, outputs: Tree, y: Tree, weights: Tree, class_weight: Any
-) -> None:
+def _check_targets(model: BaseModel, outputs: Tree, y: Tree, class_weight: Any) -> None:
     objective = model.objective
-    if class_weight is None and objective.is_plain(outputs, y):  # the usual case, made quick
+    is_single = isinstance(outputs, ArraySpec) and objective.loss is objective.losses
+    if is_single and class_weight is None and not isinstance(y, BRANCHES):  # usual, so made quick
         _check_in_pieces(objective.loss, y, outputs.shape)
         return
-    objective.check_names(outputs, y, weights)
+    objective.check(outputs, y)
+    check_names("y", y, outputs)
     for output in objective.outputs(outputs, y):
         if output.loss is None:
             continue
@@ -198,13 +194,18 @@ def as_stream(
         raise InputError("With batches, give class_weight as numbers, such as {0: 1.0, 1: 5.0}.")
 
     def prepare(batch: Any) -> Rows:
-        parts = batch if isinstance(batch, list | tuple) else [batch]
-        if not (2 if model.has_standard_steps else 1) <= len(parts) <= 3:
-            raise InputError(f"Expected (x, y) or (x, y, sample_weight), but got {batch!r:.60}.")
-        x, y, sample_weight = (*parts, None, None)[:3]
+        x, y, sample_weight = _parts(model, batch)
         return as_rows(model, x, y, sample_weight, class_weight, keep_float64)
 
     return Stream(source, prepare, steps, again)
+
+
+def _parts(model: BaseModel, batch: Any) -> tuple[Any, ...]:
+    """A batch as `(x, y, sample_weight)`, with None for what it leaves out."""
+    parts = batch if isinstance(batch, list | tuple) else [batch]
+    if not 1 <= len(parts) <= 3 or (len(parts) == 1 and model.has_standard_steps):
+        raise InputError(f"Expected (x, y) or (x, y, sample_weight), but got {batch!r:.60}.")
+    return (*parts, None, None)[:3]
 
 
 def as_source(
@@ -227,38 +228,17 @@ def as_source(
     return as_stream(model, x, class_weight, steps, again, keep_float64)
 
 
-def _validation_parts(
-    model: BaseModel, given: Any, training: Rows | Stream
-) -> tuple[Any, ...] | None:
-    """`validation_data` as `(x, y, sample_weight)` or the first of those. None for batches."""
-    spec = model._input_spec
-    lacks_targets = training.y is None if isinstance(training, Rows) else None
-    is_sequence = isinstance(given, list | tuple)
-    if lacks_targets and spec is not None and has_structure(given, spec):
-        return (given,)
-    is_triple = is_sequence and len(given) in (2, 3)
-    if is_triple and lacks_targets is False and has_structure(given[0], spec):
-        return tuple(given)
-    if is_stream(given):
-        return None
-    if is_triple or (is_sequence and len(given) == 1 and not model.has_standard_steps):
-        return tuple(given)
-    if not model.has_standard_steps and lacks_targets is not False:
-        return (given,)
-    raise InputError(
-        f"validation_data must be (x, y) or an iterable of such batches, but is {given!r:.60}."
-    )
-
-
 def _as_validation(
-    model: BaseModel, given: Any, training: Rows | Stream, keep_float64: bool
+    model: BaseModel, given: Any, keep_float64: bool
 ) -> tuple[Rows | Stream, tuple[Any, Any]]:
     """The validation set, and the user's `x` and `y` behind it."""
-    parts = _validation_parts(model, given, training)
+    spec = model._input_spec
+    given = (given,) if has_structure(given, spec) else given
+    starts_with_x = isinstance(given, list | tuple) and given and has_structure(given[0], spec)
+    if not starts_with_x and is_stream(given):
+        return as_stream(model, given, again=True), (given, None)
     try:
-        if parts is None:
-            return as_stream(model, given, again=True), (given, None)
-        x, y, sample_weight = (*parts, None, None)[:3]
+        x, y, sample_weight = _parts(model, given)
         return as_rows(model, x, y, sample_weight, keep_float64=keep_float64), (x, y)
     except InputError as error:
         raise type(error)(f"In validation_data: {error}") from None
@@ -278,10 +258,9 @@ def _labels(model: BaseModel, y: Tree) -> Array | None:
     """The classes of the first output that has any, by which a split is stratified."""
     objective = model.objective
     for path, targets in leaves_by_path(y).items():
-        given = objective.given_loss[0]
-        candidates = [for_output(given, path)] if path else leaves(given)
-        is_classified = any(loss is not None and loss.is_classification for loss in candidates)
-        if is_classified or any("acc" in name.lower() for name in objective.metrics_of(path)):
+        losses = leaves(for_output(objective.losses, path) if path else objective.losses)
+        names = [name.lower() for name, _ in for_output(objective.metrics, path) or []]
+        if any(loss.is_classification for loss in losses) or any("acc" in name for name in names):
             return class_labels(unconverted(targets))
     return None
 
@@ -303,16 +282,10 @@ def _adapt_normalizations(model: BaseModel, training: Rows | Stream) -> None:
         adapt_within(model, layer, batches)
 
 
-def _rounded(*sets: Any) -> list[Any]:
-    """Sets that were kept as float64 for a Normalization, which turned out not to need that."""
-    copies: dict[int, Any] = {}  # a split shares its arrays
+def _rounded(rows: Any) -> Any:
+    """A set that was kept as float64 for a Normalization, which turned out not to need that."""
 
     def rounded(array: Any) -> Any:
-        if array.dtype == FLOAT64 and id(array) not in copies:
-            copies[id(array)] = converted(unconverted(array), FLOAT32)
-        return copies.get(id(array), array)
+        return converted(unconverted(array), FLOAT32) if array.dtype == FLOAT64 else array
 
-    return [
-        each._replace(x=map_leaves(rounded, each.x)) if isinstance(each, Rows) else each
-        for each in sets
-    ]
+    return rows._replace(x=map_leaves(rounded, rows.x)) if isinstance(rows, Rows) else rows

@@ -4,20 +4,10 @@ The first and last weights and a few rows are enough to work out each layer's st
 are asked for, so those cost a run no time and cannot change it.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
-from netling.core.dtypes import FLOAT32, INT32, Array
-from netling.core.mode import switched
-from netling.core.pytree import map_leaves
-from netling.core.tensor import Tensor
-from netling.core.tracing import Trace
 from netling.core.variable import Variable
-from netling.data.arrays import Rows
-from netling.nn.layer import Layer
-from netling.training.base import BaseModel, call_with_batch
 from netling.training.cloning import ModelState
 from netling.training.samples import Examples
 
@@ -33,10 +23,6 @@ class RunRecord:
     callbacks: list[Any]
     start: dict[Variable, Any] = field(default_factory=dict)  # the values before the first step
     _end: ModelState[Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not self.model.has_standard_steps and (sample := self.training.sample()):
-            _build_layers(self.model, sample, min(self.options["batch_size"], self.training.count))
 
     @property
     def end(self) -> ModelState[Any]:
@@ -57,31 +43,3 @@ class RunRecord:
         """Keep samples in place of the data, which nobody else needs any more."""
         for examples in filter(None, (self.training, self.validation)):
             examples.let_go()
-
-    def see_batch(self, batch: Rows, place: int) -> None:
-        if not self.training.count:  # a model without an Input has only now got its weights
-            self.start = {weight: weight.hold() for weight in self.model.weights} | self.start
-        self.training.see(batch, place)
-
-
-def _build_layers(model: BaseModel, rows: Rows, batch_size: int) -> None:
-    """Layers that only the model's own `train_step` calls have no first weights to keep yet.
-
-    Tracing the step builds them, and computes and changes nothing else.
-    """
-    layers = model.walk().values()
-    if model.run_eagerly or all(each.built or type(each).build is Layer.build for each in layers):
-        return
-    trace = Trace()
-
-    def placeholder(array: Array) -> Tensor:
-        dtype = INT32 if array.dtype == INT32 else FLOAT32
-        return Tensor(trace.add_input((batch_size, *array.shape[1:]), dtype))
-
-    with (
-        switched("trace", trace),
-        switched("recording", True),
-        switched("training", None),
-        switched("generator", model.random),
-    ):
-        call_with_batch(model.train_step, *map_leaves(placeholder, rows[:3]))

@@ -1,7 +1,5 @@
 """What a run keeps of its training and validation data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,13 +9,12 @@ from netling.core.dtypes import INT32, Array
 from netling.core.pytree import BRANCHES, Tree, leaves, map_leaves
 from netling.data.arrays import Rows, as_inputs, checked_array, converted, count_rows, row_size
 from netling.data.batches import ArraySpec, read_tree
+from netling.data.streams import Stream
 
 _SAMPLE = 256, 2**16  # the most rows and elements that are copied of arrays
 _LARGE_SAMPLE = 4096, 2**20  # and of what may never come again, such as batches
 _FEWEST_ROWS = 4
 _GOLDEN_BITS = 0x9E3779B9  # multiples of the golden ratio fall into no pattern
-
-copied = Rows.take
 
 
 def joined(batches: Iterable[Rows]) -> Rows:
@@ -40,7 +37,7 @@ def joined(batches: Iterable[Rows]) -> Rows:
 class Examples:
     """One set of a run: the user's own objects, which are not copied, and a sample, which is."""
 
-    def __init__(self, source: object, x: Any, y: Any = None) -> None:
+    def __init__(self, source: Rows | Stream, x: Any, y: Any = None) -> None:
         self.given = (None, None) if isinstance(x, Iterator) else (x, y)
         self.are_batches = not isinstance(source, Rows)
         self.count = 0  # the rows of an epoch
@@ -50,6 +47,8 @@ class Examples:
         if isinstance(source, Rows):
             self.count, self._weights, self._chosen = source.size, source.weights, source.chosen
             self._take_sample(source, *_SAMPLE)
+        else:
+            source.on_batch = self.see
 
     def _take_sample(self, rows: Rows, most_rows: int, most_elements: int) -> None:
         """One row from each of equal intervals, at an uneven place in case classes alternate."""

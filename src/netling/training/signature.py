@@ -1,10 +1,16 @@
-"""What a model makes of inputs of given shapes and types. Tracing finds it without computing."""
+"""What a model makes of inputs of given shapes and types. Tracing finds it without computing.
 
+That includes whether an integer input is ids or quantities. Ids need int32, as float32 rounds
+numbers above 16,777,216. Quantities need float32, as `x * x` overflows int32 from 46,341 on.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, INT32
+from netling.core.dtypes import BOOL, FLOAT32, INT32
+from netling.core.graph import Graph, Node
 from netling.core.mode import no_grad, switched
 from netling.core.pytree import (
     BRANCHES,
@@ -18,12 +24,25 @@ from netling.core.pytree import (
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
-from netling.data.batches import ArraySpec
+from netling.data.batches import LARGEST_EXACT, ArraySpec
 from netling.errors import InputError, TracingError
 from netling.nn.layer import Layer, keeps_float64
-from netling.training.integers import IntegerUse, integer_use
 
 _GENERATOR = Generator(0)  # stands in for the model's, so that looking does not advance that
+_ANY = 2.0**31  # the bound of a value about which nothing is known
+_OVERFLOW = 1.5 * _ANY  # which leaves room for adding a constant
+_SMALL = LARGEST_EXACT / 2
+_ON_DIGITS = {"remainder", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}
+
+
+@dataclass
+class IntegerUse:
+    """What a graph does with one int32 input."""
+
+    as_integer: bool = False  # it takes part in arithmetic or indexing that int32 does better
+    as_id: bool = False  # its last digits matter, so that rounding would give another result
+    as_float: bool = False  # it is converted to float32
+    may_overflow: bool = False  # a product or sum of it is used as a number
 
 
 class Signature(NamedTuple):
@@ -75,11 +94,90 @@ def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = 2) -> Signa
         x = map_leaves(placeholder, specs)
         outputs = lists_as_tuples(model(x, training=False))
         tensors = [each for each in leaves(outputs) if isinstance(each, Tensor)]
-        uses = [IntegerUse()] * len(leaves(x))
+        uses = [IntegerUse() for _ in leaves(x)]
         if trace and any(each.dtype == INT32 for each in leaves(x)):
             graph = trace.finish(tensors)
-            uses = [integer_use(graph, each.data) for each in leaves(x)]
+            for each, use in zip(leaves(x), uses, strict=True):
+                _follow(graph, {each.data: _ANY}, use)
     has_only_tensors = tensors and len(tensors) == len(leaves(outputs))
     described = map_leaves(ArraySpec.of, outputs) if has_only_tensors else None
     draws = trace is not None and _GENERATOR.state in trace.inputs
     return Signature(described, uses, keeps_float64(model), draws)
+
+
+def _follow(graph: Graph, bounds: dict[Node, float], use: IntegerUse) -> None:
+    """`bounds` has the largest possible magnitude of each integer that comes from the input."""
+    numbers = _used_as_numbers(graph)
+    shrunk: set[Node] = set()  # small values that may come from large ones, as `ids // 100` does
+    for node in graph.live_nodes():
+        sources = [each for each in node.inputs if each in bounds]
+        if not sources:
+            continue
+        operation = node.operation
+        sizes = [bounds[each] if each in bounds else _bound_of(each) for each in node.inputs]
+        if operation == "loop":
+            body = node.attributes["body"]
+            pairs = zip(node.inputs, body.inputs, strict=True)
+            _follow(body, {inner: bounds[outer] for outer, inner in pairs if outer in bounds}, use)
+            continue
+        if operation == "gather" and node.inputs[1] in bounds:
+            use.as_integer = True
+            use.as_id |= node.inputs[1] in shrunk
+            continue
+        if operation in _ON_DIGITS or (operation == "equal" and _compares_ids(node, sources)):
+            use.as_integer = use.as_id = True
+        elif operation == "floor_divide" or (
+            operation in ("add", "subtract") and min(sizes) > _SMALL
+        ):
+            use.as_integer = True
+            shrunk.add(node)
+        if shrunk.intersection(sources):
+            shrunk.add(node)
+        if node.dtype.kind in "iu":
+            bounds[node] = _bound_after(node, sizes, max(bounds[each] for each in sources))
+        elif node in numbers:
+            use.as_float |= node.dtype.kind == "f"
+            use.may_overflow |= any(bounds[each] > _OVERFLOW for each in sources)
+    for node in (*graph.outputs, *graph.updates.values()):
+        if bounds.get(node, 0) > _OVERFLOW:
+            use.may_overflow = True
+        elif node in bounds:
+            use.as_integer = use.as_id = True
+
+
+def _used_as_numbers(graph: Graph) -> set[Node]:
+    """The nodes that the results depend on, other than by being an index."""
+    used = {*graph.outputs, *graph.updates.values()}
+    for node in reversed(graph.nodes):
+        if node in used:
+            used.update(node.inputs[:1] if node.operation == "gather" else node.inputs)
+    return used
+
+
+def _compares_ids(node: Node, sources: list[Node]) -> bool:
+    constants = [each for each in node.inputs if each.operation == "constant"]
+    return len(sources) == 2 or any(_bound_of(each) > _SMALL for each in constants)
+
+
+def _bound_of(node: Node) -> float:
+    """Of a value that does not come from the input."""
+    if node.operation == "constant":
+        return abs(float(np.frombuffer(node.attributes["bits"], node.dtype)[0]))
+    if node.operation in ("broadcast", "cast"):
+        return _bound_of(node.inputs[0])
+    return 1 if node.dtype == BOOL else _ANY
+
+
+def _bound_after(node: Node, sizes: list[float], largest: float) -> float:
+    match node.operation:
+        case "multiply":
+            return sizes[0] * sizes[1]
+        case "add":
+            return sizes[0] + sizes[1]
+        case "sum":
+            return largest * node.inputs[0].size / max(node.size, 1)
+        case "remainder" | "bitwise_and":  # wrapping around is a part of hashing
+            return min(sizes[1], _ANY)
+        case "floor_divide" if largest <= _OVERFLOW and node.inputs[1].operation == "constant":
+            return largest / max(sizes[1], 1)
+    return largest

@@ -1,41 +1,54 @@
 """The one fit loop."""
 
-from __future__ import annotations
-
 import math
 import time
+from contextlib import suppress
 
 import numpy as np
 
 from netling import extensions
-from netling.errors import Diverged
+from netling.core.dtypes import FLOAT32, INT32, Array
+from netling.core.mode import switched
+from netling.core.pytree import map_leaves
+from netling.core.tensor import Tensor
+from netling.core.tracing import Trace
+from netling.data.arrays import Rows
+from netling.data.streams import Stream
+from netling.errors import Diverged, TracingError
+from netling.nn.layer import Layer
 from netling.progress import ProgressBar
 from netling.training import checkpoints
-from netling.training.base import BaseModel
+from netling.training.base import BaseModel, call_with_batch
 from netling.training.callbacks import Callback, Logs, TimeLimit, describe, validation_logs
-from netling.training.epochs import ArrayRunner, EpochRunner, StreamRunner, run_epoch
+from netling.training.cloning import ModelState
+from netling.training.epochs import (
+    EVALUATION_BATCH,
+    ArrayRunner,
+    EpochRunner,
+    StreamRunner,
+    run_epoch,
+    runner_for,
+)
 from netling.training.history import History
 from netling.training.record import RunRecord
 from netling.training.snapshot import Snapshot
 
 
 class Trainer:
-    """`validation` is for sets that `training` does not already evaluate by itself."""
+    """One call of `fit`, whose options and callbacks are in the `record`."""
 
     def __init__(
-        self,
-        model: BaseModel,
-        record: RunRecord,
-        training: EpochRunner,
-        validation: EpochRunner | None,
+        self, record: RunRecord, data: Rows | Stream, validation: Rows | Stream | None
     ) -> None:
-        self.record, self.training, self.validation = record, training, validation
-        self.model, self.epochs = model, record.options["epochs"]
-        self.callbacks = callbacks = record.callbacks
-        if isinstance(training, StreamRunner):
-            training.on_batch = record.see_batch
-        if isinstance(validation, StreamRunner) and record.validation:
-            validation.on_batch = record.validation.see
+        model, options, callbacks = record.model, record.options, record.callbacks
+        self.record, self.model, self.callbacks = record, model, callbacks
+        self.epochs = options["epochs"]
+        within = None  # arrays are validated in the same compiled code that trains on arrays
+        if isinstance(data, Rows) and isinstance(validation, Rows):
+            within, validation = validation, None
+        size, shuffle = options["batch_size"], bool(options["shuffle"])
+        self.training = runner_for(model, data, size, True, shuffle=shuffle, validation=within)
+        self.validation = validation and runner_for(model, validation, EVALUATION_BATCH)
         self.by_batch = [
             each
             for each in callbacks
@@ -51,6 +64,8 @@ class Trainer:
         model, started = self.model, time.perf_counter()
         model.stop_training, model.history = False, self.run
         model.zero_grad()
+        if isinstance(self.training, ArrayRunner) and not model.has_standard_steps:
+            _build_layers(model, self.training)
         for callback in self.callbacks:
             callback.model = model
             callback.on_train_begin({})
@@ -93,6 +108,8 @@ class Trainer:
         training, done = self.training, self.run.epochs
         for callback in self.callbacks:
             callback.on_epoch_begin(done, {})
+        if not self.record.start and isinstance(training, StreamRunner):
+            _build_layers(self.model, training)  # no earlier, as a callback may steer the stream
         before = Snapshot(self.model)
         self.record.start = self.record.start or before.without_moments
         if self.checkpoint:
@@ -112,7 +129,7 @@ class Trainer:
                 for callback in self.by_batch:
                     callback.on_train_batch_end(batches, {"loss": loss})
             progress.move_to(done + training.share)
-        weights = before.weights if done else self.model.weights  # the first batch may build them
+        weights = before.weights if done else self.model.weights  # a step may build more
         if not all(math.isfinite(each["loss"]) for each in logs) or not all(
             np.isfinite(np.asarray(weight.data)).all() for weight in weights
         ):
@@ -141,3 +158,31 @@ class Trainer:
             "model.history.diagnose() looks for the cause.",
             self.run,
         )
+
+
+def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
+    """Create the weights that are still missing, so that the first snapshot has them all.
+
+    Reading a batch builds what `forward` calls, and tracing `train_step` the rest.
+    """
+    if all(each.built or type(each).build is Layer.build for each in model.walk().values()):
+        return
+    batch = runner.first_batch()
+    if model.has_standard_steps:
+        return
+    trace = Trace()
+    # An eager step may count its calls in an attribute, so a copy with the same layers takes it.
+    step = (ModelState(model).settings if model.run_eagerly else model).train_step
+
+    def placeholder(array: Array) -> Tensor:
+        return Tensor(trace.add_input(array.shape, INT32 if array.dtype == INT32 else FLOAT32))
+
+    with (
+        switched("trace", trace),
+        switched("recording", True),
+        switched("training", None),
+        switched("generator", model.random),
+        suppress(TracingError),  # an eager step may do what cannot be traced
+    ):
+        call_with_batch(step, *map_leaves(placeholder, batch[:3]))
+    model.zero_grad()
