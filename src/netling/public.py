@@ -6,6 +6,7 @@ from netling.core import random
 from netling.core.autodiff import with_gradient
 from netling.core.creation import arange, full, ones, ones_like, tensor, zeros, zeros_like
 from netling.core.indexing import one_hot
+from netling.core.loop import scan
 from netling.core.maths import absolute as abs
 from netling.core.maths import (
     clip,
@@ -31,7 +32,6 @@ from netling.core.matmul import matmul
 from netling.core.mode import is_training, no_grad
 from netling.core.random import seed
 from netling.core.reductions import argmax, argmin, max, mean, min, std, sum, var
-from netling.core.scan import scan
 from netling.core.shapes import (
     broadcast_to,
     concatenate,
@@ -62,7 +62,6 @@ from netling.nn.activations import (
     softmax,
     softplus,
 )
-from netling.nn.cells import GRUCell, LSTMCell, SimpleRNNCell
 from netling.nn.convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -71,14 +70,15 @@ from netling.nn.convolution import (
     UpSampling1D,
     UpSampling2D,
 )
-from netling.nn.embedding import Embedding, Masking
 from netling.nn.layer import Layer
 from netling.nn.layers import (
     Activation,
     Dense,
     Dropout,
+    Embedding,
     Flatten,
     Input,
+    Masking,
     Rescaling,
     Reshape,
     Residual,
@@ -113,7 +113,16 @@ from netling.nn.pooling import (
     MaxPooling1D,
     MaxPooling2D,
 )
-from netling.nn.recurrent import GRU, LSTM, RNN, Bidirectional, SimpleRNN
+from netling.nn.recurrent import (
+    GRU,
+    LSTM,
+    RNN,
+    Bidirectional,
+    GRUCell,
+    LSTMCell,
+    SimpleRNN,
+    SimpleRNNCell,
+)
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import SGD, Adagrad, Adam, AdamW, Lookahead, RAdam, Ranger, RMSprop
 from netling.optim.schedules import CosineDecay, ExponentialDecay, PiecewiseConstantDecay

@@ -9,10 +9,10 @@ from comparing import to_onnx
 import netling as nl
 from netling.core import maths
 from netling.core.convolution import convolve
+from netling.core.graph import PRIMITIVES
 from netling.core.indexing import check_range, gather, put
 from netling.core.loop import loop
 from netling.core.mode import switched
-from netling.core.primitive import PRIMITIVES
 from netling.core.tensor import Tensor, apply
 from netling.core.tracing import Trace
 

@@ -18,8 +18,8 @@ from netling.backends.cpu.kernels import NonZeros
 from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.target import CpuTarget, host
 from netling.core import maths
+from netling.core.graph import PRIMITIVES
 from netling.core.mode import switched
-from netling.core.primitive import PRIMITIVES
 from netling.core.tracing import Trace
 
 

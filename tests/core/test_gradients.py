@@ -6,7 +6,7 @@ import pytest
 import netling as nl
 from netling.core import indexing, shapes
 from netling.core.convolution import convolve
-from netling.core.primitive import PRIMITIVES
+from netling.core.graph import PRIMITIVES
 from netling.core.tensor import apply
 
 

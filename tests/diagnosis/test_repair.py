@@ -140,7 +140,7 @@ def test_options_are_tried_and_the_next_best_replaces_one_that_diverges(network,
 
 
 def test_code_names_only_public_classes():
-    kinds = source._PUBLIC.keys() & configuration._CLASSES.keys()
+    kinds = source._PUBLIC.keys() & configuration.CLASSES.keys()
     assert len(kinds) > 40
     assert [name for name in kinds if getattr(nl, name, None) is not source._PUBLIC[name]] == []
 

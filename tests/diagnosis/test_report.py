@@ -1,3 +1,4 @@
+import html
 import pickle
 import re
 from html.parser import HTMLParser
@@ -108,3 +109,11 @@ def test_hangul_in_a_plot(tmp_path):
 def test_long_class_names_stand_upright_so_that_no_column_is_cut_off(labels, is_upright):
     page = Page("", "").section("", Matrix(labels, np.eye(3, dtype=int).tolist(), ""))
     assert ('class="nl-matrix nl-many"' in page.html()) == is_upright
+
+
+def test_the_code_keeps_every_setting_of_early_stopping(random):
+    model = nl.Sequential([nl.Dense(1)])
+    model.compile("adam", "mse")
+    stopping = nl.EarlyStopping("loss", mode="max")
+    run = model.fit(random.random((20, 2)), random.random(20), callbacks=[stopping], verbose=0)
+    assert 'mode="max"' in html.unescape(run.report()._repr_html_())

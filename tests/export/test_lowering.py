@@ -9,10 +9,10 @@ from random_graphs import Program
 
 import netling as nl
 from netling.core import maths
+from netling.core.graph import PRIMITIVES
 from netling.core.indexing import gather
 from netling.core.loop import loop
 from netling.core.mode import switched
-from netling.core.primitive import PRIMITIVES
 
 pytest.importorskip("onnx", reason="onnx is not installed")
 from netling.backends.onnx.lowering import LOWERINGS

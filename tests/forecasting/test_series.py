@@ -22,7 +22,7 @@ def read(columns, time=None):
 
 
 def following(series, count=5):
-    return series.step.written(series.step.following(series.times, count))
+    return series.frequency.as_values(series.frequency.next_times(series.times, count))
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_shuffled_rows_with_gaps_continue_as_pandas_does(frequency, name, random
     dates = pd.date_range("1990-01-15 09:00", periods=205, freq=frequency, unit="s")
     rows = random.permutation(np.delete(np.arange(200), [7, 8, 150]))
     series, notes = read({"when": dates[rows].astype(str), "y": rows})
-    assert str(series.step).endswith(name)
-    np.testing.assert_array_equal(series.places, series.values[:, 0])
+    assert str(series.frequency).endswith(name)
+    np.testing.assert_array_equal(series.positions, series.values[:, 0])
     np.testing.assert_array_equal(following(series), dates[200:])
     assert notes[0].startswith("3 steps are missing, in 2 gaps; the longest has 2")
 
@@ -166,7 +166,7 @@ def test_a_column_named_like_a_time_orders_the_rows_or_is_refused():
 def test_a_wavering_clock_keeps_its_steps(random):
     seconds = np.arange(300) * 3600 + random.integers(-20, 20, 300)
     series, notes = read({"t": pd.to_datetime(seconds + 10**9, unit="s"), "y": np.arange(300)})
-    assert (str(series.step), notes, series.places[-1]) == ("1 hour", [], 299)
+    assert (str(series.frequency), notes, series.positions[-1]) == ("1 hour", [], 299)
 
 
 def test_repeated_times():
@@ -190,6 +190,6 @@ def test_uneven_times_are_refused(random):
 def test_a_window_repeats_the_past_and_never_looks_ahead(missing, window):
     y = pd.Series(np.arange(60.0) ** 2).mask(lambda each: each.index.isin(missing))
     series, _ = read({"t": np.arange(60), "y": y}, "t")
-    origins = np.flatnonzero(series.places >= window - 1)
-    wanted = [y.ffill()[end + 1 - window : end + 1] for end in series.places[origins]]
+    origins = np.flatnonzero(series.positions >= window - 1)
+    wanted = [y.ffill()[end + 1 - window : end + 1] for end in series.positions[origins]]
     np.testing.assert_array_equal(windows.past(series, origins, window)[..., 0], wanted)

@@ -9,9 +9,9 @@ import zipfile
 from contextlib import nullcontext, suppress
 
 import forging
+import model_files
 import numpy as np
 import pytest
-import version_1
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -49,18 +49,18 @@ def refusable(is_sound):
     return nullcontext() if is_sound else suppress(nl.NetlingError)
 
 
-@pytest.mark.parametrize("kind", version_1.KINDS)
+@pytest.mark.parametrize("kind", model_files.KINDS)
 def test_an_unchanged_description_is_answered(tmp_path, kind):
-    forging.forge(version_1.path_of(kind), tmp_path / "forged")
+    forging.forge(model_files.path_of(kind), tmp_path / "forged")
     forging.use(kind, tmp_path / "forged", tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, where a weight is made infinite
-@pytest.mark.parametrize("kind", version_1.KINDS)
+@pytest.mark.parametrize("kind", model_files.KINDS)
 @settings(max_examples=settings().max_examples // 8)
 @given(st.data())
 def test_model_descriptions(tmp_path, kind, data):
-    source = version_1.path_of(kind)
+    source = model_files.path_of(kind, data.draw(st.sampled_from(model_files.VERSIONS)))
     places = st.sampled_from([*forging.places(state_file.read(source)[0])])
     changes = data.draw(st.lists(st.tuples(places, ODD), min_size=1, max_size=2))
     forging.forge(source, tmp_path / "forged", *changes)

@@ -5,9 +5,9 @@ import struct
 
 import forging
 import generated_data
+import model_files
 import numpy as np
 import pytest
-import version_1
 
 import netling as nl
 from netling.serialization import state_file
@@ -76,7 +76,7 @@ def test_requests_that_cannot_fit(python, tmp_path):
 
 def setting(kind, layer, name):
     """The place of a setting of the first layer of a class."""
-    description = state_file.read(version_1.path_of(kind))[0]
+    description = state_file.read(model_files.path_of(kind))[0]
     for place in forging.places(description):
         value = description
         for key in place:
@@ -103,7 +103,7 @@ def test_files_that_claim_huge_shapes(python, tmp_path):
         ("ppo", ("ActorCritic", "net_arch"), [10**9], "more than the file holds"),
     ]:
         place = setting(kind, *place) if len(place) == 2 else place
-        forging.forge(version_1.path_of(kind), tmp_path / str(len(cases)), (place, value))
+        forging.forge(model_files.path_of(kind), tmp_path / str(len(cases)), (place, value))
         cases[f"nl.load('{len(cases)}')"] = expected
     for depth in 150, 10**5:
         text = '{"class": "Sequential", "settings": {"layers": [' * depth + "]}}" * depth

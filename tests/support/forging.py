@@ -4,7 +4,7 @@ import copy
 from contextlib import suppress
 
 import generated_data
-import version_1
+import model_files
 
 import netling as nl
 from netling.options import ReadOptions
@@ -47,21 +47,21 @@ def forge(source, target, *changes):
 
 def use(kind, path, scratch):
     """Open the file and use it. A netling error is the only one that it may raise."""
-    inputs = version_1.record_of(kind)["inputs"]
+    inputs = model_files.record_of(kind)["inputs"]
     model = nl.load(path)
     if isinstance(model, nl.rl.Agent):
         for each in inputs[:2]:
             model.predict(tuple(each) if kind == "monte-carlo" else each, deterministic=False)
         return
     predictor = loading.load_predictor(path)
-    if kind in version_1.AGENTS:  # the file no longer says that it is one
+    if kind in model_files.AGENTS:  # the file no longer says that it is one
         return
-    if kind in (*version_1.NETWORKS, "arrays"):
+    if kind in (*model_files.NETWORKS, "arrays"):
         predictor.target.columns(predictor.outputs(inputs))
         return
     if kind == "image-folder":
         data = generated_data.image_folder(scratch, 2)
     else:
-        data = version_1.TRAINED[kind][0](scratch, 12)
+        data = model_files.TRAINED[kind][0](scratch, 12)
     predictor.tabulate(data, ReadOptions())
     str(predictor.evaluate(data))

@@ -240,7 +240,7 @@ def test_find_column():
 
 
 def test_polars_loads_on_first_use():
-    code = "import sys, netling.data.tables.selection, netling.sweeps; print(*sys.modules)"
+    code = "import sys, netling.data.tables.reading, netling.sweeps; print(*sys.modules)"
     assert "polars" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from netling.core.dtypes import Shape
-from netling.core.graph import Node
-from netling.core.primitive import PRIMITIVES
+from netling.core.graph import PRIMITIVES, Node
 
 _DISCONTINUOUS = {"floor", "floor_divide", "remainder", "cast", "less", "less_equal", "equal"}
 

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zeros_like
 from netling.core.dtypes import FLOAT32
+from netling.core.graph import GradientRule
 from netling.core.mode import mode, no_grad
-from netling.core.primitive import GradientRule
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Origin, Tensor
 from netling.errors import InputError

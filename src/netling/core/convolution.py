@@ -9,7 +9,7 @@ import numpy as np
 
 from netling.core.creation import of_one_type, zeros
 from netling.core.dtypes import FLOAT32, Array, DType, Shape
-from netling.core.primitive import Primitive
+from netling.core.graph import Primitive
 from netling.core.shapes import reshape, stack, take_ranges, transpose
 from netling.core.tensor import Operand, Tensor, apply
 

@@ -1,9 +1,9 @@
-"""The record of a traced computation. Graphs are all that a backend sees."""
+"""Primitive operations, and the graphs of them that tracing records: all that a backend sees."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -13,6 +13,28 @@ import numpy as np
 from netling.core.dtypes import Array, DType, Shape
 
 position_of = attrgetter("position")
+GradientRule = Callable[..., Any]  # takes and returns tensors
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """An operation that is not written in terms of others.
+
+    `describe(*inputs, **attributes)` gives the shape and type of the result, or raises.
+    `evaluate(*arrays, **attributes)` computes it with NumPy.
+    `gradients[i](gradient, result, *inputs, **attributes)` passes a gradient on to input `i`,
+    in tensor operations. It is None for an input that has no gradient.
+    """
+
+    name: str
+    describe: Callable[..., tuple[Shape, DType]]
+    evaluate: Callable[..., Any]
+    gradients: tuple[GradientRule | None, ...] = ()
+    kind: str = "other"  # "elementwise", "view", "reduction" or "other"
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
 
 
 @dataclass(eq=False, slots=True)

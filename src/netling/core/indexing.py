@@ -7,8 +7,8 @@ import numpy as np
 
 from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32, Array
+from netling.core.graph import Primitive
 from netling.core.maths import where
-from netling.core.primitive import Primitive
 from netling.core.shapes import broadcast_to, expand_dims, reshape, take_ranges, transpose
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError, OutOfRangeError

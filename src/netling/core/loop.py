@@ -1,4 +1,8 @@
-"""The one loop that stays a loop in compiled code. Variables carry its state.
+"""Loops that stay loops in compiled code.
+
+Variables carry the state of `loop`. `scan` runs over the rows of arrays, and gradients flow through
+it: backpropagation through time. Its step is traced once, and its gradient is a second loop, in the
+other direction, for which the first saves the values that the gradient rules turn out to need.
 
 In a graph, a `loop` node has a `body`, which is a graph too:
 
@@ -9,16 +13,19 @@ In a graph, a `loop` node has a `body`, which is a graph too:
 - A `result` node picks an updated input by its index, or an output by the indices after those.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from netling.core.creation import as_tensor
-from netling.core.dtypes import INT32
-from netling.core.graph import Node
+from netling.core import autodiff
+from netling.core.creation import as_tensor, zeros, zeros_like
+from netling.core.dtypes import INT32, Array
+from netling.core.graph import PRIMITIVES, Node, Primitive
 from netling.core.mode import mode, switched
-from netling.core.tensor import Tensor
+from netling.core.shapes import broadcast_to, reshape, stack, take_ranges, transpose
+from netling.core.tensor import Operand, Tensor, apply
 from netling.core.tracing import Trace
 from netling.core.variable import Variable
-from netling.errors import TracingError
+from netling.errors import InputError, TracingError
 
 
 def loop(count: Tensor | int, body: Callable[[Tensor], object], rare: bool = False) -> None:
@@ -75,3 +82,242 @@ def last_value(loop: Node, carried: Node) -> Tensor:
     """What an input that the body updates holds after the last iteration."""
     node = loop.graph.add("result", (loop,), carried.attributes, carried.shape, carried.dtype)
     return Tensor(node)
+
+
+Tensors = tuple[Tensor, ...]
+StepFunction = Callable[[Tensors, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+def scan(
+    step: StepFunction,
+    state: Sequence[Operand],
+    sequences: Sequence[Operand],
+    reverse: bool = False,
+) -> tuple[Tensors, Tensors]:
+    """Run `state, outputs = step(state, rows)` once for each row of the sequences.
+
+    All four are tuples of tensors. Returns the last state, and each output with a row for each
+    iteration. With `reverse`, it goes from the last row to the first.
+    """
+    first, whole = (tuple(as_tensor(x).read() for x in each) for each in (state, sequences))
+    lengths = {each.shape[:1] for each in whole}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        shapes = [each.shape for each in whole]
+        raise InputError(f"scan needs sequences of one length above 0, but got shapes {shapes}.")
+    if mode.trace is not None:
+        return _Scan(mode.trace, step, first, whole, bool(reverse)).results()
+    iterations, order = [], -1 if reverse else 1
+    for iteration in range(len(whole[0]))[::order]:
+        first, outputs = _checked(step, first, tuple(each[iteration] for each in whole))
+        iterations.append(outputs)
+    return first, tuple(map(stack, zip(*iterations[::order], strict=True)))
+
+
+def _checked(step: StepFunction, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+    result = step(state, rows)
+    parts = result if isinstance(result, tuple | list) else ()
+    if len(parts) != 2 or not all(isinstance(part, tuple | list) for part in parts):
+        raise InputError(f"scan's step must return two tuples of tensors, but gave {result!r:.80}.")
+    following, outputs = (tuple(as_tensor(x).read() for x in part) for part in parts)
+    before, after = ([f"{x.dtype}{list(x.shape)}" for x in each] for each in (state, following))
+    if before != after:
+        raise InputError(f"A step must keep the state's shapes, {before}, but it gave {after}.")
+    return following, outputs
+
+
+class _ScanBody(Trace):
+    """The trace of a scan's step. Loop-invariant work is recorded in the trace around it."""
+
+    parent: Trace
+
+    def __init__(self, parent: Trace, length: int, reverse: bool) -> None:
+        super().__init__(parent)
+        self.length, self.reverse = length, reverse
+        self.add_input((), INT32)
+        self.rows: dict[Node, Tensor] = {}  # each input that takes a row, and of what
+        self.loop: Node | None = None
+
+    def owns(self, data: Array | Node) -> bool:
+        return isinstance(data, Node) and data.graph is self.graph
+
+    def record(
+        self, primitive: Primitive, inputs: Sequence[Array | Node], attributes: dict[str, Any]
+    ) -> Node:
+        if any(map(self.owns, inputs)):
+            return super().record(primitive, inputs, attributes)
+        return self.parent.record(primitive, inputs, attributes)
+
+    def read(self, variable: Variable) -> Tensor:
+        is_weight = variable.learns and variable not in self.values
+        return self.parent.read(variable) if is_weight else super().read(variable)
+
+    def assign(self, variable: Variable, value: Tensor) -> None:
+        if variable.learns and variable not in self.values:
+            raise TracingError("A step of scan cannot change a trainable variable. Use its state.")
+        super().assign(variable, value)
+
+    def carried(self, first: Tensor) -> Node:
+        """A new input for state that starts as `first` and is carried between iterations."""
+        node = self.parent.node_of(first.data)
+        return self.add_input(node.shape, node.dtype, node)
+
+    def row_of(self, sequence: Tensor) -> Node:
+        node = self.parent.node_of(sequence.data)
+        row = self.add_input(node.shape[1:], node.dtype, node)
+        self.rows[row] = Tensor(node)
+        return row
+
+    def close(self, carried: Sequence[Node], following: Sequence[Tensor]) -> list[Tensor]:
+        """Add the loop to the trace around it, and return the last state."""
+        self.finish()
+        self.graph.updates |= zip(carried, [self.node_of(x.data) for x in following], strict=True)
+        places = tuple(row.attributes["index"] for row in self.rows)
+        self.loop = add_loop(self, self.length, False, places, self.reverse, self.length)
+        return [last_value(self.loop, node) for node in carried]
+
+    def is_invariant(self, node: Node) -> bool:
+        """Whether a node is an input that is the same in all iterations."""
+        varies = node in self.rows or node in self.graph.updates or node is self.graph.inputs[0]
+        return node.operation == "input" and not varies
+
+    def outside(self, node: Node) -> Node:
+        """The node of the surrounding graph that feeds one of this body's inputs."""
+        assert self.loop is not None
+        return self.loop.inputs[node.attributes["index"]]  # type: ignore[no-any-return]
+
+    def stacked(self, node: Node) -> Tensor:
+        """A node's values, with a row for each iteration. Call it at any time after `close`."""
+        assert self.loop is not None
+        shape, outputs = (self.length, *node.shape), self.graph.outputs
+        if node in self.rows:
+            return self.rows[node]
+        if node.operation in _VIEWS:
+            return _VIEWS[node.operation](self.stacked(node.inputs[0]), shape, **node.attributes)
+        if self.is_invariant(node):
+            return broadcast_to(Tensor(self.outside(node)), shape)
+        if node not in outputs:
+            outputs.append(node)
+        index = {"index": len(self.graph.inputs) + outputs.index(node)}
+        return Tensor(self.parent.graph.add("result", (self.loop,), index, shape, node.dtype))
+
+    def summed(self, node: Node) -> Callable[[], Tensor]:
+        """A node's sum over all iterations. Call this before `close`, and its result after.
+
+        The matmuls that add up to a weight's gradient leave the loop, and become one large matmul.
+        So do the rows of an embedding's gradient, or each iteration would add the whole table.
+        """
+        inputs, operation, settings = node.inputs, node.operation, node.attributes
+        if operation == "matmul" and len(node.shape) == 2:
+            return lambda: _merged_matmul(*map(self.stacked, inputs))
+        if operation == "scatter_add":
+            return lambda: apply(PRIMITIVES[operation], *map(self.stacked, inputs), **settings)
+        if operation == "sum":
+            axes = [0, *(axis + 1 for axis in settings["axes"])]
+            return lambda: self.stacked(inputs[0]).sum(axes).reshape(node.shape)
+        if operation in _LINEAR and (operation != "add" or inputs[0].shape == inputs[1].shape):
+            parts = [self.summed(each) for each in inputs]
+            return lambda: apply(PRIMITIVES[operation], *(x() for x in parts), **settings)
+        total = self.carried(zeros(node.shape))
+        self.graph.updates[total] = self.node_of((Tensor(total) + Tensor(node)).data)
+        return lambda: last_value(self.loop or node, total)
+
+
+_LINEAR = {"add", "reshape", "transpose", "slice", "unslice"}
+# Each view as it applies to a stack of its inputs.
+_VIEWS: dict[str, Callable[..., Tensor]] = {
+    "reshape": lambda x, whole, shape: reshape(x, whole),
+    "transpose": lambda x, whole, axes: transpose(x, [0, *(axis + 1 for axis in axes)]),
+    "slice": lambda x, whole, ranges: take_ranges(x, (range(len(x)), *ranges)),
+    "broadcast": lambda x, whole, shape: broadcast_to(
+        reshape(x, (len(x), *[1] * (len(whole) - x.ndim), *x.shape[1:])), whole
+    ),
+}
+
+
+def _merged_matmul(left: Tensor, right: Tensor) -> Tensor:
+    depth = len(right) * right.shape[1]
+    left = transpose(left, (0, 2, 1)).reshape(depth, left.shape[1])
+    return left.T @ right.reshape(depth, right.shape[2])
+
+
+class _BackwardScanBody(_ScanBody):
+    """The trace of a step's gradient. It can use the values of the matching forward iteration."""
+
+    def __init__(self, parent: Trace, forward: _ScanBody) -> None:
+        super().__init__(parent, forward.length, not forward.reverse)
+        self.forward = forward
+
+    def owns(self, data: Array | Node) -> bool:
+        return super().owns(data) or self.forward.owns(data)
+
+    def _import_value(self, data: Array | Node) -> Node:
+        if not isinstance(data, Node) or not self.forward.owns(data):
+            return super()._import_value(data)
+        if data.operation in _VIEWS or data.operation == "constant":
+            inputs = tuple(map(self.node_of, data.inputs))
+            return self.graph.add(data.operation, inputs, data.attributes, data.shape, data.dtype)
+        if self.forward.is_invariant(data):
+            return self.node_of(self.forward.outside(data))
+        return self.row_of(self.forward.stacked(data))
+
+
+class _Scan:
+    """A traced scan with its gradient rule."""
+
+    def __init__(
+        self, outer: Trace, step: StepFunction, first: Tensors, whole: Tensors, reverse: bool
+    ) -> None:
+        self.body = body = _ScanBody(outer, len(whole[0]), reverse)
+        self.state = tuple(_placeholder(body.carried(each), True) for each in first)
+        self.rows = tuple(_placeholder(body.row_of(each), each.requires_grad) for each in whole)
+        with switched("trace", body):
+            self.following, self.outputs = _checked(step, self.state, self.rows)
+            nodes = [body.node_of(each.data) for each in self.outputs]
+            last = body.close([body.node_of(each.data) for each in self.state], self.following)
+        self.values = [each.detach() for each in (*last, *map(body.stacked, nodes))]
+        ends = [each for each in (*self.following, *self.outputs) if each.requires_grad]
+        reached = autodiff.backward_order(ends, self._is_shared)
+        self.shared = [x for x in reached if self._is_shared(x)]
+        self.inputs = [*first, *whole, *self.shared]
+
+    def _is_shared(self, tensor: Tensor) -> bool:
+        """Whether a tensor is the same in all iterations, as a weight is."""
+        return not self.body.owns(tensor.data) and not isinstance(tensor, autodiff.MultiOutput)
+
+    def results(self) -> tuple[Tensors, Tensors]:
+        autodiff.connect_outputs(self.values, self.inputs, self._gradients)
+        return tuple(self.values[: len(self.state)]), tuple(self.values[len(self.state) :])
+
+    def _gradients(self, received: list[Tensor | None]) -> list[Tensor | None]:
+        assert mode.trace is not None
+        backward, count = _BackwardScanBody(mode.trace, self.body), len(self.state)
+        floats = [n for n in range(count) if self.state[n].requires_grad]
+        carried = [backward.carried(_or_zeros(received[n], self.state[n])) for n in floats]
+        seeds = [(self.following[n], node) for n, node in zip(floats, carried, strict=True)]
+        seeds += [
+            (x, backward.row_of(g))
+            for x, g in zip(self.outputs, received[count:], strict=True)
+            if g is not None
+        ]
+        with switched("trace", backward):
+            leaves = {*self.state, *self.rows, *self.shared}
+            found = autodiff.propagate([(x, Tensor(g)) for x, g in seeds], leaves.__contains__)
+            nodes = {x: backward.node_of(gradient.data) for x, gradient in found.items()}
+            sums = {x: backward.summed(nodes[x]) for x in self.shared if x in nodes}
+            earlier = [_or_zeros(found.get(self.state[n]), self.state[n]) for n in floats]
+            firsts = dict(zip(floats, backward.close(carried, earlier), strict=True))
+        return [
+            *map(firsts.get, range(count)),
+            *(backward.stacked(nodes[x]) if x in nodes else None for x in self.rows),
+            *(sums[x]() if x in sums else None for x in self.shared),
+        ]
+
+
+def _or_zeros(gradient: Tensor | None, x: Tensor) -> Tensor:
+    return zeros_like(x) if gradient is None else gradient
+
+
+def _placeholder(node: Node, differentiable: bool) -> Tensor:
+    tensor = Tensor(node)
+    tensor.requires_grad = differentiable and mode.recording and node.dtype.kind == "f"
+    return tensor

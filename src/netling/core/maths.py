@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from netling.core.creation import as_tensor, of_one_type
 from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, DType, Shape, supported
-from netling.core.primitive import GradientRule, Primitive
+from netling.core.graph import GradientRule, Primitive
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from netling.core.creation import of_one_type
+from netling.core.graph import Primitive
 from netling.core.maths import common_shape
-from netling.core.primitive import Primitive
 from netling.core.shapes import broadcast_to, expand_dims, reshape, squeeze, transpose
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError

@@ -7,8 +7,8 @@ import numpy as np
 
 from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT8, Array, DType, Shape
+from netling.core.graph import Primitive
 from netling.core.maths import sqrt, square, where
-from netling.core.primitive import Primitive
 from netling.core.shapes import as_axes, broadcast_to, reshape
 from netling.core.tensor import Axes, Operand, Tensor, apply
 from netling.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 
 from netling.core.creation import as_shape, as_tensor, of_one_type
 from netling.core.dtypes import Array, Shape
+from netling.core.graph import Primitive
 from netling.core.maths import common_shape
-from netling.core.primitive import Primitive
 from netling.core.tensor import Axes, Operand, Tensor, apply
 from netling.errors import InputError
 

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from netling.core.dtypes import RANK, Array, DType, Shape, as_array
-from netling.core.graph import Node
+from netling.core.graph import GradientRule, Node, Primitive
 from netling.core.mode import mode
-from netling.core.primitive import GradientRule, Primitive
 from netling.errors import InputError, TracingError
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]

@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, FLOAT64, Array, DType, Shape
-from netling.core.graph import Graph, Node
-from netling.core.primitive import Primitive
+from netling.core.graph import Graph, Node, Primitive
 from netling.core.tensor import LEAKED_PLACEHOLDER, Tensor
 from netling.core.variable import Variable
 from netling.errors import TracingError

@@ -17,7 +17,7 @@ from netling.core.variable import Variable
 from netling.data.arrays import Rows
 from netling.nn.activations import ACTIVATIONS
 from netling.nn.layer import Layer
-from netling.optim.optimizer import Optimizer, dry_run_optimizers
+from netling.optim.optimizer import Optimizer
 from netling.training.base import call_with_batch
 from netling.training.record import RunRecord
 
@@ -224,9 +224,9 @@ def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
             records[path] = LayerRecord(path, layer, trainable, [a.numpy() for a in trainable])
     originals = [weight for weight in record.end.values if not weight.has_gradient]
     optimizers: list[Optimizer] = []  # asked to step; one from outside the clone must not move
-    token = dry_run_optimizers.set(optimizers)
     try:
         with (
+            switched("dry_run", optimizers),
             switched("recording", True),
             switched("training", None),
             switched("generator", model.random),
@@ -235,8 +235,6 @@ def dry_run(record: RunRecord | None, at_start: bool) -> DryRun:
         run.loss = float((logs["loss"] if isinstance(logs, dict) else logs).mean())
     except USER_CODE_ERRORS:  # a step of the user's own may take only batches of the run's size
         return DryRun()
-    finally:
-        dry_run_optimizers.reset(token)
     if reached := [weight for weight in originals if weight.has_gradient]:  # as through a closure
         for weight in reached:
             weight.grad = None

@@ -7,18 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netling.nn import (
-    cells,
-    convolution,
-    embedding,
-    initializers,
-    layers,
-    losses,
-    normalization,
-    pooling,
-    recurrent,
-)
-from netling.optim import optimizers, schedules
+from netling.nn import initializers, losses
 from netling.serialization import configuration
 from netling.training.callbacks import Callback, EarlyStopping
 from netling.training.objective import Objective
@@ -27,12 +16,10 @@ from netling.training.sequential import Sequential
 
 Description = dict[str, Any]  # as `configuration.encode` makes them
 _LINE = 92
-_MODULES = [layers, convolution, pooling, embedding, cells, recurrent, normalization]
 _PUBLIC: dict[str, Any] = {  # the classes that code can name as `nl.Dense` and so on
-    name: value
-    for module in [*_MODULES, losses, optimizers, schedules]
-    for name, value in vars(module).items()
-    if getattr(value, "__module__", None) == module.__name__
+    name: kind
+    for name, kind in configuration.CLASSES.items()
+    if kind.__module__.startswith(("netling.nn.", "netling.optim."))
 } | {"Sequential": Sequential}
 
 
@@ -185,7 +172,7 @@ def named(value: Any) -> Verbatim:
 def _callback(callback: Callback) -> Verbatim:
     if type(callback) is not EarlyStopping:
         return named(callback)
-    usual, names = EarlyStopping(), ("monitor", "min_delta", "patience", "restore_best_weights")
+    usual, names = EarlyStopping(), inspect.signature(EarlyStopping).parameters
     settings = {name: getattr(callback, name) for name in names}
     given = [f"{k}={written(v)}" for k, v in settings.items() if v != getattr(usual, k)]
     return Verbatim(callback, f"nl.EarlyStopping({', '.join(given)})")

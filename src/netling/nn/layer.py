@@ -54,15 +54,11 @@ class Layer(Watched):
     _keeps_float64 = False  # whether rounding its input to float32 would lose what matters
 
     def __init__(self, *, name: str | None = None, trainable: bool = True, **unknown: Any) -> None:
-        self._refuse(unknown)
+        for option in unknown:
+            advice = next((text for word, text in _INSTEAD.items() if word in option), "")
+            raise InputError(f"{type(self).__name__} has no option {option!r}. {advice}".strip())
         self.name = name
         self._trainable = trainable
-
-    @classmethod
-    def _refuse(cls, options: Iterable[str]) -> None:
-        for option in options:
-            advice = next((text for word, text in _INSTEAD.items() if word in option), "")
-            raise InputError(f"{cls.__name__} has no option {option!r}. {advice}".strip())
 
     def build(self, input_shape: Shape) -> None:
         """Create the weights. It runs before the first `forward`, with the whole batch's shape.

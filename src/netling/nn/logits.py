@@ -6,7 +6,7 @@ is exact where a probability has rounded to 0, and never applies softmax a secon
 
 from typing import Any, NamedTuple
 
-from netling.core.primitive import Primitive
+from netling.core.graph import Primitive
 from netling.core.tensor import Companion, Tensor, apply
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
-from netling.core.graph import Node
+from netling.core.graph import PRIMITIVES, Node
 from netling.core.maths import maximum, minimum, sqrt, square, where
 from netling.core.mode import is_training, no_grad
-from netling.core.primitive import PRIMITIVES
 from netling.core.pytree import Tree, map_leaves
 from netling.core.tensor import Operand, Tensor, apply
 from netling.core.variable import Variable

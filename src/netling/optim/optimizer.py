@@ -1,9 +1,6 @@
 """What all optimizers share: the learning rate, clipping, weight decay and bookkeeping."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -11,18 +8,13 @@ from netling.backends.guards import Watched
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, INT32
 from netling.core.maths import clip, minimum, sqrt, square
-from netling.core.mode import no_grad, switched
+from netling.core.mode import mode, no_grad, switched
 from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn.layer import Layer
 
 Schedule = Callable[[Tensor], Operand]
-
-# While this holds a list, a step moves nothing: the optimizer only enters itself there.
-dry_run_optimizers: ContextVar[list[Optimizer] | None] = ContextVar(
-    "dry_run_optimizers", default=None
-)
 
 
 class WeightState(SimpleNamespace):
@@ -103,8 +95,8 @@ class Optimizer(Watched):
                 "step() found no gradient to apply. Call loss.backward() first, and check that "
                 "the loss depends on these weights and that not all of them are frozen."
             )
-        if (asked := dry_run_optimizers.get()) is not None:
-            asked.append(self)
+        if mode.dry_run is not None:
+            mode.dry_run.append(self)
         else:
             with no_grad():
                 self._apply(present)

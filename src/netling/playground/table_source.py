@@ -13,7 +13,8 @@ import numpy as np
 import netling as nl
 from netling.core.dtypes import FLOAT32, Array
 from netling.data.series.frequency import DAY
-from netling.data.tables.reading import RawTable, read_table
+from netling.data.tables.reading import read_table
+from netling.data.tables.table import RawTable
 from netling.errors import InputError, choose
 from netling.messages import worded
 from netling.models.dense import table_input_layers

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from netling.core.dtypes import FLOAT64, INT32, Array
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 from netling.preprocessing import portable
 from netling.preprocessing.portable import Values
 from netling.preprocessing.scaling import RobustScaler

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from netling.core.dtypes import Array
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 from netling.hashing import checksum
 from netling.preprocessing import portable
 from netling.preprocessing.columns import ENCODERS, AnyEncoder

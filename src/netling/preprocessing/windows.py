@@ -34,15 +34,15 @@ def past(series: TimeSeries, origins: Array, window: int) -> Array:
 
     A missing step repeats the one before it. Interpolating would let the future in.
     """
-    wanted = series.places[origins, None] + np.arange(1 - window, 1)
-    return series.values[np.searchsorted(series.places, wanted, "right") - 1]
+    wanted = series.positions[origins, None] + np.arange(1 - window, 1)
+    return series.values[np.searchsorted(series.positions, wanted, "right") - 1]
 
 
 def future(series: TimeSeries, origins: Array, horizon: int) -> tuple[Array, Array]:
     """For each step after each origin, the first row from there on, and whether it is that step."""
-    wanted = series.places[origins, None] + np.arange(1, horizon + 1)
-    rows = np.minimum(np.searchsorted(series.places, wanted), len(series.places) - 1)
-    return rows, series.places[rows] == wanted
+    wanted = series.positions[origins, None] + np.arange(1, horizon + 1)
+    rows = np.minimum(np.searchsorted(series.positions, wanted), len(series.positions) - 1)
+    return rows, series.positions[rows] == wanted
 
 
 def sample(origins: Array, series: TimeSeries, window: int, horizon: int) -> Array:
@@ -66,27 +66,27 @@ class Windows(NamedTuple):
 
 def training_windows(series: TimeSeries, targets: int, window: int, horizon: int) -> Windows:
     """The windows that lie within the series, and of whose steps at least half are known."""
-    places, rows = series.places, np.arange(len(series.places))
-    known_after = np.searchsorted(places, places + horizon, "right") - rows - 1
-    ends = places[np.searchsorted(series.group_numbers, series.group_numbers, "right") - 1]
-    has_horizon = (places + horizon <= ends) & (2 * known_after >= horizon)
+    positions, rows = series.positions, np.arange(len(series.positions))
+    known_after = np.searchsorted(positions, positions + horizon, "right") - rows - 1
+    ends = positions[np.searchsorted(series.group_numbers, series.group_numbers, "right") - 1]
+    has_horizon = (positions + horizon <= ends) & (2 * known_after >= horizon)
     origins = rows[series.has_window(window) & has_horizon]
     if len(origins) < _FEWEST_WINDOWS:
         raise InputError(
             f"A window of {window} steps and a horizon of {horizon} fit {len(origins)} times into "
-            f"the {len(places):,} rows to train on, but must fit {_FEWEST_WINDOWS} times. "
+            f"the {len(positions):,} rows to train on, but must fit {_FEWEST_WINDOWS} times. "
             + Message("Choose a shorter `window` or `horizon`, or bring a longer series.")
         )
     origins = sample(origins, series, window, horizon)
     origins = origins[np.argsort(series.times[origins], kind="stable")]
-    wanted = places[origins, None] + np.arange(1, horizon + 1)
-    truth = [np.interp(wanted, places, column) for column in series.values.T[:targets]]
+    wanted = positions[origins, None] + np.arange(1, horizon + 1)
+    truth = [np.interp(wanted, positions, column) for column in series.values.T[:targets]]
     return Windows(past(series, origins, window), series.times[origins], np.stack(truth, -1))
 
 
 def seasons_of(series: TimeSeries) -> list[float]:
     """The periods, in seconds, of the Fourier terms that encode the time of year, week and day."""
-    step, span = series.step.seconds, np.ptp(series.times)
+    step, span = series.frequency.seconds, np.ptp(series.times)
     return [
         cycle / harmonic
         for cycle, most in _HARMONICS.items()

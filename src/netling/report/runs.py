@@ -30,7 +30,7 @@ def report_of(run: History, findings: Findings) -> Page:
             page.verdict, page.tone = "Nothing was trained.", "warning"
         page.section("", Tiles(tiles) if (tiles := _tiles(facts)) else None)
         sections.add_findings(page, findings)
-        sections.add_learning(page, facts)
+        sections.add_learning(page, run, facts.layers)
         _add_predictions(page, facts)
     if run.record is not None:
         text = "For the very same numbers, start with the nl.seed that the program used."
@@ -74,7 +74,7 @@ def _tiles(facts: RunFacts) -> list[Tile]:
             tiles.append(Tile(f"validation {name}", shown(held[kept]), f"training {training}"))
         else:
             tiles.append(Tile(f"training {name}", training))
-    if best := sections.best_epoch(facts):
+    if best := sections.best_epoch(facts.run):
         note = f"of {facts.run.epochs:,}" + ("" if facts.kept_epoch is None else ", and kept")
         tiles.append(Tile("best epoch", f"{best:,}", note))
     return tiles

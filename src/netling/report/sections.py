@@ -1,7 +1,6 @@
 """The sections that reports of runs share."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -10,18 +9,9 @@ from netling.report.blocks import Advice, Bars, Block, Code, TextTable
 from netling.report.charts import Chart, Series, line_chart
 from netling.report.page import Page
 from netling.text import counted, figure
+from netling.training.history import History
 
 _MOST_CHARTS, _MOST_BARS, _MOST_LAYERS = 4, 15, 40
-
-
-class LearningRecord(Protocol):
-    """The curves and the layer statistics of a run, as an `nl.Run` has them."""
-
-    history: dict[str, list[float]]
-    kept_epoch: int | None
-
-    @property
-    def layers(self) -> list[LayerStatistics]: ...
 
 
 def page_for(title: str, subtitle: str, findings: Findings, detail: str) -> Page:
@@ -46,7 +36,7 @@ def add_repair(page: Page, repair: Repair) -> None:
         page.section("The fixes that were tried", text, TextTable(header, rows, left, best))
 
 
-def best_epoch(run: LearningRecord) -> int | None:
+def best_epoch(run: History) -> int | None:
     """Counted from 1: the one that a callback kept, or that of the lowest loss."""
     if run.kept_epoch is not None:
         return run.kept_epoch + 1
@@ -54,7 +44,7 @@ def best_epoch(run: LearningRecord) -> int | None:
     return int(np.nanargmin(losses)) + 1 if np.isfinite(losses).any() else None
 
 
-def add_learning(page: Page, run: LearningRecord) -> None:
+def add_learning(page: Page, run: History, layers: list[LayerStatistics]) -> None:
     """The learning curves, and what went on in each layer."""
     blocks: list[Block | str] = []
     if (best := best_epoch(run)) is not None:
@@ -65,14 +55,14 @@ def add_learning(page: Page, run: LearningRecord) -> None:
             )
         names = [name for name in run.history if not name.startswith("val_")][:_MOST_CHARTS]
         blocks += [_curve(run, name, best) for name in names]
-    if layers := run.layers[:_MOST_LAYERS]:
+    if layers := layers[:_MOST_LAYERS]:
         sizes = np.nan_to_num([each.gradient for each in layers], nan=0, posinf=0).tolist()
         bars = [(a.name, b, figure(a.gradient)) for a, b in zip(layers, sizes, strict=True)]
         blocks += [Bars(bars, "Gradients by layer, when training ended"), _layer_table(layers)]
     page.section("How it learnt", *blocks)
 
 
-def _curve(run: LearningRecord, name: str, best: int) -> Chart:
+def _curve(run: History, name: str, best: int) -> Chart:
     sets = ("training", name), ("validation", f"val_{name}")
     series = [Series(label, run.history[key]) for label, key in sets if key in run.history]
     values = np.concatenate([np.asarray(each.y) for each in series])

@@ -11,9 +11,7 @@ import numpy as np
 from netling import extensions
 from netling.nn import (
     activations,
-    cells,
     convolution,
-    embedding,
     initializers,
     layers,
     losses,
@@ -26,21 +24,21 @@ from netling.optim.optimizer import Optimizer
 
 Kind = TypeVar("Kind", bound=type)
 
-_MODULES = [layers, convolution, pooling, embedding, cells, recurrent, normalization]
+_MODULES = [layers, convolution, pooling, recurrent, normalization]
 _MODULES += [losses, optimizers, schedules]
-_CLASSES: dict[str, type] = {
+CLASSES: dict[str, type] = {
     value.__name__: value
     for module in _MODULES
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__ == module.__name__ and name[0] != "_"
 }
-del _CLASSES["UserFunction"], _CLASSES["Loss"], _CLASSES["Chain"]
+del CLASSES["UserFunction"], CLASSES["Loss"], CLASSES["Chain"]
 _FUNCTIONS: dict[str, Any] = {**activations.ACTIVATIONS, **initializers.INITIALIZERS}
 
 
 def serializable(kind: Kind) -> Kind:
     """Mark a class of netling's higher layers as one that a model file may name."""
-    _CLASSES[kind.__name__] = kind
+    CLASSES[kind.__name__] = kind
     return kind
 
 
@@ -55,7 +53,8 @@ def _settings(value: object) -> dict[str, Any]:
         if "__init__" in vars(kind):
             parameters = list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]
             names += [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+            further = [each.name for each in parameters if each.kind is each.VAR_KEYWORD]
+            if further in ([], ["unknown"]):  # no options are passed on to the base class
                 break
     # Saved weights make initializers moot, and a user's own would keep a file from opening.
     settings = {name: getattr(value, name) for name in names if not name.endswith("_initializer")}
@@ -82,7 +81,7 @@ def encode(value: Any, seen: dict[int, int] | None = None) -> Any:
         return {"entries": {key: encode(item, seen) for key, item in value.items()}}
     if id(value) in seen:
         return {"same_as": seen[id(value)]}
-    if _CLASSES.get(type(value).__name__) is type(value):
+    if CLASSES.get(type(value).__name__) is type(value):
         settings = {name: encode(each, seen) for name, each in _settings(value).items()}
         seen[id(value)] = len(seen)
         return {"class": type(value).__name__, "settings": settings}
@@ -106,7 +105,7 @@ def decode(description: Any, made: list[Any] | None = None) -> Any:
     if "function" in description:
         return _FUNCTIONS[description["function"]]
     settings = {name: decode(each, made) for name, each in description["settings"].items()}
-    if description["class"] not in _CLASSES:
+    if description["class"] not in CLASSES:
         extensions.load("serializable layers")  # importing them marks their classes
-    made.append(_CLASSES[description["class"]](**settings))
+    made.append(CLASSES[description["class"]](**settings))
     return made[-1]

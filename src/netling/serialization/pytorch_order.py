@@ -10,9 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from netling.core.dtypes import FLOAT32, Array, Shape
-from netling.core.graph import Node
+from netling.core.graph import PRIMITIVES, Node
 from netling.core.mode import no_grad, switched
-from netling.core.primitive import PRIMITIVES
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.core.variable import Variable

@@ -16,9 +16,8 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.random import seeded
 from netling.core.variable import Variable
 from netling.errors import InputError, ModelFileError, NetlingError
-from netling.nn.embedding import Embedding
 from netling.nn.layer import Layer
-from netling.nn.layers import Chain, Dense
+from netling.nn.layers import Chain, Dense, Embedding
 from netling.nn.recurrent import RNN, Bidirectional
 from netling.nn.windows import Spatial, Windowed
 from netling.serialization.pytorch_order import reorderings

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netling.data.tables.columns import Column, infer_column
-from netling.data.tables.reading import RawTable
-from netling.data.tables.selection import find_columns
+from netling.data.tables.reading import find_columns
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 from netling.preprocessing.columns import ENCODERS

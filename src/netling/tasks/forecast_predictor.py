@@ -10,7 +10,7 @@ import numpy as np
 from netling.core.dtypes import FLOAT32, FLOAT64, Array, Shape
 from netling.core.tensor import Tensor
 from netling.data.series.series import TimeSeries, read_series, with_time_index
-from netling.data.tables.selection import read_like_training
+from netling.data.tables.reading import read_like_training
 from netling.errors import InputError
 from netling.options import ReadOptions
 from netling.preprocessing import windows
@@ -61,12 +61,12 @@ class Forecaster(Predictor):
         (ends, left_out), horizon = self._ends(series), self.scaler.horizon
         starts = np.searchsorted(series.group_numbers, series.group_numbers[ends])
         times = [
-            self.frequency.following(series.times[start : end + 1], horizon)
+            self.frequency.next_times(series.times[start : end + 1], horizon)
             for start, end in zip(starts, ends, strict=True)
         ]
         names = np.repeat(np.array(series.groups)[series.group_numbers[ends]], horizon)
         columns = {each.name: names for each in self.columns.group}
-        columns[self.columns.time_name] = self.frequency.written(np.concatenate(times))
+        columns[self.columns.time_name] = self.frequency.as_values(np.concatenate(times))
         return columns | self.head.columns(self._continue(series, ends)), notes + left_out
 
     def evaluate(self, data: Any, **options: Any) -> Result:
@@ -75,7 +75,7 @@ class Forecaster(Predictor):
         result = self.backtest(series, -np.inf)
         first = series.times[series.steps_before >= self.scaler.window].min()
         if self.columns.time and first <= self.preprocessor.trained_until:
-            until = self.frequency.spelled(np.array([self.preprocessor.trained_until]))[0]
+            until = self.frequency.as_text(np.array([self.preprocessor.trained_until]))[0]
             notes.append(
                 f"The model was trained on the time up to {until}, and this data starts before "
                 "that. If it is the same series, this score flatters the model."
@@ -87,7 +87,7 @@ class Forecaster(Predictor):
     def backtest(self, series: TimeSeries, start: float) -> Result:
         """The score of all forecasts for the time from `start` on, each from the true past."""
         scaler, targets = self.scaler, len(self.head.names)
-        reaches = (series.times[1:] >= start) & (np.diff(series.places) <= scaler.horizon)
+        reaches = (series.times[1:] >= start) & (np.diff(series.positions) <= scaler.horizon)
         origins = np.flatnonzero(reaches & (series.steps_before[:-1] >= scaler.window - 1))
         if not len(origins):
             raise InputError(
@@ -112,7 +112,7 @@ class Forecaster(Predictor):
                 | {"baseline": self.head.error(truth[at], last[at])}
                 for step, at in ((int(step), ahead == step) for step in shown)
             }
-        dates = self.frequency.spelled(series.times[rows[is_known]])
+        dates = self.frequency.as_text(series.times[rows[is_known]])
         groups = np.array([name and f"{name}, " for name in series.groups])
         steps = np.array([f" (+{step + 1})" for step in range(scaler.horizon)])
         names = groups[series.group_numbers[origins[which]]] + dates + steps[ahead]
@@ -128,8 +128,8 @@ class Forecaster(Predictor):
         name = " of ".join(filter(None, [self.head.names[0], series.groups[group]]))
         return Backtest(
             f"{name}, forecast {ahead.max() + 1} ahead",
-            self.frequency.spelled(part.times[:1])[0],
-            part.places - part.places[0],
+            self.frequency.as_text(part.times[:1])[0],
+            part.positions - part.positions[0],
             part.values[:, 0],
             outputs[drawn, 0],
         )
@@ -167,11 +167,11 @@ class Forecaster(Predictor):
         window = self.scaler.window
         is_long = series.has_window(window)[ends]
         if not is_long.any():
-            known = np.count_nonzero(series.places > series.places[-1] - window)
+            known = np.count_nonzero(series.positions > series.positions[-1] - window)
             raise InputError(
                 f"The model forecasts from the last {window} steps, but the data has only {known} "
-                f"of those up to {series.step.spelled(series.times[-1:])[0]}. Check that time, or "
-                "add the rows before it."
+                f"of those up to {series.frequency.as_text(series.times[-1:])[0]}. Check that "
+                "time, or add the rows before it."
             )
         short = [series.groups[number] for number in series.group_numbers[ends[~is_long]]]
         note = f"{len(short):,} series lack their last {window} steps and get no forecast, such as"

@@ -13,8 +13,8 @@ from netling.data.series.frequency import DAY, WEEK, YEAR
 from netling.data.series.series import SeriesColumns, TimeSeries, read_series, with_time_index
 from netling.data.series.times import time_columns
 from netling.data.tables.columns import infer_column
-from netling.data.tables.reading import RawTable, read_table
-from netling.data.tables.selection import find_columns, no_target_named
+from netling.data.tables.reading import find_columns, no_target_named, read_table
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 from netling.models.forecaster import choose_scaler, forecaster
@@ -73,7 +73,7 @@ class ForecastProblem(Problem):
         split = super().hold_out()
         if split.test is None:
             return split
-        first, last = self.series.step.spelled(np.sort(self._times(split.test))[[0, -1]])
+        first, last = self.series.frequency.as_text(np.sort(self._times(split.test))[[0, -1]])
         note = (
             f"The score is for the last {len(split.test):,} of {len(self.rows):,} rows, {first} to "
             f"{last}, by a model of the rows before."
@@ -88,7 +88,7 @@ class ForecastProblem(Problem):
         windows = training_windows(part, self.head.width, self.window, self.horizon)
         scaler, penalty = self.chosen or choose_scaler(windows, seasons_of(part))
         columns = self.columns if scaler.input_means else replace(self.columns, inputs=[])
-        preprocessor = SeriesPreprocessor(columns, part.step, scaler, float(part.times.max()))
+        preprocessor = SeriesPreprocessor(columns, part.frequency, scaler, float(part.times.max()))
         return SeriesPreprocessing(self, preprocessor, self.head, windows, penalty)
 
     def choose_model(self, task: TrainingTask, preprocessing: Preprocessing) -> UntrainedModel:
@@ -115,7 +115,7 @@ class ForecastProblem(Problem):
     def explain(self, result: Result, split: Split, scored: Predictor) -> None:
         columns, scaler = self.columns, result.model.scaler
         time = " and ".join(column.name for column in columns.time)
-        step = f"A step of {time} is {self.series.step}." if time else "Each row is a step."
+        step = f"A step of {time} is {self.series.frequency}." if time else "Each row is a step."
         each = "".join(f" for each {column.name}" for column in columns.group)
         inputs, seen = ", ".join(column.name for column in columns.inputs), [_SCALINGS[scaler.kind]]
         if scaler.seasons:
@@ -178,7 +178,7 @@ def _columns(table: RawTable, config: Config) -> SeriesColumns:
 
 def _usual_window(series: TimeSeries, horizon: int) -> int:
     """Two of the shortest cycle that the steps resolve, as far as the series' length allows."""
-    step = series.step.seconds
+    step = series.frequency.seconds
     cycle = next((each / step for each in (DAY, WEEK, YEAR) if step and 2 * step <= each), 0)
     wanted = min(max(round(2 * cycle), 2 * horizon, 24), 400)
     return max(min(wanted, int(series.steps_before.max() + 1) // 5), 1)

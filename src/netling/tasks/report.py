@@ -47,7 +47,7 @@ def report_of(result: Evaluation) -> Page:
         f"the {head.error_name}",
     )
     if run is not None and not result.is_linear:
-        sections.add_learning(page, run)
+        sections.add_learning(page, run, run.layers)
     page.section("The data", " ".join(result.worded_notes), _columns(result))
     if run is not None:
         network = "The model is a ridge regression." if result.is_linear else _settings(run)

@@ -9,14 +9,15 @@ import numpy as np
 
 from netling.core.dtypes import FLOAT64, Array
 from netling.data.splitting import duplicate_groups
-from netling.data.tables.columns import Column, find_column, infer_column
-from netling.data.tables.reading import RawTable, read_table
-from netling.data.tables.selection import (
+from netling.data.tables.columns import Column, infer_column
+from netling.data.tables.reading import (
     find_columns,
     no_target_named,
     note_missing_targets,
     read_like_training,
+    read_table,
 )
+from netling.data.tables.table import RawTable, find_column
 from netling.errors import InputError
 from netling.models import dense
 from netling.models.tabular_ensemble import tabular_ensemble

@@ -77,7 +77,7 @@ class _Monitoring(Callback):
     """Follows one entry of the logs: by default the validation loss, or else the loss."""
 
     def __init__(self, monitor: str | None, mode: str, min_delta: float) -> None:
-        self.monitor, self.min_delta = monitor, number("min_delta", min_delta)
+        self.monitor, self.mode, self.min_delta = monitor, mode, number("min_delta", min_delta)
         self._sign = choose("mode", mode, {"auto": 0, "min": 1, "max": -1})
         if not self._sign:
             rises = any(word in (monitor or "").lower() for word in ("acc", "r2", "auc", "score"))

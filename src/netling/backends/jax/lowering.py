@@ -10,8 +10,7 @@ import numpy as np
 from netling.backends.analysis import exact_nodes
 from netling.core.convolution import Padding
 from netling.core.dtypes import INT32, UINT32, Shape
-from netling.core.graph import Graph, Node
-from netling.core.primitive import PRIMITIVES
+from netling.core.graph import PRIMITIVES, Graph, Node
 from netling.core.shapes import Ranges, as_slices
 
 _ONE = {"bits": np.ones((), INT32).tobytes()}

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.core.dtypes import Array, DType
-from netling.core.graph import Graph, Node
-from netling.core.primitive import PRIMITIVES
+from netling.core.graph import PRIMITIVES, Graph, Node
 from netling.core.tracing import Trace
 from netling.core.variable import Variable
 from netling.errors import InputError

@@ -140,7 +140,7 @@ class Frequency:
         steps = cycles * len(self.slots) + np.searchsorted(self.slots, moments)
         return np.where(np.isin(moments, self.slots), steps, np.nan)
 
-    def following(self, times: Array, count: int) -> Array:
+    def next_times(self, times: Array, count: int) -> Array:
         """The next `count` times after these sorted ones."""
         ahead = np.arange(1, count + 1)
         if self.slots:
@@ -165,7 +165,7 @@ class Frequency:
             filter(None, fitting), key=lambda each: each.share_of(dates), default=None
         ) or MonthDays.near(dates)
 
-    def written(self, times: Array) -> Array:
+    def as_values(self, times: Array) -> Array:
         """The times as the user reads them: days, moments, or numbers."""
         if self.unit == "number":
             times = times.round(9)
@@ -173,9 +173,9 @@ class Frequency:
         has_hours = self.seconds < DAY or (times % DAY).any()
         return _dates(times).astype("datetime64[s]" if has_hours else "datetime64[D]")
 
-    def spelled(self, times: Array) -> Array:
+    def as_text(self, times: Array) -> Array:
         distinct, inverse = np.unique(times, return_inverse=True)
-        return np.strings.replace(self.written(distinct).astype(str), "T", " ")[inverse]
+        return np.strings.replace(self.as_values(distinct).astype(str), "T", " ")[inverse]
 
     def __str__(self) -> str:
         if self.unit == "number":

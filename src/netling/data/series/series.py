@@ -11,8 +11,8 @@ from netling.core.dtypes import FLOAT64, Array
 from netling.data.series.frequency import Frequency
 from netling.data.series.times import read_times
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
-from netling.data.tables.selection import note_missing_targets
+from netling.data.tables.reading import note_missing_targets
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 from netling.text import counted
@@ -45,29 +45,29 @@ class SeriesColumns:
 class TimeSeries(NamedTuple):
     """The rows that have a time and a target. A missing step has no row."""
 
-    step: Frequency
+    frequency: Frequency
     times: Array
-    places: Array  # counted in steps, with `GROUP_OFFSET` more for each further group
+    positions: Array  # counted in steps, with `GROUP_OFFSET` more for each further group
     values: Array  # the targets, then the other inputs, which are NaN until their first value
     groups: list[str]
 
     def take(self, rows: Array) -> TimeSeries:
         return self._replace(
-            times=self.times[rows], places=self.places[rows], values=self.values[rows]
+            times=self.times[rows], positions=self.positions[rows], values=self.values[rows]
         )
 
     @property
     def group_numbers(self) -> Array:
-        return self.places // GROUP_OFFSET
+        return self.positions // GROUP_OFFSET
 
     @property
     def steps_before(self) -> Array:
         """For each row, how many steps its own series has run until then."""
-        return self.places % GROUP_OFFSET
+        return self.positions % GROUP_OFFSET
 
     def has_window(self, window: int) -> Array:
         """For each row, whether a window ends there of whose steps at least half are known."""
-        firsts = np.searchsorted(self.places, self.places - window, "right")
+        firsts = np.searchsorted(self.positions, self.positions - window, "right")
         known = np.arange(1, len(firsts) + 1) - firsts
         return np.asarray((self.steps_before >= window - 1) & (2 * known >= window))
 
@@ -108,8 +108,8 @@ def read_series(
             )
         notes.append(f"{outside:,} rows at unusual times, such as {first}, are left out.")
         rows, clock = rows[~np.isnan(clock)], clock[~np.isnan(clock)]
-    places = _positions(clock, groups[rows], frequency, name)
-    series = TimeSeries(frequency, times[rows], places, values[rows], labels)
+    positions = _positions(clock, groups[rows], frequency, name)
+    series = TimeSeries(frequency, times[rows], positions, values[rows], labels)
     series, merged = _merged(series, table, rows, columns)
     return _forward_filled(series), notes + merged + _note_gaps(series)
 
@@ -153,18 +153,18 @@ def _merged(
     series: TimeSeries, table: RawTable, rows: Array, columns: SeriesColumns
 ) -> tuple[TimeSeries, list[str]]:
     """One row for each step. A few that disagree are averaged, as when the clocks go back."""
-    _, firsts, inverse = np.unique(series.places, return_index=True, return_inverse=True)
+    _, firsts, inverse = np.unique(series.positions, return_index=True, return_inverse=True)
     if not (repeats := len(rows) - len(firsts)):
         return series, []
     targets = series.values[:, : len(columns.targets)]
     differing = np.flatnonzero((targets != targets[firsts][inverse]).any(1))
     if len(differing) > _TOLERATED * len(rows):
         row, earlier = differing[0], firsts[inverse[differing[0]]]
-        time = series.step.spelled(series.times[[row]])[0]
+        time = series.frequency.as_text(series.times[[row]])[0]
         raise InputError(
             f"{len(differing):,} rows repeat a {columns.time_name} with another value, such as "
             f"{time} in {table.where(rows[earlier])} and {table.where(rows[row])}. "
-            + _group_advice(table, rows, series.places)
+            + _group_advice(table, rows, series.positions)
             + " Otherwise sum or average them first."
         )
     known = np.isfinite(series.values)
@@ -175,12 +175,12 @@ def _merged(
     return series.take(firsts)._replace(values=means), [note]
 
 
-def _group_advice(table: RawTable, rows: Array, places: Array) -> str:
+def _group_advice(table: RawTable, rows: Array, positions: Array) -> str:
     import polars as pl
 
     for name in table.names[:100]:
         cells = table[name].gather(rows)
-        pairs = pl.DataFrame({"place": places, "cell": cells})
+        pairs = pl.DataFrame({"place": positions, "cell": cells})
         if cells.n_unique() <= len(rows) / 10 and pairs.n_unique() == len(rows):
             return Message("If each {name} is a series of its own, add `group={name}`.", name=name)
     return Message("If they belong to several series, name the column that tells which in `group`.")
@@ -193,11 +193,11 @@ def _forward_filled(series: TimeSeries) -> TimeSeries:
 
 
 def _note_gaps(series: TimeSeries) -> list[str]:
-    missing = np.where(np.diff(series.group_numbers), 0, np.diff(series.places) - 1)
+    missing = np.where(np.diff(series.group_numbers), 0, np.diff(series.positions) - 1)
     if not missing.any():
         return []
     longest, count = int(missing.argmax()), int(np.count_nonzero(missing))
-    after = series.step.spelled(series.times[[longest]])[0]
+    after = series.frequency.as_text(series.times[[longest]])[0]
     return [
         f"{missing.sum():,} steps are missing, in {counted(count, 'gap')}; the longest "
         f"has {missing[longest]:,}, after {after}. Windows repeat the value before a gap, and "

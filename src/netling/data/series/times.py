@@ -8,8 +8,8 @@ import numpy as np
 from netling.core.dtypes import FLOAT64, Array
 from netling.data.series.frequency import DAY, HOUR, YEAR, Frequency, seconds_of
 from netling.data.tables.columns import Column, infer_column
-from netling.data.tables.reading import RawTable
-from netling.data.tables.selection import Names, find_columns
+from netling.data.tables.reading import Names, find_columns
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 

@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netling.data.tables.names import label_key
-from netling.data.tables.table import RawTable, find_column
+from netling.data.tables.table import RawTable
 from netling.errors import one_of
-
-__all__ = ["Column", "find_column", "infer_column"]
 
 ROLES = ("number", "category", "date", "identifier", "text", "constant")
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}

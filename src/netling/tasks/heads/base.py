@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from netling.core.dtypes import Array
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 from netling.nn.layer import Layer
 from netling.preprocessing import portable
 from netling.preprocessing.portable import Values

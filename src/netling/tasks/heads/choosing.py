@@ -15,8 +15,8 @@ from netling.core.tracing import Trace
 from netling.data.arrays import class_labels
 from netling.data.splitting import looks_like_classes
 from netling.data.tables.columns import Column, infer_column
-from netling.data.tables.reading import RawTable
-from netling.data.tables.selection import find_columns
+from netling.data.tables.reading import find_columns
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 from netling.nn.logits import logits_of

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from netling.core.dtypes import INT32, Array
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
 from netling.preprocessing import portable

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from netling.core.dtypes import FLOAT64, Array
 from netling.data.arrays import as_numbers
 from netling.data.tables.columns import Column
-from netling.data.tables.reading import RawTable
+from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.nn.layer import Layer
 from netling.preprocessing.portable import Values

@@ -12,8 +12,7 @@ import numpy as np
 from netling.backends.analysis import exact_nodes, kind_of
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import BOOL, FLOAT32, Shape
-from netling.core.graph import Graph, Node
-from netling.core.primitive import PRIMITIVES
+from netling.core.graph import PRIMITIVES, Graph, Node
 from netling.core.shapes import Ranges
 
 _SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64

@@ -1,7 +1,7 @@
-"""The model files of format version 1 in tests/fixtures, and what is asked of each.
+"""The model files of each format version in tests/fixtures, and what is asked of each.
 
 Every later release has to open them, so none is ever made again. Running this file adds those
-that are missing, for a new kind of model.
+that are missing, for a new kind of model or a new version.
 """
 
 import base64
@@ -18,7 +18,9 @@ import netling as nl
 from netling.serialization import state_file
 from netling.tasks.array_predictor import ArrayPredictor
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / "version-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+LATEST = state_file.FORMAT_VERSION
+VERSIONS = range(1, LATEST + 1)
 AGENTS = {
     "ppo": ("PPO", "CartPole-v1", {"net_arch": [8], "n_steps": 16}),
     "ppo-continuous": ("PPO", "Pendulum-v1", {"net_arch": [8], "n_steps": 16}),
@@ -41,13 +43,13 @@ NETWORKS = "convolutional", "recurrent", "playground"
 KINDS = *NETWORKS, *TRAINED, *AGENTS
 
 
-def path_of(kind):
-    return FOLDER / f"{kind}.netling"
+def path_of(kind, version=1):
+    return FIXTURES / f"version-{version}" / f"{kind}.netling"
 
 
-def record_of(kind):
+def record_of(kind, version=1):
     """The `inputs` to ask about, their `answers`, and for a network `y` and the `next_loss`."""
-    return json.loads((FOLDER / f"{kind}.json").read_bytes())
+    return json.loads(path_of(kind, version).with_suffix(".json").read_bytes())
 
 
 def answers(kind, model, inputs, scratch):
@@ -101,9 +103,8 @@ def _trained(kind, path, scratch):
 
     make_data, options = TRAINED[kind]
     data = make_data(scratch)
-    narrow = [
-        tabular_ensemble._SIZES[0]._replace(rows=np.inf, members=2, hidden=(8, 8))
-    ]  # for a small file
+    sizes = tabular_ensemble._SIZES[0]
+    narrow = [sizes._replace(rows=np.inf, members=2, hidden=(8, 8))]  # for a small file
     with mock.patch.object(tabular_ensemble, "_SIZES", narrow):
         nl.train(data, **options).model.save(path)
     if kind == "arrays":
@@ -154,7 +155,7 @@ def _add_pretrained(scratch):
         "inputs": _file(min(data.rglob("*.png"))),
     }
     record["answers"] = answers("pretrained", nl.load(path), record["inputs"], scratch).tolist()
-    (FOLDER / "pretrained.json").write_text(json.dumps(record) + "\n")
+    path_of("pretrained", LATEST).with_suffix(".json").write_text(json.dumps(record) + "\n")
 
 
 def _add(kind, scratch):
@@ -169,14 +170,15 @@ def _add(kind, scratch):
     if kind in NETWORKS:
         run = model.fit(np.array(record["inputs"]), record["y"], epochs=3, verbose=0)
         record["next_loss"] = run.history["loss"]
-    shutil.copyfile(path, path_of(kind))
-    (FOLDER / f"{kind}.json").write_text(json.dumps(record) + "\n")
+    shutil.copyfile(path, path_of(kind, LATEST))
+    path_of(kind, LATEST).with_suffix(".json").write_text(json.dumps(record) + "\n")
 
 
 if __name__ == "__main__":
-    for missing in (each for each in KINDS if not path_of(each).exists()):
+    path_of("any", LATEST).parent.mkdir(exist_ok=True)
+    for missing in (each for each in KINDS if not path_of(each, LATEST).exists()):
         with tempfile.TemporaryDirectory() as folder:
             _add(missing, Path(folder))
-    if not (FOLDER / "pretrained.json").exists():
+    if not path_of("pretrained", LATEST).with_suffix(".json").exists():
         with tempfile.TemporaryDirectory() as folder:
             _add_pretrained(Path(folder))
