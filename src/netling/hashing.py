@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,11 @@ def fingerprint(*parts: str | bytes | Array) -> str:
     for piece in _pieces(parts):
         digest.update(piece)
     return digest.hexdigest()
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def checksum(*parts: str | bytes | Array) -> int:

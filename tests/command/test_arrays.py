@@ -169,3 +169,23 @@ def test_importing_loads_no_heavy_library():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert not {"llvmlite", "matplotlib", "requests", "tqdm", "polars"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("option", "spellings"),
+    [
+        ("optimizer", ["sgd", "SGD", " Sgd"]),
+        ("optimizer", ["adamw", "AdamW", "adam_w"]),
+        ("activation", ["leaky_relu", "LeakyReLU"]),
+        ("model", ["cnn", "CNN"]),
+        ("task", ["regression", "Regression"]),
+    ],
+)
+def test_a_name_means_the_same_however_it_is_spelled(option, spellings):
+    x, y = DIGITS.x[:100], DIGITS.y[:100]
+    first, *others = (
+        nl.train((x, y), hidden=[4], epochs=1, **{option: each}).model.outputs(x)
+        for each in spellings
+    )
+    for outputs in others:
+        np.testing.assert_array_equal(outputs, first)

@@ -169,6 +169,27 @@ def test_with_nothing_to_resume_it_starts_and_when_finished_it_changes_nothing(n
     assert Path("run/model.netling").stat() == before
 
 
+@pytest.mark.parametrize(
+    ("make_data", "options"),
+    [(generated_data.table, ["--target", "grade"]), (generated_data.image_folder, [])],
+)
+def test_a_finished_run_is_only_that_of_the_same_data_and_options(netling, make_data, options):
+    data = make_data(Path())
+    command = "train", *options, "--hidden", 2, "--epochs", 1, "--out", "run", "--resume"
+    netling(*command, data)
+    before = Path("run/model.netling").read_bytes()
+    for more in ["--seed", 1], ["--epochs", 2], ["--repair"], ["--test-share", 0.3]:
+        assert f"with other {more[0]}," in netling(*command, data, *more, status=2).err
+    moved = data.rename(f"moved{data.suffix}")
+    assert "has finished" in netling(*command, moved).err
+    file = min(moved.rglob("*.png"), default=moved)
+    file.write_bytes(file.read_bytes()[:-1] + b"0")
+    assert "with other data," in netling(*command, moved, status=2).err
+    assert Path("run/model.netling").read_bytes() == before
+    nl.Sequential([nl.Input(1)]).save("run/model.netling")
+    assert "does not say" in netling(*command, moved, status=2).err
+
+
 def test_a_short_run_writes_no_checkpoint_and_a_failing_one_stops_nothing(netling, monkeypatch):
     write, attempts = state_file.write, []
 

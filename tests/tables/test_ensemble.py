@@ -1,6 +1,7 @@
 """The preprocessing of columns, and the two models of a table."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ def test_numbers_are_centred_scaled_clipped_and_flagged():
 
 
 def test_missing_and_unseen_categories_share_a_code():
-    encoder = Categorical(column=Column("x", "category", ""), labels=[], spellings={})
+    encoder = Categorical(column=Column("x", "category", ""), labels={}, spellings={})
     assert encoded(encoder, [5, 2, 5, -1], [2, 5, -1, 3, 99])[:, -1].tolist() == [1, 2, 0, 0, 0]
 
 
@@ -168,3 +169,22 @@ def test_the_plain_network_has_the_layers_asked_for_and_learns():
     assert kinds == ["CategoryEncoding", "Dense", "Dropout", "Dense"]
     assert len(model.network.history.history["val_accuracy"]) == 40
     assert np.mean(model.predict(other) == other["dear"]) > 0.9
+
+
+def test_files_hold_only_the_labels_that_the_model_uses(tmp_path):
+    emails = [f"secret{row}@example.org" for row in range(200)]
+    table = {
+        "email": emails,
+        "requested": emails,
+        "ignored": ["secret a", "secret b"] * 100,
+        "town": ["Seoul", "Busan"] * 80 + emails[:40],
+        "rooms": ["1", "2", "3+", "1"] * 50,
+        "y": np.arange(200) % 2,
+    }
+    model = fit(table, "y", categories="requested,town", numbers=None, ignore="ignored", epochs=1)
+    model.save(tmp_path / "model")
+    model.export_onnx(tmp_path / "onnx")
+    for content in (tmp_path / "model").read_bytes(), (tmp_path / "onnx").read_bytes():
+        assert not re.search(rb"(?i)secret|cells are like", content)
+        assert b"Busan" in content
+    assert "trained on this data" in nl.load(tmp_path / "model").evaluate(table).notes[-1]

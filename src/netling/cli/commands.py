@@ -46,7 +46,9 @@ def train(
 
     job = Job(data, options | {"verbose": 1}, COMMAND)
     run = outputs.RunFolder(out, data, job.options, overwrite, resume)
+    origin = outputs.origin_of(data, options | {"repair": repair})
     if out is not None and run.is_finished:
+        outputs.check_same_origin(out / outputs.MODEL_NAME, origin)
         advice = "To train again, add --overwrite."
         print(f"The run in {out} has finished, so nothing is resumed. {advice}", file=sys.stderr)
         if as_json:
@@ -60,6 +62,7 @@ def train(
         print(f"Interrupted. The model so far is in {path}", file=sys.stderr)
         raise typer.Exit(130) from None
     path = run.model_path(is_whole=True)
+    result.model.network.metadata["origin"] = origin
     result.model.save(path)  # first, so that nothing below can lose it
     if repair and result.trials is None:
         try:
@@ -67,6 +70,7 @@ def train(
         except KeyboardInterrupt:
             print(f"Interrupted. The model without a repair is in {path}", file=sys.stderr)
             raise typer.Exit(130) from None
+        result.model.network.metadata["origin"] = origin
         result.model.save(path)
     written = _reported(result, path.with_name(outputs.REPORT_NAME))
     run.close()

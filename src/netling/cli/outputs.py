@@ -143,6 +143,49 @@ class RunFolder:
                     self.folder.rmdir()  # if a run that diverged has left it empty
 
 
+def origin_of(data: str, options: dict[str, Any]) -> dict[str, str]:
+    """A fingerprint of the data and of each option, which tells one finished run from another."""
+    from netling.hashing import file_fingerprint, fingerprint
+
+    path = Path(data).expanduser()
+    if path.is_file():
+        contents = [file_fingerprint(path)]
+    elif path.is_dir():
+        files = [each for each in sorted(path.rglob("*")) if _is_data(each)]
+        contents = [f"{each.relative_to(path)} {file_fingerprint(each)}" for each in files]
+    else:  # a pipe can be read only once, so it counts as new; else it is a built-in name
+        contents = [os.urandom(8).hex() if path.exists() else data.lower()]
+    given = {name: json.dumps(value) for name, value in options.items() if value is not None}
+    return {
+        name: fingerprint(text)[:16] for name, text in (given | {"data": str(contents)}).items()
+    }
+
+
+def _is_data(path: Path) -> bool:
+    """A run's folder may lie within the folder of its data."""
+    is_output = path.name in (MODEL_NAME, REPORT_NAME) or CHECKPOINT_FOLDER in path.parts
+    return not is_output and path.is_file() and os.access(path, os.R_OK)
+
+
+def check_same_origin(model: Path, origin: dict[str, str]) -> None:
+    """Raise unless this very run made the model."""
+    from netling.tasks.loading import load
+
+    opened = load(model)
+    saved = getattr(getattr(opened, "network", opened), "metadata", {}).get("origin")
+    if saved == origin:
+        return
+    difference = "that does not say what it was trained on"
+    if isinstance(saved, dict):
+        names = [name for name in origin | saved if saved.get(name) != origin.get(name)]
+        changed = [name if name == "data" else COMMAND.option(name) for name in names]
+        difference = f"from a run with other {' and '.join(changed)}"
+    raise InputError(
+        f"{model.parent} holds a finished model {difference}, so there is nothing to resume. "
+        "Choose another --out, or add --overwrite to replace it."
+    )
+
+
 def _record_in(folder: Path) -> dict[str, Any] | None:
     try:
         record = json.loads((folder / _RECORD).read_bytes())

@@ -8,6 +8,7 @@ from netling.core.dtypes import Array
 from netling.models.mlp import check_size, mlp
 from netling.nn.layer import Layer
 from netling.nn.layers import Dropout
+from netling.optim.optimizers import SGD
 from netling.optim.optimizers import get as get_optimizer
 from netling.optim.schedules import CosineDecay
 from netling.options import Hyperparameters
@@ -82,7 +83,7 @@ class TrainingTask:
         optimizer = get_optimizer(chosen.optimizer or "adamw")
         if weight_decay is not None and chosen.optimizer is None:
             optimizer.weight_decay = weight_decay
-        peak = chosen.learning_rate or learning_rate * (30 if chosen.optimizer == "sgd" else 1)
+        peak = chosen.learning_rate or learning_rate * (30 if isinstance(optimizer, SGD) else 1)
         steps = epochs * -(-len(self.x) // batch_size)
         rising = int(warm_up * steps)
         optimizer.learning_rate = CosineDecay(peak, steps - rising, warmup_steps=rising)

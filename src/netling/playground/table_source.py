@@ -238,7 +238,10 @@ class TableSource:
         return [*ranked, *self.encoders]
 
     def _axis(self, name: str) -> SliceAxis:
-        encoder = self.encoders[name]
+        # Not the fitted encoder, which has forgotten the rare labels.
+        encoder = next(
+            each for each in self.data.problem.reader.encoders if each.column.name == name
+        )
         if isinstance(encoder, Categorical):
             spelt = {code: label for label, code in encoder.spellings.items()}
             count = len(encoder.labels)

@@ -5,6 +5,8 @@ To add a type, subclass `ColumnEncoder` and list it in `AnyEncoder`.
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, get_args
 
 import numpy as np
@@ -66,13 +68,20 @@ class ColumnEncoder(Struct, kw_only=True):
     def features(self, values: Values) -> Features:
         raise NotImplementedError
 
+    def as_read_again(self, values: Array) -> Array:
+        """What `read` gives after `fit`, for the values that it gave before."""
+        return values
+
     def note_unseen(self, table: RawTable) -> list[str]:
         return []
 
     def fit(self, values: Array) -> Self:
         numbers, codes = self.features(values)
         scalers = [RobustScaler.fit(each) for each in numbers]
-        return replace(self, scalers=scalers, levels=[_levels(each) for each in codes])
+        column = dataclasses.replace(self.column, reason="")  # which may quote a cell
+        return replace(
+            self, column=column, scalers=scalers, levels=[_levels(each) for each in codes]
+        )
 
     def transform(self, values: Values) -> Encoded:
         numbers, codes = self.features(values)
@@ -106,14 +115,15 @@ class Categorical(ColumnEncoder, tag="category", kw_only=True):
     role = "category"
     onnx_type = str
 
-    labels: list[str]  # by their keys; a label's position is its code
+    labels: dict[str, int]  # the code of each label's key
     spellings: dict[str, int]  # the code of each label as training's cells had it
 
     @classmethod
     def for_column(cls, column: Column, table: RawTable) -> Self:
         from netling.data.tables.cells import as_text  # it loads Polars
 
-        labels = sorted(set(map(column.key, column.labels(table)[1])))
+        keys = sorted(set(map(column.key, column.labels(table)[1])))
+        labels = {key: code for code, key in enumerate(keys)}
         distinct = table.take(table[column.name].arg_unique().to_numpy())
         texts, codes = as_text(distinct[column.name]), label_codes(column, distinct, labels)
         pairs = zip(texts, codes.tolist(), strict=True)
@@ -135,14 +145,25 @@ class Categorical(ColumnEncoder, tag="category", kw_only=True):
     def features(self, values: Values) -> Features:
         return Features([], [values])
 
+    def fit(self, values: Array) -> Self:
+        """It forgets the labels that get no input, which may be names or addresses."""
+        fitted = super().fit(values)
+        used = set(fitted.levels[0])
+        fitted.labels = {key: code for key, code in self.labels.items() if code in used}
+        fitted.spellings = {text: code for text, code in self.spellings.items() if code in used}
+        return fitted
+
+    def as_read_again(self, values: Array) -> Array:
+        return np.where(np.isin(values, list(self.labels.values())), values, INT32.type(-1))
+
     def note_unseen(self, table: RawTable) -> list[str]:
         column, known = self.column, set(self.labels)
         unseen = [each for each in column.labels(table)[1] if column.key(each) not in known]
         if not (known and unseen):
             return []
         return [
-            f"{column.name} has {len(unseen):,} values that training never saw, such as "
-            f"{unseen[0]!r}. They count as missing."
+            f"{column.name} has {len(unseen):,} values that training saw too rarely or never saw, "
+            f"such as {unseen[0]!r}. They count as missing."
         ]
 
 
@@ -168,11 +189,10 @@ AnyEncoder = Numeric | Categorical | Datetime
 ENCODERS: dict[str, type[AnyEncoder]] = {each.role: each for each in get_args(AnyEncoder)}
 
 
-def label_codes(column: Column, table: RawTable, known: list[str]) -> Array:
-    """Each cell's position among the `known` label keys; -1 if it is missing or not among them."""
+def label_codes(column: Column, table: RawTable, known: Mapping[str, int]) -> Array:
+    """Each cell's code, by its label's key; -1 if it is missing or not among the `known`."""
     found, labels = column.labels(table)
-    position = {key: number for number, key in enumerate(known)}
-    return np.array([*(position.get(column.key(label), -1) for label in labels), -1], INT32)[found]
+    return np.array([*(known.get(column.key(label), -1) for label in labels), -1], INT32)[found]
 
 
 def _levels(codes: Array) -> list[int]:

@@ -57,7 +57,10 @@ class TablePreprocessor(Struct):
         return numbers + [values for each in found for values in each.codes]
 
     def checksum(self, columns: Mapping[str, Array]) -> int:
-        return checksum(*self.features(columns))
+        pairs = ((each.column.name, each) for each in self.encoders)
+        return checksum(
+            *self.features({name: each.as_read_again(columns[name]) for name, each in pairs})
+        )
 
     @property
     def cardinalities(self) -> list[int]:

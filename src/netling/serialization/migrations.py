@@ -102,6 +102,7 @@ def _table_preprocessor(saved: Json) -> Json:
         entry["scalers"] = [scalers.pop(0) for _ in range(numbers)]
         entry["levels"] = [levels.pop(0) for _ in range(categories)]
         if role == "category":
-            entry |= {"labels": inputs["labels"][name], "spellings": inputs["spellings"][name]}
+            entry["labels"] = {key: code for code, key in enumerate(inputs["labels"][name])}
+            entry["spellings"] = inputs["spellings"][name]
         encoders.append(entry)
     return {"names": saved["names"], "encoders": encoders, "targets": saved["targets"]}

@@ -62,7 +62,6 @@ class TableProblem(Problem):
         self.notes = note_merged_labels(table, labelled + targets if head.classes else labelled)
         self.reader = TablePreprocessor.for_table(table, self.columns, targets)
         self.rows = rows = Subset(self.reader.read(table), truth, np.arange(len(truth)))
-        self.checksum = self.reader.checksum(rows.inputs)
         if self.time_name:
             rows.times = _times(table, self.time_name)
         if self.group_name:  # rows without a group form one
@@ -153,13 +152,12 @@ def _times(table: RawTable, name: str) -> Array:
 
 
 class TablePreprocessing(Preprocessing):
-    problem: TableProblem
-
     def input_layers(self, x: Array) -> list[partial[Any]]:
         return dense.table_input_layers(self.preprocessor.cardinalities)
 
     def predictor(self, network: Sequential) -> TablePredictor:
-        return TablePredictor(self.preprocessor, network, self.head, self.problem.checksum)
+        checksum = self.preprocessor.checksum(self.problem.rows.inputs)
+        return TablePredictor(self.preprocessor, network, self.head, checksum)
 
 
 class TablePredictor(Predictor):

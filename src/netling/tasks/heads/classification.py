@@ -53,7 +53,7 @@ class Classification(Head, tag=CLASSIFICATION, kw_only=True):
         return cls(names=[name], classes=classes, activation="softmax")
 
     def read_table(self, table: RawTable, columns: Sequence[Column]) -> tuple[Array, Array]:
-        keys = [columns[0].key(str(each)) for each in self.classes]
+        keys = {columns[0].key(str(each)): code for code, each in enumerate(self.classes)}
         return label_codes(columns[0], table, keys), columns[0].labels(table)[0] >= 0
 
     def read_array(self, y: Array) -> Array:
