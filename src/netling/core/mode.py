@@ -9,6 +9,8 @@ from typing import Any
 class Mode(threading.local):
     recording: bool = True  # whether operations remember their inputs for `backward`
     training: bool | None = None  # None leaves it to `recording`
+    step_follows: bool = False  # whether an optimizer is sure to learn from the current call
+    adapting: Any = None  # the `Normalization` whose inputs are being collected
     trace: Any = None  # the `tracing.Trace` that operations are recorded in, while compiling
     generator: Any = None  # the `random.Generator` of the model being run
     numpy_generator: Any = None  # replaces `nl.seed`'s inside `random.seeded`

@@ -9,13 +9,14 @@ from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
 from netling.core.graph import PRIMITIVES, Node
 from netling.core.maths import maximum, minimum, sqrt, square, where
-from netling.core.mode import is_training, no_grad
+from netling.core.mode import is_training, mode, no_grad, switched
 from netling.core.pytree import Tree, map_leaves
 from netling.core.tensor import Operand, Tensor, apply
 from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn import masking
 from netling.nn.layer import Layer
+from netling.nn.moving_averages import AveragingWeight, track
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 _FLOAT64_NOISE = 1e-15  # relative differences that are only rounding errors
@@ -59,7 +60,8 @@ class BatchNormalization(Layer):
     """Standardizes each column over the batch, then scales and shifts it by learnt amounts.
 
     Outside training, when frozen, and for a batch of one row, it uses the moving averages of
-    training's means and variances, of which each step keeps the share `momentum`.
+    training's means and variances, of which each step keeps the share `momentum`. A call
+    counts for those once a step learns from it, or at once if it says `training=True`.
     """
 
     pytorch_layout = PyTorchLayout(_SCALE_AND_SHIFT | _AVERAGES, ("moving_mean", 0))
@@ -70,8 +72,8 @@ class BatchNormalization(Layer):
         self.epsilon = number("epsilon", epsilon)
 
     def build(self, input_shape: Shape) -> None:
-        self.gamma = self.add_weight(input_shape[-1:], "ones")
-        self.beta = self.add_weight(input_shape[-1:], "zeros")
+        self.gamma = AveragingWeight(self.add_weight(input_shape[-1:], "ones"))
+        self.beta = AveragingWeight(self.add_weight(input_shape[-1:], "zeros"))
         self.moving_mean = self.add_weight(input_shape[-1:], "zeros", trainable=False)
         self.moving_variance = self.add_weight(input_shape[-1:], "ones", trainable=False)
 
@@ -88,9 +90,10 @@ class BatchNormalization(Layer):
         )
         with no_grad():
             unbiased = variance.flatten() * (real / maximum(real - 1, 1))
-            self.moving_mean += (1 - self.momentum) * (mean.flatten() - self.moving_mean)
-            self.moving_variance += (1 - self.momentum) * (unbiased - self.moving_variance)
-        return x * self.gamma + self.beta
+            statistics = mean.flatten().detach(), unbiased
+        averages = self.moving_mean, self.moving_variance
+        gamma, beta = track((self.gamma, self.beta), averages, statistics, self.momentum)
+        return x * gamma + beta
 
 
 class _Reached(Exception):
@@ -109,7 +112,6 @@ class Normalization(Layer):
     """
 
     mean_remainder: Variable | None = None  # what rounding `mean` to float32 lost
-    _is_adapting = False
 
     def build(self, input_shape: Shape) -> None:
         columns = input_shape[-1:] if len(input_shape) > 1 else (1,)
@@ -119,7 +121,7 @@ class Normalization(Layer):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 1 or len(self.mean) != 1:  # one column needs no axis of its own
             self.check_features(x, len(self.mean))
-        if self._is_adapting:
+        if mode.adapting is self:
             raise _Reached(x)
         return self._centred(x) * where(self.variance > 0, 1 / sqrt(self.variance), 0)
 
@@ -180,15 +182,12 @@ def _is_too_fine(mean: Array, variance: Array) -> Array:
 def _inputs_of(layer: Normalization, model: Layer, batches: Iterable[Tree]) -> Iterator[Tensor]:
     """The real rows that reach the layer from each batch, for as long as the model calls it."""
     for batch in batches:
-        layer._is_adapting = True
         try:
-            with no_grad():
+            with no_grad(), switched("adapting", layer):
                 model(batch)
             return
         except _Reached as reached:
             x: Tensor = reached.args[0]
-        finally:
-            del layer._is_adapting
         mask = masking.mask_of(x)
         yield x.reshape(-1, len(layer.mean)) if mask is None else x[mask]
 

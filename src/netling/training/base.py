@@ -122,7 +122,8 @@ class BaseModel(Layer):
 
         The compiled metrics use its "predictions"; without them, they run the model again.
         """
-        predictions = self(x)
+        with switched("step_follows", True):
+            predictions = self(x)
         loss = self.compute_loss(predictions, y, sample_weight)
         if self.optimizer is None:
             raise InputError("The model has no optimizer. Call model.compile(optimizer, loss).")

@@ -10,6 +10,7 @@ import numpy as np
 from netling.core.random import Generator
 from netling.core.variable import Variable
 from netling.nn.layer import Layer
+from netling.nn.moving_averages import AveragingWeight
 from netling.optim.optimizer import Optimizer
 
 AnyModel = TypeVar("AnyModel", bound=Layer)
@@ -71,7 +72,9 @@ class ModelState(Generic[AnyModel]):
         made: dict[int, Any] = {key: copy(shallow) for key, (_, shallow) in self._parts.items()}
         for variable, held in self.values.items():
             array = np.asarray(values.get(variable, held) if values else held)
-            new = made[id(variable)] = kind(array, variable.learns, variable.dtype)
+            is_averaging = kind is Variable and isinstance(variable, AveragingWeight)
+            make = AveragingWeight if is_averaging else kind
+            new = made[id(variable)] = make(array, variable.learns, variable.dtype)
             new.trainable = variable not in self._frozen
 
         def counterpart(value: Any) -> Any:
