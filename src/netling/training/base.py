@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from netling.backends.guards import Guard
 from netling.backends.interface import device_named
 from netling.backends.jit import Jitted
-from netling.core.dtypes import Shape
+from netling.core.dtypes import INT32, Shape
 from netling.core.mode import mode, switched
 from netling.core.pytree import Tree, leaves, leaves_by_path, map_leaves
 from netling.core.random import Generator, numpy_generator
 from netling.core.tensor import Tensor
+from netling.data.arrays import count_rows
 from netling.data.batches import ArraySpec
 from netling.errors import InputError
 from netling.nn.layer import Layer, keeps_float64
 from netling.optim import optimizers
 from netling.optim.optimizer import Optimizer
 from netling.training.objective import MISSING_TARGETS, Objective
-from netling.training.signature import IntegerUse, Signature, find_signature
+from netling.training.signature import IntegerUse, Signature, find_signature, rows_stay_apart
 
 Cached = TypeVar("Cached")
 _MOST_PROGRAMS = 8
@@ -33,7 +36,7 @@ class BaseModel(Layer):
 
     _unwatched = Layer._unwatched | {
         *("history", "stop_training", "columns", "metadata", "split_seed", "_cache"),
-        *("input_shape", "_input_spec"),
+        *("input_shape", "_input_spec", "_locks"),
     }
     optimizer: Optimizer | None
     objective: Objective
@@ -47,13 +50,14 @@ class BaseModel(Layer):
     _input_spec: Tree  # an `ArraySpec` for each input, once the model has seen some
     _device: str
     _cache: _Cache
+    _locks: _Locks
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         # Here instead of in `__init__`, which a subclass may forget to call.
         model = super().__new__(cls)
         model.optimizer = model.history = model.columns = model._input_spec = None
         model.stop_training = model.run_eagerly = False
-        model._device = "cpu"
+        model._device, model._locks = "cpu", _Locks()
         model.objective, model.metadata, model._cache = Objective(None, ()), {}, _Cache()
         model.random, model.split_seed = Generator(), int(numpy_generator().integers(2**32))
         return model
@@ -78,11 +82,11 @@ class BaseModel(Layer):
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
-        vars(model).update(vars(self), _cache=_Cache())
+        vars(model).update(vars(self), _cache=_Cache(), _locks=_Locks())
         return model
 
     def __call__(self, x: Any, *more: Any, **settings: Any) -> Any:
-        with switched("generator", mode.generator or self.random):
+        with self._locks.use, switched("generator", mode.generator or self.random):
             result = super().__call__(x, *more, **settings)
         if self._input_spec is None and not more and x is not None:
             tensors = self._as_input(x)
@@ -157,17 +161,18 @@ class BaseModel(Layer):
         outputs = self._signature(replace(known, shape=tuple(row_shape))).outputs
         return outputs.shape if isinstance(outputs, ArraySpec) else None
 
-    def _signature(self, specs: Tree) -> Signature:
+    def _signature(self, specs: Tree, rows: int | None = None) -> Signature:
         """Build the model for inputs like these, and tell what it makes of them."""
         if type(self).forward is Layer.forward and not self.has_standard_steps:
             return Signature(None, [IntegerUse()] * len(leaves(specs)), keeps_float64(self))
         cache = self._cache
         key = tuple([(at, x.shape, x.is_integer) for at, x in leaves_by_path(specs).items()])
         signatures = cache.signatures if cache.guard and cache.guard.holds() else {}
-        if key not in signatures:
+        known = signatures.get(key)
+        if known is None or (rows and known.only_rows not in (None, rows)):
             is_first = self._input_spec is None
             try:
-                found = find_signature(self, specs, self.run_eagerly)
+                found = find_signature(self, specs, self.run_eagerly, rows)
             finally:
                 if is_first:  # `__call__` saw only placeholders
                     self._input_spec = None
@@ -176,18 +181,66 @@ class BaseModel(Layer):
             cache.guard, cache.signatures = Guard([self]), signatures
         return signatures[key]
 
+    def _mixes_rows(self, x: Tree) -> bool:
+        """Whether the results for converted inputs may depend on how their rows are batched."""
+        if type(self).forward is Layer.forward:
+            return False
+        specs = map_leaves(
+            lambda array: ArraySpec(
+                array.shape[1:], "int32" if array.dtype == INT32 else "float32"
+            ),
+            x,
+        )
+        return not rows_stay_apart(self, specs, self._signature(specs, count_rows(x)))
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        locks = self._locks
+        if not locks.fit.acquire(blocking=False):
+            raise InputError(
+                "Another thread is fitting this model. Wait until that fit has returned, or give "
+                "each thread its own model.clone()."
+            )
+        locks.fits += 1
+        try:
+            yield
+        finally:
+            locks.fits -= 1
+            locks.fit.release()
+
+    @contextmanager
+    def _looking(self) -> Iterator[None]:
+        """Have the model alone, and leave a running `fit` the random numbers that it would get."""
+        with self._locks.use:
+            state = self.random.state.hold() if self._locks.fits else None
+            try:
+                yield
+            finally:
+                if state is not None:
+                    self.random.state.restore(state)
+
     def compiled(self, function: Callable[..., Any]) -> Jitted:
         device = _usable(self.device, self.run_eagerly)
         return Jitted(function, device, warn=False, eager=self.run_eagerly)
 
-    def remembered(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
-        """What `make` returned for this key, cached until the next `compile`."""
-        programs = self._cache.programs
-        if key not in programs:
-            if len(programs) >= _MOST_PROGRAMS:
-                programs.pop(next(iter(programs)), None)
-            programs[key] = make()
-        return programs[key]  # type: ignore[no-any-return]
+    def borrow(
+        self, key: Hashable, make: Callable[[], Cached]
+    ) -> tuple[Cached, Callable[[], None]]:
+        """What `make` returns, for one user at a time, and the function that gives it back.
+
+        From then until the next `compile`, it serves the next who asks with this key.
+        """
+        idle = self._cache.programs
+        with self._locks.use:
+            place = next((place for place, each in enumerate(idle) if each[0] == key), None)
+            program = make() if place is None else idle.pop(place)[1]
+
+        def give_back() -> None:
+            with self._locks.use:
+                idle.append((key, program))
+                del idle[:-_MOST_PROGRAMS]
+
+        return program, give_back
 
 
 def call_with_batch(step: Callable[..., Any], x: Tree, y: Tree, weights: Tree) -> Any:
@@ -216,13 +269,27 @@ class _Cache:
     """Compiled code, and what tracing found. A copy of a model starts without any."""
 
     def __init__(self) -> None:
-        self.programs: dict[Hashable, Any] = {}
+        self.programs: list[tuple[Hashable, Any]] = []  # with their keys; none that is in use
         self.prediction: Any = None  # its `Prediction`, which no other program displaces
         self.signatures: dict[Hashable, Signature] = {}
         self.guard: Guard | None = None  # holds for as long as the signatures do
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cache, ()
+
+
+class _Locks:
+    """How threads share a model. A copy of the model has its own."""
+
+    def __init__(self) -> None:
+        # Held to build the model or to use its variables, which compiled code changes in place.
+        # Never during a callback or a stream's code, which may wait for another thread.
+        self.use = threading.RLock()
+        self.fit = threading.RLock()
+        self.fits = 0  # how many are running: a callback may start one more
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Locks, ()
 
 
 def _usable(name: str, run_eagerly: bool) -> str:

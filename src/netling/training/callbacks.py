@@ -129,12 +129,14 @@ class EarlyStopping(_Monitoring):
             best_epoch = -1 if self.best_epoch is None else self.best_epoch
             self.model.stop_training |= epoch - best_epoch >= self.patience
         elif self.restore_best_weights:
-            self._best_weights = {weight: weight.hold() for weight in self.model.weights}
+            with self.model._locks.use:
+                self._best_weights = {weight: weight.hold() for weight in self.model.weights}
             self.kept_epoch = epoch
 
     def on_train_end(self, logs: Logs) -> None:
-        for weight, value in self._best_weights.items():
-            weight.restore(value)
+        with self.model._locks.use:
+            for weight, value in self._best_weights.items():
+                weight.restore(value)
 
 
 class ModelCheckpoint(_Monitoring):

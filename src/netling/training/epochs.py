@@ -3,12 +3,14 @@
 Arrays are batched inside compiled code, many epochs at a time if they are short. A stream of
 batches is fed from Python. The fit loop sees no difference: a runner's `advance` works for about
 `CALL_SECONDS` and returns the logs of the epochs that it completed, and `restart` forgets the
-current epoch. `batches`, `rows` and `share` tell how much of that is done.
+current epoch. `batches`, `rows` and `share` tell how much of that is done. `close` gives its
+compiled code, which holds its sums, back to the model.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -30,6 +32,7 @@ from netling.training.accumulator import EPOCH_SLOTS, MetricAccumulator
 from netling.training.base import BaseModel
 from netling.training.callbacks import Logs, validation_logs
 from netling.training.chunks import Chunks, chunk_lengths, placed
+from netling.training.prediction import all_at_once
 
 CALL_SECONDS = 0.02  # Ctrl-C is noticed, and the use of threads adjusted, only between calls
 _DEVICE_CALL_SECONDS = 0.1  # a call to a device costs more, and tunes no threads
@@ -135,7 +138,7 @@ class ArrayRunner:
         if validation is not None:
             batchings += (_Batching(validation.size, sizes[1], False, False, lengths[1]),)  # type: ignore[assignment]
         key = batchings, data.weights is None, *leaves_by_path(data.y)
-        self.epoch: _Epoch = model.remembered(key, lambda: _Epoch(model, batchings))
+        self.epoch, self.close = model.borrow(key, lambda: _Epoch(model, batchings))
         self.accumulator = self.epoch.accumulators[0]
         self._chunks = [
             Chunks(rows, length, order, backend)
@@ -198,8 +201,9 @@ class ArrayRunner:
         spans = np.array([self._taken, iterations], INT32).T
         for accumulator in self.epoch.accumulators:
             accumulator.is_within_epoch = True
-        started = time.perf_counter()
-        self.epoch.run(self.model, sets, np.array(epochs, INT32), spans)
+        with self.model._locks.use:
+            started = time.perf_counter()
+            self.epoch.run(self.model, sets, np.array(epochs, INT32), spans)
         if cost:
             affordable = cost * epochs * self._seconds / (time.perf_counter() - started + 1e-9)
             self._budget = min(affordable, 1024 * max(self._budget, cost))
@@ -252,9 +256,11 @@ class _Moments:
 class StreamRunner:
     """Over batches that come from Python, with one call of compiled code for each."""
 
-    def __init__(self, model: BaseModel, stream: Stream, training: bool) -> None:
-        self.model, self.stream = model, stream
-        self.accumulator, self._add_batch = model.remembered(
+    def __init__(
+        self, model: BaseModel, stream: Stream, training: bool, is_look: bool = False
+    ) -> None:
+        self.model, self.stream, self._is_look = model, stream, is_look
+        (self.accumulator, self._add_batch), self.close = model.borrow(
             training, lambda: _batch_step(model, training)
         )
         self._needs_variance = any(each.needs_variance for each in model.objective.all_metrics)
@@ -277,7 +283,8 @@ class StreamRunner:
         self.accumulator.is_within_epoch = True
         for batch in self._batches:
             self.stream.on_batch(batch, self.rows)
-            self._add_batch(self.model, *map(for_compiled_code, batch[:3]))
+            with self.model._looking() if self._is_look else self.model._locks.use:
+                self._add_batch(self.model, *map(for_compiled_code, batch[:3]))
             self.batches, self.rows = self.batches + 1, self.rows + batch.size
             if self._needs_variance:
                 for path, targets in leaves_by_path(batch.y).items():
@@ -304,6 +311,21 @@ def run_epoch(runner: EpochRunner) -> Logs:
     while not (logs := runner.advance(1)):
         pass
     return logs[0]
+
+
+def evaluate(model: BaseModel, source: Rows | Stream, batch_size: int | None) -> Logs:
+    """The logs of all rows. Without a `batch_size`, a model that mixes rows gets them at once."""
+    if isinstance(source, Stream):
+        with closing(StreamRunner(model, source, training=False, is_look=True)) as stream_runner:
+            return run_epoch(stream_runner)
+    with model._looking():
+        is_whole = not batch_size and source.size > EVALUATION_BATCH and model._mixes_rows(source.x)
+        size = source.size if is_whole else batch_size or EVALUATION_BATCH
+        with (
+            all_at_once(size) if is_whole else nullcontext(),
+            closing(ArrayRunner(model, source, size, training=False)) as runner,
+        ):
+            return run_epoch(runner)
 
 
 def runner_for(

@@ -26,6 +26,7 @@ from netling.data.arrays import (
     as_inputs,
     column_names,
     converted,
+    count_rows,
     largest_magnitude,
     row_size,
     row_slices,
@@ -54,6 +55,13 @@ def read_inputs(
     `rows` is how many there should be, if that is known. float64 is rounded to float32, unless a
     layer needs it or the caller asks to keep it.
     """
+    with model._locks.use:
+        return _read_inputs(model, x, rows, keep_float64)
+
+
+def _read_inputs(
+    model: BaseModel, x: Any, rows: int | None, keep_float64: bool
+) -> tuple[Tree, Signature]:
     known = model._input_spec
     if isinstance(known, BRANCHES) or (known is None and _are_several(model, x, rows)):
         arrays = read_tree(x, "x", known)
@@ -62,14 +70,16 @@ def read_inputs(
     else:
         arrays = as_inputs(x, model.columns, model.input_shape)
         if known is not None and arrays.dtype is FLOAT32 and not known.is_large:  # the usual case
-            return converted(arrays, FLOAT32), model._signature(ArraySpec(arrays.shape[1:]))
+            return converted(arrays, FLOAT32), model._signature(
+                ArraySpec(arrays.shape[1:]), len(arrays)
+            )
     by_path = leaves_by_path(arrays)
     if known is None:
         earlier = specs = [_first_spec(x, path, array) for path, array in by_path.items()]
     else:
         earlier = leaves(known)
         specs = list(map(_spec_of, by_path.values(), earlier))
-    signature = model._signature(with_leaves(arrays, specs))
+    signature = model._signature(with_leaves(arrays, specs), count_rows(arrays))
     keep_float64 |= signature.keeps_float64
     results = []
     for position, (path, array) in enumerate(by_path.items()):

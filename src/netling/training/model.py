@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,8 +17,8 @@ from netling.errors import InputError, ModelFileError, whole_number
 from netling.training import callbacks as callback_kinds
 from netling.training import cloning, preparation
 from netling.training.base import BaseModel
-from netling.training.callbacks import describe
-from netling.training.epochs import EVALUATION_BATCH, run_epoch, runner_for
+from netling.training.callbacks import Callback, describe
+from netling.training.epochs import evaluate
 from netling.training.inputs import read_inputs
 from netling.training.prediction import Prediction
 from netling.training.record import RunRecord
@@ -72,13 +73,26 @@ class Model(BaseModel):
             "class_weight": class_weight,
             "steps_per_epoch": steps_per_epoch,
         }
+        with self._fitting():
+            return self._fit(x, y, validation_data, options, hooks, verbose)
+
+    def _fit(
+        self,
+        x: Any,
+        y: Any,
+        validation_data: Any,
+        options: dict[str, Any],
+        hooks: list[Callback],
+        verbose: int,
+    ) -> Any:
         before = Snapshot(self)
         known, earlier = (self.columns, self._input_spec), self.history
         try:
             self.columns = self.columns or column_names(x)
-            training, validation, examples = preparation.fit_data(
-                self, x, y, validation_data, options
-            )
+            with nullcontext() if y is None else self._locks.use:  # a stream comes without `y`
+                training, validation, examples = preparation.fit_data(
+                    self, x, y, validation_data, options
+                )
             record = RunRecord(self, *examples, options, hooks)
             return Trainer(record, training, validation).fit(verbose)
         except InputError as error:
@@ -93,13 +107,14 @@ class Model(BaseModel):
         x: Any,
         y: Any = None,
         *,
-        batch_size: int = EVALUATION_BATCH,
+        batch_size: int | None = None,
         sample_weight: Any = None,
         verbose: int = 0,
     ) -> dict[str, float]:
-        """The loss and metrics over all rows, by name."""
+        """The loss and metrics over all rows, by name. They are batched as in `predict`."""
         source = preparation.as_source(self, x, y, sample_weight)
-        logs = run_epoch(runner_for(self, source, whole_number("batch_size", batch_size)))
+        size = None if batch_size is None else whole_number("batch_size", batch_size)
+        logs = evaluate(self, source, size)
         if verbose:
             print(describe(logs), file=sys.stderr)
         return logs
@@ -107,7 +122,8 @@ class Model(BaseModel):
     def predict(self, x: Any, *, batch_size: int | None = None, verbose: int = 0) -> Any:
         """What `forward` returns for each row, as arrays, with dropout off.
 
-        `verbose` is ignored.
+        A model that looks across rows gets them all at once, or exactly the batches of a given
+        `batch_size`. `verbose` is ignored.
         """
         prediction = self._cache.prediction
         is_plain = type(x) is np.ndarray and batch_size is None
@@ -118,9 +134,10 @@ class Model(BaseModel):
                 return map_leaves(lambda *arrays: np.concatenate(arrays), *parts)
             x = []
         size = None if batch_size is None else whole_number("batch_size", batch_size)
-        inputs, signature = read_inputs(self, x)
-        self._cache.prediction = prediction = prediction or Prediction(self)
-        return prediction.of_rows(inputs, signature.outputs, size)
+        with self._locks.use:
+            inputs, signature = read_inputs(self, x)
+            self._cache.prediction = prediction = self._cache.prediction or Prediction(self)
+            return prediction.of_rows(inputs, signature.outputs, size)
 
     def _inputs_of(self, batch: Any) -> Any:
         """A batch is `(x, y)` or the like, or only `x`."""

@@ -1,7 +1,11 @@
-"""Running a model over any number of rows with two compiled programs: for one row, and for many."""
+"""Running a model over any number of rows with two compiled programs: for one row, and for many.
+
+That splits and pads batches, so a model that mixes rows is compiled for the rows that it is given.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +30,7 @@ from netling.core.pytree import (
 from netling.core.tensor import Tensor
 from netling.data.arrays import count_rows, row_size, take_rows
 from netling.data.batches import for_compiled_code, for_forward
-from netling.errors import InputError, OutOfRangeError
+from netling.errors import InputError, OutOfRangeError, TooLargeError
 from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
 
@@ -66,11 +70,29 @@ def suitable_batch(model: BaseModel, x: Tree, any_rows: bool = False) -> int:
     """How many rows to run at a time, for `x` or for any number of rows like it."""
     if not isinstance(x, BRANCHES):
         model.output_shape_for(x.shape[1:])
-    layers = model.walk().values()  # a convolution can widen a row a hundredfold
-    width = max(row_size(x), *(math.prod(layer.output_shape or ()) for layer in layers))
     usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), 64), 256)
-    size = min(usual, _LARGEST_BATCH // width, usual if any_rows else 2 * count_rows(x) - 1)
+    size = min(
+        usual, _LARGEST_BATCH // _widest_row(model, x), usual if any_rows else 2 * count_rows(x) - 1
+    )
     return 1 << max(size, 1).bit_length() - 1
+
+
+def _widest_row(model: BaseModel, x: Tree) -> int:
+    layers = model.walk().values()  # a convolution can widen a row a hundredfold
+    return max(row_size(x), *(math.prod(layer.output_shape or ()) for layer in layers))
+
+
+@contextmanager
+def all_at_once(rows: int) -> Iterator[None]:
+    """Explain why so many rows were run together, if they turn out not to fit."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise TooLargeError(
+            f"forward() seems to look across rows, so it was given all {rows:,} at once, but they "
+            "do not fit in memory. Pass a batch_size if each batch may be computed by itself, or "
+            "compute each row's result from that row alone."
+        ) from error
 
 
 class _Programs(NamedTuple):
@@ -79,10 +101,12 @@ class _Programs(NamedTuple):
     size: int
     one: CompiledCall
     many: CompiledCall
+    are_alike: bool  # False if the code treats a single row differently
 
     def batches(self, count: int) -> list[_Batch]:
         size, run_one, run_many = self.size, partial(_run, self.one), partial(_run, self.many)
-        whole = count if count % size > _FEW_ROWS else count - count % size
+        few_rows = _FEW_ROWS if self.are_alike or count == 1 else 0
+        whole = count if count % size > few_rows else count - count % size
         batches: list[_Batch] = [(start, size, run_many) for start in range(0, whole, size)]
         return batches + [(row, 1, run_one) for row in range(whole, count)]
 
@@ -91,7 +115,7 @@ class Prediction:
     """A model keeps it between calls of `predict`."""
 
     def __init__(self, model: BaseModel) -> None:
-        self.model = model
+        self.model, self._lock = model, model._locks.use
         self._many = model.compiled(_flat_outputs)
         self._one = model.compiled(_flat_outputs_if_finite)
         self._ready: _Programs | None = None
@@ -108,9 +132,10 @@ class Prediction:
             return None
         x = np.ascontiguousarray(x)
         if len(x) > 1:
-            return _in_batches(x, ready.batches(len(x)))[0] if np.isfinite(x).all() else None
+            with self._lock:
+                return _in_batches(x, ready.batches(len(x)))[0] if np.isfinite(x).all() else None
         try:
-            with ready.one.lock:
+            with self._lock:
                 result = ready.one.runner([x])[0]
         except OutOfRangeError:
             return None
@@ -118,13 +143,31 @@ class Prediction:
 
     def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None) -> Tree:
         """The results for converted inputs, in the structure of `outputs`."""
-        batches: list[_Batch]
-        if batch_size or self.model.run_eagerly:
-            size = batch_size or suitable_batch(self.model, x)
-            batches = [(start, size, self._call) for start in range(0, count_rows(x), size)]
-        else:
-            batches = self._programs_for(x, outputs).batches(count_rows(x))
-        return with_leaves(outputs, _in_batches(x, batches))
+        return with_leaves(outputs, self._results(x, outputs, batch_size))
+
+    def _results(self, x: Tree, outputs: Tree, batch_size: int | None) -> list[Array]:
+        model, count = self.model, count_rows(x)
+        if model.run_eagerly and count <= (batch_size or suitable_batch(model, x)):
+            return self._in_equal_batches(x, count)  # which spares its code any placeholders
+        if batch_size:
+            return self._in_equal_batches(x, batch_size, model.run_eagerly or model._mixes_rows(x))
+        if model._mixes_rows(x):
+            with all_at_once(count):
+                if model.run_eagerly:  # compiled code checks for itself
+                    require_memory(count * _widest_row(model, x) * FLOAT32.itemsize, "A layer", "")
+                return self._in_equal_batches(x, count)
+        if model.run_eagerly:
+            return self._in_equal_batches(x, suitable_batch(model, x))
+        return _in_batches(x, self._programs_for(x, outputs).batches(count))
+
+    def _in_equal_batches(self, x: Tree, size: int, is_exact: bool = True) -> list[Array]:
+        """The last batch is short if `is_exact`, and else filled up, which needs no more code."""
+        count = count_rows(x)
+        batches: list[_Batch] = [
+            (start, min(size, count - start) if is_exact else size, self._call)
+            for start in range(0, count, size)
+        ]
+        return _in_batches(x, batches)
 
     def _call(self, x: Tree) -> list[Array]:
         return [np.asarray(output.data) for output in self._many(self.model, x)]
@@ -137,18 +180,33 @@ class Prediction:
             size = suitable_batch(self.model, x, any_rows=True)
             rows = np.arange(size) % count_rows(x)
             sample = map_leaves(lambda array: take_rows(array, rows), x)
-            one = self._one.prepare(self.model, _batch(sample, 0, 1))
-            many = self._many.prepare(self.model, _batch(sample, 0, size)) if size > 1 else one
+            row, batch = _batch(sample, 0, 1), _batch(sample, 0, size)
+            one = self._one.prepare(self.model, row)
+            many = self._many.prepare(self.model, batch) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
             is_plain = is_plain and key[0][1] == FLOAT32 and not self.model._input_spec.is_large
             row_shape = x.shape[1:] if is_plain and not keeps_float64(self.model) else None
-            ready = self._ready = _Programs(key, row_shape, size, one, many)
+            are_alike = size == 1 or self._agree(
+                partial(_run, one, row), partial(_run, many, batch)
+            )
+            ready = self._ready = _Programs(key, row_shape, size, one, many, are_alike)
         return ready
+
+    def _agree(self, *runs: Callable[[], list[Array]]) -> bool:
+        """Whether their first rows do. Each gets the random numbers that `predict` will."""
+        state, results = self.model.random.state, []
+        before = state.hold()
+        for run in runs:
+            results.append([output[0] for output in run()])
+            state.restore(before)
+        return all(
+            one.shape == other.shape and np.allclose(one, other, 1e-3, 1e-5)
+            for one, other in zip(*results, strict=True)
+        )
 
 
 def _run(call: CompiledCall, x: Tree) -> list[Array]:
-    with call.lock:
-        return call.runner(leaves(x))
+    return call.runner(leaves(x))
 
 
 def _batch(x: Tree, start: int, size: int) -> Tree:
@@ -171,5 +229,10 @@ def _in_batches(x: Tree, batches: list[_Batch]) -> list[Array]:
             require_memory(needed, f"The result for {count:,} rows", "Predict a part at a time.")
             results = [np.empty((count, *each.shape[1:]), each.dtype) for each in outputs]
         for result, output in zip(results, outputs, strict=True):
+            if output.shape[1:] != result.shape[1:]:
+                raise InputError(
+                    f"forward() returned rows of shape {result.shape[1:]} for one batch, but of "
+                    f"{output.shape[1:]} for a shorter one. Leave out batch_size."
+                )
             result[start : start + size] = output[: count - start]
     return results

@@ -31,7 +31,8 @@ class RunRecord:
 
     def close(self) -> None:
         """Keep the model as it is now, so that nothing done to it later changes the run."""
-        self._end = ModelState(self.model)
+        with self.model._locks.use:
+            self._end = ModelState(self.model)
 
     def clone(self, at_start: bool = False, kind: type[Variable] = Variable) -> Any:
         """The model as the run found or left it, on the CPU, with optimizers that start afresh."""

@@ -4,14 +4,13 @@ That includes whether an integer input is ids or quantities. Ids need int32, as 
 numbers above 16,777,216. Quantities need float32, as `x * x` overflows int32 from 46,341 on.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netling.core.dtypes import BOOL, FLOAT32, INT32
+from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32, Shape
 from netling.core.graph import Graph, Node
-from netling.core.mode import no_grad, switched
+from netling.core.mode import mode, no_grad, switched
 from netling.core.pytree import (
     BRANCHES,
     Tree,
@@ -27,12 +26,31 @@ from netling.core.tracing import Trace
 from netling.data.batches import LARGEST_EXACT, ArraySpec
 from netling.errors import InputError, TracingError
 from netling.nn.layer import Layer, keeps_float64
+from netling.training.row_mixing import keeps_rows_apart
 
-_GENERATOR = Generator(0)  # stands in for the model's, so that looking does not advance that
+_FEW_ROWS = 2
+_MANY_ROWS = 1031  # more than any batch of `predict`
+_UNFIT = ValueError, IndexError, AssertionError  # from code that is for another number of rows
 _ANY = 2.0**31  # the bound of a value about which nothing is known
 _OVERFLOW = 1.5 * _ANY  # which leaves room for adding a constant
 _SMALL = LARGEST_EXACT / 2
 _ON_DIGITS = {"remainder", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}
+
+
+class _StandIn(Generator):
+    """Takes the place of the model's generator, so that looking does not advance that."""
+
+    def bits(self, shape: Shape) -> Tensor:
+        """In a trace, an input: one row's random numbers are as good as another's."""
+        if (trace := mode.trace) is None:
+            return super().bits(shape)
+        trace.read(self.state)
+        while trace.parent is not None:
+            trace = trace.parent
+        return Tensor(trace.add_input(shape, UINT32))
+
+
+_GENERATOR = _StandIn(0)
 
 
 @dataclass
@@ -45,36 +63,78 @@ class IntegerUse:
     may_overflow: bool = False  # a product or sum of it is used as a number
 
 
-class Signature(NamedTuple):
+@dataclass
+class Signature:
     outputs: Tree  # of `ArraySpec`; None if `forward` is missing or returns more than tensors
     uses: list[IntegerUse]  # for each input; of no meaning for one that holds no integers
     keeps_float64: bool
     draws_random_numbers: bool = False  # outside training too
+    trace: Trace | None = None  # from which all this was read
+    only_rows: int | None = None  # the number of rows, if the model takes no other
+    keeps_rows_apart: bool | None = None  # None until `rows_stay_apart` is asked
 
 
-def find_signature(model: Layer, specs: Tree, eager: bool) -> Signature:
-    """Build the model for inputs like these. With `eager`, its code may be impossible to trace."""
+def find_signature(model: Layer, specs: Tree, eager: bool, rows: int | None = None) -> Signature:
+    """Build the model for inputs like these. With `eager`, its code may be impossible to trace.
+
+    `rows` is how many there are, for a model that needs them all, as an adjacency matrix does.
+    """
+    try:
+        return _find(model, specs, eager, _FEW_ROWS)
+    except _UNFIT as error:
+        if not rows or rows == _FEW_ROWS:
+            raise
+        try:
+            return replace(_find(model, specs, eager, rows), only_rows=rows)
+        except _UNFIT:
+            raise error from error.__cause__
+
+
+def rows_stay_apart(model: Layer, specs: Tree, signature: Signature) -> bool:
+    """Whether the model surely gives the same results however its rows are batched."""
+    if signature.keeps_rows_apart is None:
+        signature.keeps_rows_apart = not signature.only_rows and _compare(model, specs, signature)
+    return signature.keeps_rows_apart
+
+
+def _compare(model: Layer, specs: Tree, signature: Signature) -> bool:
+    shapes = [(layer, layer.output_shape) for layer in model.walk().values()]
+    try:
+        few = signature.trace or _run(model, specs, Trace(), _FEW_ROWS).trace
+        many = _run(model, specs, Trace(), _MANY_ROWS).trace
+    except (*_UNFIT, TypeError, AttributeError):  # eager code may also fail on placeholders
+        return False
+    finally:
+        for layer, shape in shapes:  # within an ensemble, those include the number of rows
+            layer.output_shape = shape
+    assert few is not None
+    assert many is not None
+    return keeps_rows_apart((few, many), (_FEW_ROWS, _MANY_ROWS), _GENERATOR.state)
+
+
+def _find(model: Layer, specs: Tree, eager: bool, rows: int) -> Signature:
     inputs = leaves(specs)
     has_integers = any(spec.is_integer for spec in inputs)
     if eager and not has_integers:
-        return _run(model, specs, None)
+        return _run(model, specs, None, rows)
     try:
         if any(not spec.shape for spec in inputs) and isinstance(specs, BRANCHES):
-            _run(model, specs, Trace(), rows=3)  # a layer may mistake the rows for columns
-        return _run(model, specs, Trace())
+            # A layer may mistake the rows for columns, which only another number of them shows.
+            _run(model, specs, Trace(), 3 if rows == _FEW_ROWS else rows)
+        return _run(model, specs, Trace(), rows)
     except TracingError:
         if not eager:
             raise
         is_exact = isinstance(specs, BRANCHES) or specs.is_large
-        return _run(model, specs if is_exact else ArraySpec(specs.shape), None)
+        return _run(model, specs if is_exact else ArraySpec(specs.shape), None, rows)
     except InputError as error:
         if not has_integers or isinstance(specs, BRANCHES):
             raise
         try:  # the code may be written for floats only
-            as_floats = find_signature(model, ArraySpec(specs.shape), eager)
+            as_floats = _find(model, ArraySpec(specs.shape), eager, rows)
         except InputError:
             raise error from None
-        return as_floats._replace(uses=[IntegerUse(as_float=True)])
+        return replace(as_floats, uses=[IntegerUse(as_float=True)])
     except (LookupError, AttributeError, TypeError) as error:
         if not isinstance(specs, BRANCHES):
             raise
@@ -85,7 +145,7 @@ def find_signature(model: Layer, specs: Tree, eager: bool) -> Signature:
         ) from error
 
 
-def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = 2) -> Signature:
+def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int) -> Signature:
     def placeholder(spec: ArraySpec) -> Tensor:
         shape, dtype = (rows, *spec.shape), INT32 if spec.is_integer else FLOAT32
         return Tensor(trace.add_input(shape, dtype) if trace else np.zeros(shape, dtype))
@@ -95,14 +155,14 @@ def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int = 2) -> Signa
         outputs = lists_as_tuples(model(x, training=False))
         tensors = [each for each in leaves(outputs) if isinstance(each, Tensor)]
         uses = [IntegerUse() for _ in leaves(x)]
-        if trace and any(each.dtype == INT32 for each in leaves(x)):
-            graph = trace.finish(tensors)
+        graph = trace and trace.finish(tensors)
+        if graph and any(each.dtype == INT32 for each in leaves(x)):
             for each, use in zip(leaves(x), uses, strict=True):
                 _follow(graph, {each.data: _ANY}, use)
     has_only_tensors = tensors and len(tensors) == len(leaves(outputs))
     described = map_leaves(ArraySpec.of, outputs) if has_only_tensors else None
     draws = trace is not None and _GENERATOR.state in trace.inputs
-    return Signature(described, uses, keeps_float64(model), draws)
+    return Signature(described, uses, keeps_float64(model), draws, trace)
 
 
 def _follow(graph: Graph, bounds: dict[Node, float], use: IntegerUse) -> None:

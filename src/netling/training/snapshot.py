@@ -12,12 +12,15 @@ class Snapshot:
         for optimizer in self.optimizers:
             variables += [optimizer.rate, optimizer.iterations]
             moments += [slot for slots in optimizer.slots.values() for slot in slots.values()]
-        self.without_moments = {variable: variable.hold() for variable in variables}
-        self.values = self.without_moments | {variable: variable.hold() for variable in moments}
+        self._lock = model._locks.use
+        with self._lock:
+            self.without_moments = {variable: variable.hold() for variable in variables}
+            self.values = self.without_moments | {variable: variable.hold() for variable in moments}
 
     def restore(self) -> None:
-        for variable, value in self.values.items():
-            variable.restore(value)
+        with self._lock:
+            for variable, value in self.values.items():
+                variable.restore(value)
         for optimizer in self.optimizers:
             for weight, slots in optimizer.slots.items():
                 if slots["step"] not in self.values:  # it was first trained after the snapshot

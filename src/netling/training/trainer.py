@@ -14,7 +14,7 @@ from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.data.arrays import Rows
 from netling.data.streams import Stream
-from netling.errors import Diverged, TracingError
+from netling.errors import Diverged, InputError, TracingError
 from netling.nn.layer import Layer
 from netling.progress import ProgressBar
 from netling.training import checkpoints
@@ -43,12 +43,14 @@ class Trainer:
         model, options, callbacks = record.model, record.options, record.callbacks
         self.record, self.model, self.callbacks = record, model, callbacks
         self.epochs = options["epochs"]
+        if isinstance(data, Rows) and options["shuffle"]:
+            _check_shuffling(model, data.size)
         within = None  # arrays are validated in the same compiled code that trains on arrays
         if isinstance(data, Rows) and isinstance(validation, Rows):
             within, validation = validation, None
         size, shuffle = options["batch_size"], bool(options["shuffle"])
         self.training = runner_for(model, data, size, True, shuffle=shuffle, validation=within)
-        self.validation = validation and runner_for(model, validation, EVALUATION_BATCH)
+        self.validation = runner_for(model, validation, EVALUATION_BATCH) if validation else None
         self.by_batch = [
             each
             for each in callbacks
@@ -101,6 +103,9 @@ class Trainer:
                     self.run.kept_epoch = callback.kept_epoch
             self.record.close()
             self.run.is_finished = True
+            self.training.close()
+            if self.validation:
+                self.validation.close()
         return self.run
 
     def _next_epochs(self, progress: ProgressBar) -> list[Logs]:
@@ -160,6 +165,14 @@ class Trainer:
         )
 
 
+def _check_shuffling(model: BaseModel, rows: int) -> None:
+    if any(each.only_rows == rows for each in model._cache.signatures.values()):
+        raise InputError(
+            f"forward() works on all {rows:,} rows together, as with an adjacency matrix, but fit "
+            f"would shuffle them. Pass shuffle=False and batch_size={rows}."
+        )
+
+
 def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
     """Create the weights that are still missing, so that the first snapshot has them all.
 
@@ -178,6 +191,7 @@ def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
         return Tensor(trace.add_input(array.shape, INT32 if array.dtype == INT32 else FLOAT32))
 
     with (
+        model._locks.use,
         switched("trace", trace),
         switched("recording", True),
         switched("training", None),
