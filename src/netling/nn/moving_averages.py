@@ -119,16 +119,18 @@ def track(
     """Have the averages follow a batch's statistics. Returns the weights to compute with."""
     batch = _Batch(statistics, momentum)
     stepped = [each for each in weights if isinstance(each, AveragingWeight)]
-    pending = next((each.pending for each in stepped if each.pending), None) or _Pending(averages)
-    pending.averages = averages
-    for weight in stepped:
-        weight.pending = pending
+    pending = next((each.pending for each in stepped if each.pending), None)
     values = [weight.read() for weight in weights]
     can_wait = any(weight.trainable and not _is_in_scan(weight) for weight in stepped)
-    if can_wait and not (mode.training or mode.step_follows):
-        return [_carrying(value, batch, pending) for value in values]
-    if can_wait and pending.values:  # or the step would undo this
-        pending.add(batch)
+    if can_wait and (pending or not mode.step_follows):  # spares `fit` the bookkeeping
+        pending = pending or _Pending(averages)
+        pending.averages = averages
+        for weight in stepped:
+            weight.pending = pending
+        if not (mode.training or mode.step_follows):
+            return [_carrying(value, batch, pending) for value in values]
+        if pending.values:  # or the step would undo this call
+            pending.add(batch)
     for average, value in zip(averages, batch.moved(averages), strict=True):
         average.assign(value)
     return values

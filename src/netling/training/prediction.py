@@ -97,7 +97,7 @@ def all_at_once(rows: int) -> Iterator[None]:
 
 class _Programs(NamedTuple):
     key: Any  # the shapes and types of the inputs that they are for
-    row_shape: Shape | None  # if one array, rounded to float32, gives one array
+    one_row: Shape | None  # the shape of that, if one array, rounded to float32, gives one array
     size: int
     one: CompiledCall
     many: CompiledCall
@@ -123,23 +123,29 @@ class Prediction:
     def of_array(self, x: Array) -> Array | None:
         """The shortest way, for floats like the last. None leaves it to the way that explains."""
         ready = self._ready
-        if ready is None or x.shape[1:] != ready.row_shape or not 0 < x.size <= _LARGEST_BATCH:
+        if ready is None or ready.one_row is None:
             return None
-        if x.dtype is FLOAT64:
-            with np.errstate(over="ignore"):
-                x = x.astype(FLOAT32)
-        if x.dtype is not FLOAT32 or not x.ndim or not ready.one.guard.holds():
+        if x.shape != ready.one_row or x.dtype is not FLOAT32:
+            return self._of_floats(x, ready) if x.shape[1:] == ready.one_row[1:] else None
+        if not ready.one.guard.holds():
             return None
-        x = np.ascontiguousarray(x)
-        if len(x) > 1:
-            with self._lock:
-                return _in_batches(x, ready.batches(len(x)))[0] if np.isfinite(x).all() else None
         try:
             with self._lock:
-                result = ready.one.runner([x])[0]
+                result = ready.one.runner([np.ascontiguousarray(x)])[0]
         except OutOfRangeError:
             return None
         return result if result.base is None else result.copy()  # a device's memory is read-only
+
+    def _of_floats(self, x: Array, ready: _Programs) -> Array | None:
+        if not x.ndim or not 0 < x.size <= _LARGEST_BATCH:
+            return None
+        if x.dtype is FLOAT64:
+            with np.errstate(over="ignore"):
+                return self.of_array(x.astype(FLOAT32))
+        if x.dtype is not FLOAT32 or not ready.one.guard.holds() or not np.isfinite(x).all():
+            return None
+        with self._lock:
+            return _in_batches(np.ascontiguousarray(x), ready.batches(len(x)))[0]
 
     def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None) -> Tree:
         """The results for converted inputs, in the structure of `outputs`."""
@@ -185,11 +191,11 @@ class Prediction:
             many = self._many.prepare(self.model, batch) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
             is_plain = is_plain and key[0][1] == FLOAT32 and not self.model._input_spec.is_large
-            row_shape = x.shape[1:] if is_plain and not keeps_float64(self.model) else None
+            one_row = (1, *x.shape[1:]) if is_plain and not keeps_float64(self.model) else None
             are_alike = size == 1 or self._agree(
                 partial(_run, one, row), partial(_run, many, batch)
             )
-            ready = self._ready = _Programs(key, row_shape, size, one, many, are_alike)
+            ready = self._ready = _Programs(key, one_row, size, one, many, are_alike)
         return ready
 
     def _agree(self, *runs: Callable[[], list[Array]]) -> bool:
