@@ -92,8 +92,8 @@ class AveragingWeight(Variable):
         if self.pending and gradient is None:
             self.pending.clear()
 
-    def _accumulate(self, gradient: Tensor) -> None:
-        super()._accumulate(gradient)
+    def _accumulate(self, *arguments: Any) -> None:
+        super()._accumulate(*arguments)
         self._taken = None
         if self.pending:
             self.pending.add_arrived()
