@@ -9,8 +9,8 @@ from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT8, Array, DType, Shape
 from netling.core.graph import Primitive
 from netling.core.maths import sqrt, square, where
-from netling.core.shapes import as_axes, broadcast_to, reshape
-from netling.core.tensor import Axes, Operand, Tensor, apply
+from netling.core.shapes import as_axes, broadcast_to, reshape, squeeze
+from netling.core.tensor import Axes, Operand, Tensor, apply, override
 from netling.errors import InputError
 
 LONG_SUM = 1024  # from this many terms on, float32 is summed in float64
@@ -49,8 +49,10 @@ def _reduce(primitive: Primitive, operand: Operand, axis: Axes, keepdims: bool) 
     if primitive is not _SUM and any(x.shape[each] == 0 for each in axes):
         raise InputError(f"An empty tensor of shape {x.shape} has no {primitive.name}imum.")
     kept = [length for each, length in enumerate(x.shape) if each not in axes]
-    if long_axes := tuple(sorted(each for each in axes if x.shape[each] != 1)):
-        x = apply(primitive, x, axes=long_axes)
+    if not override("apply", x):  # along an axis of length 1, there is nothing to do
+        axes = tuple(each for each in axes if x.shape[each] != 1)
+    if axes:
+        x = apply(primitive, x, axes=tuple(sorted(axes)))
     x = x.read() if keepdims else reshape(x, kept)
     return x if primitive is _SUM else x.astype(given)
 
@@ -73,8 +75,12 @@ def min(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The average along the given axes."""
     x = as_tensor(x)
-    count = math.prod(x.shape[each] for each in as_axes(axis, x.ndim))
-    total = sum(x if x.dtype.kind == "f" else x.astype(FLOAT32), axis, keepdims)
+    x, axes = x if x.dtype.kind == "f" else x.astype(FLOAT32), as_axes(axis, x.ndim)
+    total = sum(x, axes, keepdims)
+    if count_of := override("count", x):
+        counts = count_of(x, axes)
+        return total / (counts if keepdims or not counts.ndim else squeeze(counts, axes))
+    count = math.prod(x.shape[each] for each in axes)
     return total if count == 1 else total / count
 
 

@@ -74,6 +74,8 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same value, treated as a constant by `backward`."""
+        if self.companions and (detach := override("detach", self)):
+            return detach(self)
         return Tensor(self.read().data)
 
     def numpy(self) -> Array:
@@ -178,11 +180,15 @@ class Companion:
     An operation drops its inputs' companions, unless `rules` has an entry for the primitive's name
     or else its kind. `rule(primitive, result, *inputs, **attributes)` then returns the result's
     companion, or None. With `crosses_jit`, it also enters and leaves functions under `nl.jit`.
+
+    A companion that changes results has `overrides`, which run in place of the usual code: "apply"
+    and "detach" for those functions, and "count" for the number of elements in a mean.
     """
 
     name: str
     rules: Mapping[str, CompanionRule] = field(default_factory=dict)
     crosses_jit: bool = False
+    overrides: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _COMPANIONS[self.name] = self
@@ -206,6 +212,14 @@ def _companion_named(name: str) -> Companion:
     return _COMPANIONS[name]
 
 
+def override(name: str, tensor: Tensor) -> Callable[..., Tensor] | None:
+    """What a companion of the tensor runs in place of the named function, if any does."""
+    for kind in tensor.companions:
+        if name in kind.overrides:
+            return kind.overrides[name]
+    return None
+
+
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Compute a primitive, or record it if an input is traced, and remember how for `backward`."""
     inputs, data = [], []
@@ -217,8 +231,10 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
         data.append(tensor.data)
         traced |= type(tensor.data) is Node
         needs_gradient |= tensor.requires_grad
-        if tensor.companions:
-            companions = companions | tensor.companions if companions else tensor.companions
+        if operand.companions:
+            if instead := override("apply", operand):
+                return instead(primitive, *operands, **attributes)
+            companions = companions | operand.companions if companions else operand.companions
     if not traced:
         result = Tensor(_evaluate(primitive, data, attributes))
     elif (trace := mode.trace) is not None:

@@ -11,8 +11,9 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
 from netling.errors import InputError, whole_number
 from netling.nn import activations, initializers, masking
+from netling.nn.mask_steps import extent
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
-from netling.nn.windows import Sizes, Spatial, Windowed
+from netling.nn.windows import Sizes, Spatial, Windowed, steps_between
 
 _KERNEL = PyTorchSource("weight", convert=lambda each: np.moveaxis(each, (0, 1), (-1, -2)))
 
@@ -51,18 +52,20 @@ class _Convolution(Windowed):
             self.bias = self.add_weight([self.filters], self.bias_initializer)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.padding != "valid" and self.strides == (1,):  # the steps stay, and so does a mask
-            x = masking.filled(x, masking.mask_of(x))
-        x = self._convolved(x)
-        return self.activation(x if self.bias is None else x + self.bias)
+        x, mask = self.split_mask(x)
+        x, mask = self._convolved(masking.filled(x, mask), mask)
+        return self.activation(masking.with_mask(x if self.bias is None else x + self.bias, mask))
 
     def _channel_axes(self, channels: int) -> Shape:
         return channels, self.filters
 
-    def _convolved(self, x: Tensor) -> Tensor:
+    def _convolved(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         padding = self.padding_for(x.shape, self.kernel_size, self.dilation_rate)
         self.check_features(x, self.kernel.shape[-2])
-        return convolve(x, self.kernel, self.strides, self.dilation_rate, padding)
+        if mask is not None:
+            span = effective_size(self.kernel_size[0], self.dilation_rate[0])
+            x, padding, mask = self.lined_up(x, mask, span, padding, 0)
+        return convolve(x, self.kernel, self.strides, self.dilation_rate, padding), mask
 
 
 class Conv2D(_Convolution):
@@ -108,14 +111,19 @@ class _Transposed(_Convolution):
     def _channel_axes(self, channels: int) -> Shape:
         return self.filters, channels
 
-    def _convolved(self, x: Tensor) -> Tensor:
+    def _convolved(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
         self.check_axes(x.shape)
         self.check_features(x, self.kernel.shape[-1])
         before, lengths = zip(*map(self._extent, range(self.rank), x.shape[1:]), strict=True)
         if min(lengths) < 1:
             raise InputError(f"A padding of {self.padding} leaves nothing of shape {x.shape[1:]}.")
+        length, stride = x.shape[1], self.strides[0]
+        if mask is not None and (stride, lengths[0]) != (1, length):
+            start, stop = extent(mask, 1)
+            end = lengths[0] - (length - stop) * stride
+            mask = steps_between(start * stride, end, lengths[0]) & (stop > 0)
         steps = self.strides, self.dilation_rate
-        return convolve_transposed(x, self.kernel, *steps, before, lengths)
+        return convolve_transposed(x, self.kernel, *steps, before, lengths), mask
 
     def _extent(self, axis: int, count: int) -> tuple[int, int]:
         """How many positions are cut from the start of an axis, and how many are kept."""
@@ -154,11 +162,16 @@ class UpSampling2D(Spatial):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
+        x, mask = masking.split(x)
+        if mask is not None:
+            repeats = broadcast_to(mask[..., None], (*mask.shape, self.size[0]))
+            mask = repeats.reshape(len(x), x.shape[1] * self.size[0])
         rows, *lengths, channels = x.shape
         pairs = list(zip(lengths, self.size, strict=True))
         spaced = x.reshape(rows, *(n for length in lengths for n in (length, 1)), channels)
         repeated = broadcast_to(spaced, (rows, *(n for pair in pairs for n in pair), channels))
-        return repeated.reshape(rows, *(length * size for length, size in pairs), channels)
+        x = repeated.reshape(rows, *(length * size for length, size in pairs), channels)
+        return masking.with_mask(x, mask)
 
 
 class UpSampling1D(UpSampling2D):

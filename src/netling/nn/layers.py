@@ -108,7 +108,7 @@ class Flatten(Layer):
     """Lays each example out as one row."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), math.prod(x.shape[1:]))
+        return masking.reshaped(x, (len(x), math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):
@@ -119,7 +119,7 @@ class Reshape(Layer):
         self.target_shape = as_shape(target_shape)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), *self.target_shape)
+        return masking.reshaped(x, (len(x), *self.target_shape))
 
 
 class Residual(Layer):
@@ -229,7 +229,7 @@ class Embedding(Layer):
         tokens = as_indices(as_tensor(x), self.input_dim, "An Embedding's tokens", message)
         vectors = gather(self.embeddings, tokens)
         if self.mask_zero and tokens.ndim == 2:
-            masking.set_mask(vectors, tokens != 0)
+            return masking.with_mask(vectors, tokens != 0)
         return vectors
 
 
@@ -244,6 +244,4 @@ class Masking(Layer):
         if x.ndim != 3:
             raise InputError(f"Masking needs shape (rows, steps, values), but got {x.shape}.")
         mask = (x != self.mask_value).any(-1)
-        result = masking.filled(x, mask)
-        masking.set_mask(result, mask)
-        return result
+        return masking.with_mask(masking.filled(x, mask), mask)

@@ -1,48 +1,118 @@
 """Sequences of different lengths are padded to one. A mask says which steps are real.
 
-It travels with the tensor from layer to layer, and recurrent layers, global pooling, losses and
-metrics leave out the other steps. Users know it as `tensor.mask`, which this module provides.
+It travels with the tensor, so that more padding changes no result. `mask.py` stores it,
+`mask_rules.py` takes it through each primitive, and `mask_steps.py` through indexing and `scan`.
+This module is what layers use, and gives users `tensor.mask`.
 """
 
 from netling.core.creation import as_tensor
-from netling.core.dtypes import FLOAT32
+from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.maths import maximum, where
-from netling.core.tensor import Companion, Operand, Tensor
-
-_MASK = Companion("mask", crosses_jit=True)
+from netling.core.tensor import Operand, Tensor
+from netling.errors import InputError
+from netling.nn.mask import Layout, Mask, attach, bare, find, masked
+from netling.nn.mask_rules import combined
+from netling.nn.mask_steps import expanded, index
 
 
 def mask_of(x: Tensor) -> Tensor | None:
-    """Which steps are real, as booleans of shape (rows, steps). None if nothing is padding."""
-    return _MASK.of(x)
+    """Which steps are real, as booleans of shape (rows, steps). None unless axis 1 is padded."""
+    mask = find(x)
+    if mask is None or 1 not in mask.steps:
+        return None
+    real = mask.spread(x.shape, [0, 1])
+    if mask.varies_along(range(2, x.ndim)):
+        return real.any(range(2, x.ndim))
+    return real.reshape(x.shape[:2])
 
 
-def set_mask(x: Tensor, mask: Operand | None) -> None:
-    _MASK.attach(x, None if mask is None else as_tensor(mask))
+def split(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """`x` without its mask, and that mask, for a layer that works along the steps."""
+    found, mask = find(x), mask_of(x)
+    if found is None:
+        return x, None
+    if mask is None and found.steps:
+        raise InputError(
+            f"This layer needs padded steps on axis 1, but a tensor of shape {x.shape} has them on "
+            f"axis {found.steps[0]}. Transpose it to (rows, steps, ...), or set x.mask = None."
+        )
+    is_partial = mask is not None and found.varies_along(range(2, x.ndim))
+    return found.fill(bare(x)) if is_partial else bare(x), mask
 
 
-Tensor.mask = property(mask_of, set_mask)  # type: ignore[attr-defined]
+def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` with a mask of shape (rows, steps), besides any that it has."""
+    if mask is None:
+        return x
+    return masked(x, combined([find(x), Mask(expanded(bare(mask), x), Layout((1,)))], x.ndim))
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    """`x` reshaped by a layer. Steps that go into a fixed number of places are features then."""
+    result = x.reshape(shape)
+    if (mask := find(result)) is None:
+        return result
+    if result.shape[1:2] != x.shape[1:2] and shape[1:2] != (-1,):
+        return bare(result)
+    if result.ndim > 2:
+        return result
+    # One score for each step may yet go to a softmax or a loss, but a Dense takes all of them.
+    return masked(result, mask.moved(mask.real, ())) if mask.steps else bare(result)
 
 
 def pass_on(source: object, result: Tensor) -> None:
-    """A layer's result has its input's mask for as long as it has the same steps."""
-    mask = mask_of(source) if isinstance(source, Tensor) else None
-    if mask is not None and mask_of(result) is None and result.shape[:-1][:2] == mask.shape:
-        set_mask(result, mask)
+    """A layer that took the mask off to compute gives it back, if its result has the same steps."""
+    if not isinstance(source, Tensor) or (given := find(source)) is None:
+        return
+    own = find(result)
+    if (
+        own is None
+        and (mask := mask_of(source)) is not None
+        and result.shape[:-1][:2] == mask.shape
+    ):
+        own = Mask(expanded(mask, result), Layout((1,)))
+    if own is not None:
+        attach(result, Mask(own.real, own.layout.after(given.layout)))
 
 
 def filled(x: Tensor, mask: Tensor | None, fill_value: float = 0) -> Tensor:
     """`x` with `fill_value` at each step of padding."""
-    return x if mask is None else where(_expanded(mask, x), x, fill_value)
+    return x if mask is None else where(expanded(mask, x), x, fill_value)
 
 
 def reweighted(x: Tensor, mask: Tensor | None) -> Tensor:
     """Values whose mean over all of a row's steps is that of `x` over the real ones."""
     if mask is None or x.shape[:2] != mask.shape:
         return x
-    share = mask.shape[1] / maximum(mask.astype(FLOAT32).sum(1), 1)
-    return filled(x, mask) * _expanded(share, x)
+    own = find(x)
+    real = expanded(mask, x) if own is None else expanded(mask, x) & own.real
+    count = real.astype(FLOAT32).sum(range(1, x.ndim), keepdims=True)
+    return where(real, bare(x), 0) * (real.size // max(len(x), 1) / maximum(count, 1))
 
 
-def _expanded(values: Tensor, x: Tensor) -> Tensor:
-    return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))
+def _users_mask(x: Tensor) -> Tensor | None:
+    """Which steps are real, as booleans of shape (rows, steps). None if nothing is padding."""
+    if (mask := find(x)) is None:
+        return None
+    attach(x, mask.with_layout(is_known=True))
+    axes = range(x.ndim)
+    count = max((axis + 1 for axis in axes if mask.varies_along([axis])), default=0)
+    return mask.spread(x.shape, axes[:count]).reshape(x.shape[:count])
+
+
+def _set_users_mask(x: Tensor, mask: Operand | None) -> None:
+    if mask is None:
+        attach(x, None)
+        return
+    real = bare(as_tensor(mask)).astype(BOOL)
+    if real.ndim < 2 or real.shape != x.shape[: real.ndim]:
+        raise InputError(
+            f"A mask needs the shape (rows, steps) with which its tensor's shape {x.shape} "
+            f"starts, but has {real.shape}."
+        )
+    attach(x, Mask(expanded(real, x), Layout((1,), is_known=True)))
+
+
+# `Tensor` knows nothing of padding. An index needs its key, which no primitive gets to see.
+Tensor.mask = property(_users_mask, _set_users_mask)  # type: ignore[attr-defined]
+Tensor.__getitem__ = index  # type: ignore[method-assign, assignment]

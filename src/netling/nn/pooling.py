@@ -7,26 +7,16 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
-from netling.core.convolution import Padding
-from netling.core.creation import arange, full, of_one_type, ones
+from netling.core.creation import arange, of_one_type, ones
 from netling.core.dtypes import FLOAT32
-from netling.core.maths import where
-from netling.core.shapes import concatenate, expand_dims, take_ranges
+from netling.core.maths import maximum, where
+from netling.core.shapes import expand_dims, take_ranges
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.nn import masking
-from netling.nn.windows import Sizes, Spatial, Windowed
+from netling.nn.windows import Sizes, Spatial, Windowed, padded
 
 _FEW_TAPS = 9  # up to so many, one pass over all of a window beats one along each axis
-
-
-def _padded(x: Tensor, padding: Padding, fill_value: float) -> Tensor:
-    for axis, counts in enumerate(padding, 1):
-        if any(counts):
-            shapes = ((*x.shape[:axis], count, *x.shape[axis + 1 :]) for count in counts)
-            before, after = (full(shape, fill_value, x.dtype) for shape in shapes)
-            x = concatenate([before, x, after], axis)
-    return x
 
 
 def _taps(length: int, size: int, stride: int) -> list[tuple[range, range]]:
@@ -66,7 +56,21 @@ class _Pooling(Windowed):
 
     def _pooled(self, x: Tensor, fill_value: float) -> Tensor:
         padding = self.padding_for(x.shape, self.pool_size, (1,) * self.rank)
-        x = _padded(of_one_type([x], FLOAT32)[0], padding, fill_value)
+        return self._reduced(padded(of_one_type([x], FLOAT32)[0], padding, fill_value))
+
+    def _pooled_steps(self, x: Tensor, mask: Tensor, fill_value: float) -> tuple[Tensor, Tensor]:
+        """The windows' results over real steps only, and which windows the rows alone have."""
+        padding = self.padding_for(x.shape, self.pool_size, (1,) * self.rank)
+        x = masking.filled(of_one_type([x], FLOAT32)[0], mask, fill_value)
+        x, padding, mask = self.lined_up(x, mask, self.pool_size[0], padding, fill_value)
+        return self._reduced(padded(x, padding, fill_value)), mask
+
+    def _of_ones(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The result for ones at the real steps, and the mask of the windows that meet any."""
+        result, mask = self._pooled_steps(ones((1, *x.shape[1:-1], 1)), mask, 0)
+        return result, mask & (result > 0).any(range(2, x.ndim))
+
+    def _reduced(self, x: Tensor) -> Tensor:
         if math.prod(self.pool_size) <= _FEW_TAPS:
             return self._tap_by_tap(x, range(self.rank))
         for axis in reversed(range(self.rank)):
@@ -97,7 +101,11 @@ class MaxPool2D(_Pooling):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._pooled(x, -math.inf)
+        x, mask = self.split_mask(x)
+        if mask is None:
+            return self._pooled(x, -math.inf)
+        (largest, _), (_, mask) = self._pooled_steps(x, mask, -math.inf), self._of_ones(x, mask)
+        return masking.with_mask(masking.filled(largest, mask), mask)
 
     @staticmethod
     def _combine(first: Tensor, second: Tensor) -> Tensor:
@@ -115,6 +123,10 @@ class AveragePooling2D(_Pooling):
     _combine, _reduce_axis = staticmethod(operator.add), staticmethod(Tensor.sum)
 
     def forward(self, x: Tensor) -> Tensor:
+        x, mask = self.split_mask(x)
+        if mask is not None:
+            (totals, _), (counts, mask) = self._pooled_steps(x, mask, 0), self._of_ones(x, mask)
+            return masking.with_mask(masking.filled(totals / maximum(counts, 1), mask), mask)
         totals = self._pooled(x, 0)
         if self.padding == "valid":
             return totals / math.prod(self.pool_size)
@@ -126,7 +138,7 @@ class GlobalAveragePooling2D(Spatial):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
-        return masking.reweighted(x, masking.mask_of(x)).mean(range(1, self.rank + 1))
+        return x.mean(range(1, self.rank + 1))
 
 
 class GlobalMaxPool2D(Spatial):
@@ -134,9 +146,7 @@ class GlobalMaxPool2D(Spatial):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
-        mask = masking.mask_of(x)
-        largest = masking.filled(x, mask, -math.inf).max(range(1, self.rank + 1))
-        return largest if mask is None else masking.filled(largest, mask.any(1))
+        return x.max(range(1, self.rank + 1))
 
 
 class MaxPool1D(MaxPool2D):

@@ -21,6 +21,7 @@ from netling.nn import activations, initializers, masking
 from netling.nn.activations import sigmoid
 from netling.nn.layer import Layer
 from netling.nn.layers import Dropout
+from netling.nn.mask import bare
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 
 State = tuple[Tensor, ...]
@@ -168,7 +169,7 @@ class RNN(Layer):
         mask: Operand | None = None,
     ) -> Any:
         """`mask` is true at the real steps. At the others the state stays, and the output is 0."""
-        mask = self._checked_mask(x, mask)
+        x, mask = self._with_checked_mask(x, mask)
         state = self._initial_state(len(x), initial_state)
         if self.dropout:
             x = x * Dropout(self.dropout)(ones((len(x), 1, x.shape[2])))
@@ -183,7 +184,7 @@ class RNN(Layer):
                 output = output[:, ::-1]
                 mask = None if mask is None else mask[:, ::-1]
             if self.return_sequences:
-                masking.set_mask(output, mask)
+                output = masking.with_mask(output, mask)
             else:
                 output = _last_real_step(output, mask)
         return (output, *state) if self.return_state else output
@@ -204,17 +205,19 @@ class RNN(Layer):
             outputs = tuple(where(mask, each, 0) for each in outputs)
         return following, outputs
 
-    def _checked_mask(self, x: Tensor, given: Operand | None) -> Tensor | None:
+    def _with_checked_mask(self, x: Tensor, given: Operand | None) -> tuple[Tensor, Tensor | None]:
         if x.ndim != 3 or not all(x.shape[1:]):
             advice = "For one value in each step, pass x[..., None]; for tokens, add an Embedding."
             raise InputError(
                 f"{type(self).__name__} needs shape (rows, steps, values), but each row has shape "
                 f"{x.shape[1:]}. {advice} A recurrent layer before it needs return_sequences=True."
             )
-        mask = masking.mask_of(x) if given is None else as_tensor(given).astype(BOOL)
-        if mask is not None and mask.shape != x.shape[:2]:
+        if given is None:
+            return masking.split(x)
+        mask = bare(as_tensor(given)).astype(BOOL)
+        if mask.shape != x.shape[:2]:
             raise InputError(f"The mask needs shape {x.shape[:2]}, but has {mask.shape}.")
-        return mask
+        return bare(x), mask
 
     def _initial_state(self, rows: int, given: Any) -> State:
         shapes: list[Shape] = [(rows, size) for size in as_shape(self.cell.state_size)]
@@ -317,5 +320,4 @@ class Bidirectional(Layer):
         backwards = _as_list(self.backward_layer(x, initial_state=second or None, mask=mask))
         aligned = backwards[0][:, ::-1] if self.layer.return_sequences else backwards[0]
         output = _MERGES[self.merge_mode](forwards[0], aligned)
-        masking.set_mask(output, masking.mask_of(forwards[0]))
         return (output, *forwards[1:], *backwards[1:]) if self.layer.return_state else output

@@ -4,13 +4,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from netling.core.convolution import Padding, effective_size
+from netling.core.creation import full
 from netling.core.dtypes import Shape
+from netling.core.maths import maximum
+from netling.core.shapes import concatenate
+from netling.core.tensor import Tensor
 from netling.errors import InputError, one_of, whole_number
+from netling.nn import masking
 from netling.nn.layer import Layer
+from netling.nn.mask_steps import expanded, extent, positions, refuse_gaps, rotated
 
 Sizes = int | Sequence[int]  # one number for all axes, or one for each
 _MOST_SIZE = 4096  # of a window, a stride or a padding, along one axis
 _AXES = {1: "steps", 2: "height, width"}
+
+
+def padded(x: Tensor, padding: Padding, fill_value: float) -> Tensor:
+    for axis, counts in enumerate(padding, 1):
+        if any(counts):
+            shapes = ((*x.shape[:axis], count, *x.shape[axis + 1 :]) for count in counts)
+            before, after = (full(shape, fill_value, x.dtype) for shape in shapes)
+            x = concatenate([before, x, after], axis)
+    return x
+
+
+def steps_between(start: Tensor, stop: Tensor, length: int) -> Tensor:
+    """The mask of rows whose real steps start and stop at these positions."""
+    steps = positions(length, 1, 2)
+    return (steps >= start) & (steps < stop)
 
 
 class Spatial(Layer):
@@ -51,6 +72,10 @@ class Windowed(Spatial):
             else self.sizes("padding", padding, 0)
         )
 
+    def split_mask(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        refuse_gaps(x, 1)
+        return masking.split(x)
+
     def padding_for(self, shape: Shape, window: Shape, dilations: Shape) -> Padding:
         """As in Keras, an odd total puts the extra position at the end."""
         self.check_axes(shape)
@@ -72,3 +97,33 @@ class Windowed(Spatial):
                 )
             padding.append((total // 2, total - total // 2))
         return tuple(padding)
+
+    def lined_up(
+        self, x: Tensor, mask: Tensor, span: int, padding: Padding, fill_value: float
+    ) -> tuple[Tensor, Padding, Tensor]:
+        """Move each row so that the windows meet its real steps as they would without a mask.
+
+        `x` has `fill_value` at its padding. Returns it with what is left of the layer's own
+        `padding`, and the mask of the layer's result.
+        """
+        length, stride, total = x.shape[1], self.strides[0], sum(padding[0])
+        count = (length + total - span) // stride + 1
+        if stride == 1 and count == length:
+            return x, padding, mask
+        start, stop = extent(mask, 1)
+        before, distance = padding[0][0], start % stride
+        if self.padding == "same":  # how much goes before a row depends on its own length
+            counts = (stop - start + stride - 1) // stride
+            before = (span - 1) // 2
+            own = maximum((counts - 1) * stride + span - (stop - start), 0) // 2
+            distance = distance + maximum(before - own, 0)
+        else:
+            counts = maximum(stop - start + total - span + stride, 0) // stride
+        first = start // stride
+        real = steps_between(first, first + counts, count) & (stop > 0)
+        if stride == 1:
+            return x, padding, real
+        most, needed = 2 * (stride - 1), (count - 1) * stride + span
+        x = padded(x, ((before, max(needed + most - before - length, 0)),), fill_value)
+        x = rotated(x, 1, expanded(distance, x), most if self.padding == "same" else stride - 1)
+        return x[:, :needed], ((0, 0), *padding[1:]), real

@@ -1,0 +1,119 @@
+"""A padding mask as a tensor carries it. `masking.py` explains masks, and is what layers use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from netling.core.dtypes import Shape
+from netling.core.maths import where
+from netling.core.mode import mode
+from netling.core.shapes import broadcast_to
+from netling.core.tensor import Companion, Origin, Tensor
+
+OVERRIDES: dict[str, Callable[..., Tensor]] = {}  # `mask_rules.py` fills it
+
+
+class Layout(NamedTuple):
+    """What is known of a mask without its values."""
+
+    steps: Shape = ()  # the axes that run over steps; none once they are flattened into features
+    unfolded: tuple[Shape, Shape] = (), ()  # the axes and steps that a reshape merged into rows
+    is_known: bool = False  # whether the user has asked for the mask, to apply it by hand
+    is_joined: bool = False  # whether sequences were joined, which may leave padding between them
+
+    def after(self, other: Layout) -> Layout:
+        """This layout, with the history of another one."""
+        is_known, is_joined = self.is_known or other.is_known, self.is_joined or other.is_joined
+        return self._replace(is_known=is_known, is_joined=is_joined)
+
+
+@dataclass(frozen=True, eq=False)
+class _Kind(Companion):
+    """Each layout is a kind of companion, so that compiled code is traced anew for another."""
+
+    layout: Layout = Layout()  # noqa: RUF009
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _kind, (self.layout, self.crosses_jit)
+
+
+@cache
+def _kind(layout: Layout, crosses_jit: bool) -> _Kind:
+    return _Kind("mask", crosses_jit=crosses_jit, overrides=OVERRIDES, layout=layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """`real` is false at padding. It has its tensor's axes, of length 1 where it does not vary."""
+
+    real: Tensor
+    layout: Layout
+
+    @property
+    def steps(self) -> Shape:
+        return self.layout.steps
+
+    def moved(self, real: Tensor, steps: Iterable[int]) -> Mask:
+        """This mask after an operation that rearranged its tensor."""
+        return Mask(real, Layout(tuple(sorted(steps))).after(self.layout))
+
+    def with_layout(self, **changes: Any) -> Mask:
+        return replace(self, layout=self.layout._replace(**changes))
+
+    def varies_along(self, axes: Iterable[int]) -> bool:
+        return any(axis in self.steps or self.real.shape[axis] != 1 for axis in axes)
+
+    def spread(self, shape: Shape, axes: Iterable[int]) -> Tensor:
+        """`real`, with the full length that `shape` has along the given axes."""
+        lengths = list(self.real.shape)
+        for axis in axes:
+            lengths[axis] = shape[axis]
+        return broadcast_to(self.real, lengths)
+
+    def fill(self, x: Tensor, value: float = 0) -> Tensor:
+        """The tensor with `value` at its padding."""
+        return where(self.real, x, value)
+
+
+def find(x: Tensor) -> Mask | None:
+    for kind, real in x.companions.items():
+        if isinstance(kind, _Kind):
+            return Mask(real, kind.layout)
+    return None
+
+
+def attach(x: Tensor, mask: Mask | None, crosses_jit: bool = True) -> None:
+    """Change the mask of this very tensor."""
+    if mask is not None and x.origin is not None and x.origin.rules is not _PASS_BACK:
+        inner = Tensor(x.data)  # takes over the gradient rules, which must see no mask
+        inner.requires_grad, inner.origin = x.requires_grad, x.origin
+        x.origin = Origin(_PASS_BACK, [inner], {})
+    x.companions = {kind: each for kind, each in x.companions.items() if type(kind) is not _Kind}
+    if mask is not None:
+        x.companions[_kind(mask.layout, crosses_jit)] = mask.real
+
+
+def masked(x: Tensor, mask: Mask | None) -> Tensor:
+    """The same values with another mask. `x` keeps its own.
+
+    Masks sit on such aliases only, and operations compute on bare tensors. So gradient rules, which
+    are tensor operations too, never meet a mask.
+    """
+    value = x.read()
+    alias = Tensor(value.data)
+    if value.requires_grad and mode.recording:
+        alias.requires_grad, alias.origin = True, Origin(_PASS_BACK, [value], {})
+    alias.companions = {kind: bare(each) for kind, each in value.companions.items()}
+    attach(alias, mask)
+    return alias
+
+
+def bare(x: Tensor) -> Tensor:
+    """The same values without a mask."""
+    return x if find(x) is None else masked(x, None)
+
+
+_PASS_BACK = (lambda g, y, x: bare(g),)
