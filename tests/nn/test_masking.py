@@ -120,7 +120,7 @@ def outputs_and_gradients(model, batches, wrap=lambda run: run):
 
     model.zero_grad()
     outputs = np.concatenate([wrap(run)(each).numpy() for each in batches])
-    return [outputs, *(weight.grad.numpy() for weight in model.weights)]
+    return [outputs, np.concatenate([weight.grad.numpy().ravel() for weight in model.weights])]
 
 
 def assert_padding_changes_nothing(model, rows, batch, wraps=(lambda run: run,)):
@@ -172,6 +172,7 @@ def test_generated_models_eager_compiled_on_jax_and_exported(seed, tmp_path):
         lambda p, t: abs(p - t).flatten().max(),
         lambda p, t: nl.sqrt(nl.square(p - t).mean(1)),
         lambda p, t: nl.mse(p.reshape(-1, 2), t.reshape(-1, 2)),
+        lambda p, t: nl.cross_entropy(nl.softmax(p).reshape(-1, 2), t.argmax(-1).flatten()),
         "huber",
     ],
 )

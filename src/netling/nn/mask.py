@@ -91,7 +91,11 @@ def attach(x: Tensor, mask: Mask | None, crosses_jit: bool = True) -> None:
         inner = Tensor(x.data)  # takes over the gradient rules, which must see no mask
         inner.requires_grad, inner.origin = x.requires_grad, x.origin
         x.origin = Origin(_PASS_BACK, [inner], {})
-    x.companions = {kind: each for kind, each in x.companions.items() if type(kind) is not _Kind}
+    x.companions = {  # a loss may compute from the logits instead, so they have the same padding
+        kind: masked(each, mask) if each.shape == x.shape else bare(each)
+        for kind, each in x.companions.items()
+        if not isinstance(kind, _Kind)
+    }
     if mask is not None:
         x.companions[_kind(mask.layout, crosses_jit)] = mask.real
 
@@ -106,7 +110,7 @@ def masked(x: Tensor, mask: Mask | None) -> Tensor:
     alias = Tensor(value.data)
     if value.requires_grad and mode.recording:
         alias.requires_grad, alias.origin = True, Origin(_PASS_BACK, [value], {})
-    alias.companions = {kind: bare(each) for kind, each in value.companions.items()}
+    alias.companions = value.companions
     attach(alias, mask)
     return alias
 

@@ -198,7 +198,7 @@ def _concatenate(run: Run, inputs: list[Tensor], masks: Masks, axis: int, starts
     shape = list(np.broadcast_shapes(*(_without(mask.real.shape, axis) for mask in present)))
     pieces = [
         broadcast_to(_ALL if mask is None else mask.real, [*shape[:axis], length, *shape[axis:]])
-        for mask, length in zip(masks, np.diff(starts), strict=True)
+        for mask, length in zip(masks, (x.shape[axis] for x in inputs), strict=True)
     ]
     layout = Layout(tuple(sorted(steps)), is_joined=axis in steps)
     for mask in present:

@@ -137,8 +137,8 @@ def _picked(x: Tensor, axis: int, is_wanted: Tensor) -> Tensor:
 def _sliced(x: Tensor, axis: int, part: slice) -> Tensor:
     first, last, stride = part.start, part.stop, part.step or 1
     if stride < 0:
-        bounds = [None if each is None else -1 - each for each in (first, last)]
-        return _sliced(_part(x, axis, slice(None, None, -1)), axis, slice(*bounds, -stride))
+        first, last = (None if each is None else -1 - each for each in (first, last))
+        return _sliced(_part(x, axis, slice(None, None, -1)), axis, slice(first, last, -stride))
     first = first or 0
     refuse_gaps(x, axis)
     if first < 0 and last is not None and last >= 0:

@@ -115,4 +115,4 @@ def _set_users_mask(x: Tensor, mask: Operand | None) -> None:
 
 # `Tensor` knows nothing of padding. An index needs its key, which no primitive gets to see.
 Tensor.mask = property(_users_mask, _set_users_mask)  # type: ignore[attr-defined]
-Tensor.__getitem__ = index  # type: ignore[method-assign, assignment]
+Tensor.__getitem__ = index  # type: ignore[method-assign]
