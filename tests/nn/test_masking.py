@@ -247,6 +247,7 @@ def test_positions_of_extremes_are_real_steps():
     [
         lambda x: x[:, 2],
         lambda x: x[:, -2:3],
+        lambda x: x[:, ::-1].reshape(2, 2, 2, 1).mean(2),
         lambda x: nl.concatenate([x, x], 1)[:, ::2],
         lambda x: nl.MaxPool1D()(nl.GRU(1, return_sequences=True)(nl.concatenate([x, x], 1))),
         lambda x: nl.GRU(1)(x.transpose(1, 0, 2)),
@@ -255,6 +256,6 @@ def test_positions_of_extremes_are_real_steps():
     ],
 )
 def test_what_a_mask_cannot_follow_is_refused(operation, wrap):
-    x = nl.Masking()(np.array([[[1.0], [2.0], [0.0], [0.0]]] * 2))
+    x = nl.Masking()(np.array([[[1.0], [0.0], [0.0], [0.0]]] * 2))
     with pytest.raises(nl.InputError, match=r"x\.mask = None"):
         wrap(operation)(x)

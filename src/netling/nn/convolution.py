@@ -11,7 +11,7 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Tensor
 from netling.errors import InputError, whole_number
 from netling.nn import activations, initializers, masking
-from netling.nn.mask_steps import extent
+from netling.nn.mask import extent
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 from netling.nn.windows import Sizes, Spatial, Windowed, steps_between
 

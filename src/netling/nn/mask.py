@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from netling.core.creation import arange
 from netling.core.dtypes import Shape
 from netling.core.maths import where
 from netling.core.mode import mode
@@ -118,6 +119,24 @@ def masked(x: Tensor, mask: Mask | None) -> Tensor:
 def bare(x: Tensor) -> Tensor:
     """The same values without a mask."""
     return x if find(x) is None else masked(x, None)
+
+
+def positions(length: int, axis: int, ndim: int) -> Tensor:
+    """0, 1, 2 and so on along one axis."""
+    return arange(length).reshape([length if each == axis else 1 for each in range(ndim)])
+
+
+def extent(real: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Where each row's real steps start and stop. Both are 0 if it has none."""
+    length = real.shape[axis]
+    steps = positions(length, axis, real.ndim)
+    stop = where(real, steps + 1, 0).max(axis, keepdims=True)
+    return where(real, steps, stop).min(axis, keepdims=True), stop
+
+
+def expanded(values: Tensor, x: Tensor) -> Tensor:
+    """`values` with further axes of length 1, up to as many as `x` has."""
+    return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))
 
 
 _PASS_BACK = (lambda g, y, x: bare(g),)

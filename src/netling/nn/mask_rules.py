@@ -13,14 +13,14 @@ import numpy as np
 
 from netling.core import reductions
 from netling.core.creation import ones
-from netling.core.dtypes import BOOL, Shape
+from netling.core.dtypes import BOOL, INT32, Shape
 from netling.core.graph import Primitive
-from netling.core.indexing import gather
+from netling.core.indexing import check_range, gather
 from netling.core.maths import maximum, where
 from netling.core.shapes import Ranges, broadcast_to, concatenate, take_ranges, transpose
 from netling.core.tensor import Companion, Tensor, apply
 from netling.errors import InputError
-from netling.nn.mask import OVERRIDES, Layout, Mask, attach, bare, find, masked
+from netling.nn.mask import OVERRIDES, Layout, Mask, attach, bare, extent, find, masked
 
 Run = Callable[..., Tensor]
 Masks = Sequence[Mask | None]
@@ -176,6 +176,8 @@ def _reshape(run: Run, inputs: list[Tensor], masks: Sequence[Mask], shape: Shape
             spread += before
             for axis in after:
                 lengths[axis] = shape[axis]
+        if before[0] in mask.steps and before[0] > 0 and len(after) > 1:
+            _refuse_shifted_groups(mask, before[0], x.shape[before[0]], shape[after[0]])
         if before[-1] in mask.steps:  # they stay apart, are split, or are merged with the rows
             steps.update([axis for axis in after if axis] or after)
         elif set(before) & set(mask.steps):  # merged with features, which take the last axis
@@ -187,6 +189,17 @@ def _reshape(run: Run, inputs: list[Tensor], masks: Sequence[Mask], shape: Shape
     elif shape[1:] == x.shape[-1:] and x.ndim - 1 not in mask.steps:
         result = result.with_layout(unfolded=(x.shape[:-1], mask.steps))
     return run(x), result
+
+
+def _refuse_shifted_groups(mask: Mask, axis: int, length: int, groups: int) -> None:
+    """Raise if a reshape that parts the steps into groups starts a row within one."""
+    if groups < length:
+        message = (
+            "This reshape groups the steps, so padding at the start of a row changes which belong "
+            f"together. Pad at the end, or use a pooling or convolution layer. {OPT_OUT}"
+        )
+        start, _ = extent(mask.real, axis)
+        check_range((start * groups % length != 0).astype(INT32), 1, message)
 
 
 def _concatenate(run: Run, inputs: list[Tensor], masks: Masks, axis: int, starts: Shape) -> Result:

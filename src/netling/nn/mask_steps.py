@@ -6,28 +6,15 @@ from typing import Any
 import numpy as np
 
 from netling.core import loop
-from netling.core.creation import arange, as_tensor
+from netling.core.creation import as_tensor
 from netling.core.dtypes import INT32
 from netling.core.indexing import check_range, select
 from netling.core.maths import maximum, where
 from netling.core.shapes import concatenate
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError
-from netling.nn.mask import Mask, bare, find, masked
+from netling.nn.mask import Mask, bare, expanded, extent, find, masked, positions
 from netling.nn.mask_rules import OPT_OUT, combined
-
-
-def positions(length: int, axis: int, ndim: int) -> Tensor:
-    """0, 1, 2 and so on along one axis."""
-    return arange(length).reshape([length if each == axis else 1 for each in range(ndim)])
-
-
-def extent(real: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """Where each row's real steps start and stop. Both are 0 if it has none."""
-    length = real.shape[axis]
-    steps = positions(length, axis, real.ndim)
-    stop = where(real, steps + 1, 0).max(axis, keepdims=True)
-    return where(real, steps, stop).min(axis, keepdims=True), stop
 
 
 def refuse_gaps(x: Tensor, axis: int) -> None:
@@ -215,8 +202,3 @@ def scan(
         masked(x, mask.moved(expanded(real, x), [0])) if x.shape[:2] == real.shape else x
         for x in outputs
     )
-
-
-def expanded(values: Tensor, x: Tensor) -> Tensor:
-    """`values` with further axes of length 1, up to as many as `x` has."""
-    return values.reshape(*values.shape, *[1] * (x.ndim - values.ndim))

@@ -10,9 +10,9 @@ from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.maths import maximum, where
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError
-from netling.nn.mask import Layout, Mask, attach, bare, find, masked
+from netling.nn.mask import Layout, Mask, attach, bare, expanded, find, masked
 from netling.nn.mask_rules import combined
-from netling.nn.mask_steps import expanded, index
+from netling.nn.mask_steps import index
 
 
 def mask_of(x: Tensor) -> Tensor | None:
@@ -49,12 +49,10 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     """`x` reshaped by a layer. Steps that go into a fixed number of places are features then."""
+    if shape[1:2] not in (x.shape[1:2], (-1,)):
+        return bare(x).reshape(shape)
     result = x.reshape(shape)
-    if (mask := find(result)) is None:
-        return result
-    if result.shape[1:2] != x.shape[1:2] and shape[1:2] != (-1,):
-        return bare(result)
-    if result.ndim > 2:
+    if (mask := find(result)) is None or result.ndim > 2:
         return result
     # One score for each step may yet go to a softmax or a loss, but a Dense takes all of them.
     return masked(result, mask.moved(mask.real, ())) if mask.steps else bare(result)

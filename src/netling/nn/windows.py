@@ -12,7 +12,8 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError, one_of, whole_number
 from netling.nn import masking
 from netling.nn.layer import Layer
-from netling.nn.mask_steps import expanded, extent, positions, refuse_gaps, rotated
+from netling.nn.mask import expanded, extent, positions
+from netling.nn.mask_steps import refuse_gaps, rotated
 
 Sizes = int | Sequence[int]  # one number for all axes, or one for each
 _MOST_SIZE = 4096  # of a window, a stride or a padding, along one axis
