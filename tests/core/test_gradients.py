@@ -93,6 +93,7 @@ CASES = {
     "soft cross_entropy": (lambda x, t: nl.CrossEntropy(0.1)(x, t), (3, 4), (3, 4)),
     "binary_cross_entropy": (lambda x, t: nl.binary_cross_entropy(nl.sigmoid(x), t), (5,), (5,)),
     "Dense": (nl.Dense(3, "tanh"), (2, 4)),
+    "scan": (lambda a, b: nl.scan(lambda s, r: ((s[0] * r[0],), s), [a], [b])[1][0], (2,), (3, 2)),
     "LayerNormalization": (nl.LayerNormalization(), (3, 4)),
     "BatchNormalization": (nl.BatchNormalization(), (5, 3)),
 }
@@ -102,6 +103,24 @@ CASES = {
 def test_rule_matches_finite_differences(name, random):
     function, *operand_shapes = CASES[name]
     assert_gradients_match(function, *(random.standard_normal(shape) for shape in operand_shapes))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_second_derivative_matches_finite_differences(name, random, request):
+    if name == "statistics":
+        request.applymarker(pytest.mark.xfail(reason="`var` detaches the mean", strict=True))
+    function, *operand_shapes = CASES[name]
+
+    def slopes(*operands):
+        variables = [x if x.requires_grad else nl.tensor(x, requires_grad=True) for x in operands]
+        result = function(*variables)
+        nl.sin(result + nl.arange(result.size).reshape(result.shape)).sum().backward()
+        found = [x.grad.flatten() for x in variables if x.grad is not None]
+        for variable in variables:
+            variable.grad = None
+        return nl.concatenate(found)
+
+    assert_gradients_match(slopes, *(random.standard_normal(shape) for shape in operand_shapes))
 
 
 def test_every_rule_has_a_case():

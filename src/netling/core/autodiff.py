@@ -8,27 +8,73 @@ it is traced.
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, cast
+from weakref import WeakMethod
+
+import numpy as np
 
 from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zeros_like
 from netling.core.dtypes import FLOAT32
 from netling.core.graph import GradientRule
-from netling.core.mode import mode, no_grad
+from netling.core.mode import mode, no_grad, switched
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Origin, Tensor
+from netling.core.untracked import DeadEnd
 from netling.errors import InputError
+
+_ZERO = zeros(())
+_NOT_THROUGH_SCAN = (
+    "The loss depends on a .grad that came through a recurrent layer or nl.scan, which have no "
+    "second derivative in compiled code. Remove @nl.jit, or pass run_eagerly=True to compile(). If "
+    "the gradient is meant as a constant, write .grad.detach()."
+)
+_NOT_THROUGH_SETTINGS = (
+    "The loss depends on the .grad of a variable that a function under @nl.with_gradient uses "
+    "besides its first argument, and that has no second derivative. Use it outside the function."
+)
 
 
 class VariableValue(Tensor):
     """A variable's value at one moment. Its gradient is added to the variable's `.grad`."""
 
     __slots__ = ("accumulate_gradient",)
-    accumulate_gradient: Callable[[Tensor], None]
+    # Weak, as the variable leads back here, and a cycle would keep whole graphs in memory.
+    accumulate_gradient: WeakMethod[Callable[[Tensor, "BackwardPass", Tensor], None]]
 
 
 class MultiOutput(Tensor):
     """Stands for an operation with several results, such as `scan`. It has no value of its own."""
 
     __slots__ = ()
+
+
+class BackwardPass:
+    """One call of `backward`. It can be replayed while recording, for a second derivative."""
+
+    def __init__(self, result: Tensor, start: Tensor) -> None:
+        self._seeds = [(result, start)]
+        self._trace = mode.trace
+        self._replayed: dict[Tensor, Tensor] = {}
+        self.is_released = False
+        self.unchanged = 0  # how many of the variables that it reached still have the same value
+        self.on_release: list[Callable[[], None]] = []
+
+    def gradients(self) -> dict[Tensor, Tensor]:
+        """The gradient of each variable's value that the result depends on."""
+        return propagate(self._seeds, lambda tensor: isinstance(tensor, VariableValue))
+
+    def replay(self) -> dict[Tensor, Tensor]:
+        """The same gradients, each with a history."""
+        if not self._replayed:
+            with switched("recording", True), switched("trace", self._trace):
+                self._replayed = self.gradients()
+        return self._replayed
+
+    def release(self) -> None:
+        """Let go of the graph."""
+        self._seeds, self._replayed, self._trace = [], {}, None
+        self.is_released = True
+        while self.on_release:
+            self.on_release.pop()()
 
 
 def backward(result: Tensor, gradient: Operand | None = None) -> None:
@@ -45,12 +91,13 @@ def backward(result: Tensor, gradient: Operand | None = None) -> None:
             f"backward() needs a single number, but the tensor has shape {result.shape}. "
             "Call .mean() or .sum() on it first."
         )
+    start = ones_like(result) if gradient is None else as_tensor(gradient, result.dtype)
+    backward_pass = BackwardPass(result, broadcast_to(start, result.shape).astype(result.dtype))
     with no_grad():
-        start = ones_like(result) if gradient is None else as_tensor(gradient, result.dtype)
-        start = broadcast_to(start, result.shape).astype(result.dtype).detach()
-        received = propagate([(result, start)], lambda tensor: isinstance(tensor, VariableValue))
+        received = backward_pass.gradients()
         for value, total in received.items():  # only now, so a rule that raises changes nothing
-            cast(VariableValue, value).accumulate_gradient(total)
+            if accumulate := cast(VariableValue, value).accumulate_gradient():
+                accumulate(total, backward_pass, value)
 
 
 def propagate(
@@ -68,6 +115,8 @@ def propagate(
     for tensor in backward_order(list(gradients), is_leaf):
         if tensor not in gradients or is_leaf(tensor):
             continue
+        if isinstance(tensor, DeadEnd):
+            raise InputError(tensor.advice)
         if tensor.origin is None:
             raise InputError(
                 "requires_grad was set on a plain tensor, which keeps no gradient. Make it "
@@ -92,7 +141,7 @@ def backward_order(results: Sequence[Tensor], is_leaf: Callable[[Tensor], bool])
         elif tensor not in seen:
             seen.add(tensor)
             stack.append((tensor, True))
-            if tensor.origin is not None and not is_leaf(tensor):
+            if not is_leaf(tensor) and tensor.origin is not None:
                 stack += [(each, False) for each in tensor.origin.inputs if each.requires_grad]
     return order[::-1]
 
@@ -119,9 +168,12 @@ def connect_outputs(
 
     def distribute(position: int, *_: Tensor) -> Tensor:
         if position == wanted[0]:
-            input_gradients[:] = rule([received.pop(n, None) for n in range(len(results))])
+            with no_grad():
+                input_gradients[:] = rule([received.pop(n, None) for n in range(len(results))])
         gradient = input_gradients[position]
-        return zeros_like(inputs[position]) if gradient is None else gradient
+        if gradient is None:
+            return zeros_like(inputs[position])
+        return DeadEnd(gradient.data, _NOT_THROUGH_SCAN) if mode.recording else gradient
 
     multi_output = MultiOutput(zeros(()).data)
     multi_output.requires_grad = True
@@ -150,13 +202,30 @@ def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Calla
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @wraps(function)
         def differentiable(x: Operand, *settings: Any, **named: Any) -> Tensor:
-            x = of_one_type([x], FLOAT32)[0].read()
-            result = function(x.detach(), *settings, **named).detach()
-            if x.requires_grad and mode.recording:
+            x = of_one_type([as_tensor(x)], FLOAT32)[0].read()
+            computed = function(x.detach(), *settings, **named).read()
+            result = computed.detach()
+            if (x.requires_grad or computed.requires_grad) and mode.recording:
+                settings = tuple(map(_as_of_now, settings))
+                named = {name: _as_of_now(each) for name, each in named.items()}
+                rules = (
+                    lambda g, y, x, _: rule(g, y, x, *settings, **named),
+                    # The function may use trainable variables besides `x`.
+                    lambda g, *_: DeadEnd(g.data, _NOT_THROUGH_SETTINGS) if mode.recording else g,
+                )
                 result.requires_grad = True
-                result.origin = Origin([lambda *known: rule(*known, *settings, **named)], [x], {})
+                result.origin = Origin(
+                    rules, [x, computed if computed.requires_grad else _ZERO], {}
+                )
             return result
 
         return differentiable
 
     return decorate
+
+
+def _as_of_now(setting: Any) -> Any:
+    """A rule runs later, when an array or a variable may hold other numbers."""
+    if isinstance(setting, np.ndarray | list):
+        return setting.copy()
+    return setting.read() if isinstance(setting, Tensor) else setting

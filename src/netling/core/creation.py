@@ -9,39 +9,86 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netling.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, as_array, promoted, supported
+from netling.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    DType,
+    as_array,
+    as_numpy,
+    promoted,
+    supported,
+)
+from netling.core.large_integers import TOO_LARGE, mark_rounded
+from netling.core.mode import mode
 from netling.core.tensor import Operand, Tensor
+from netling.core.untracked import DeadEnd, UntrackedArray
+from netling.errors import InputError
 
 
 def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Make a tensor from a copy of `value`.
 
     Decimals become float32, except that a float64 array stays float64. With `requires_grad`,
-    the result is a variable, whose `.grad` is filled by `backward`.
+    the result is a variable, whose `.grad` is filled by `backward`. A list of tensors is stacked,
+    and keeps their gradients.
     """
+    given = getattr(value, "dtype", None) if dtype is None else supported(dtype)
+    floats = FLOAT64 if given is not None and given == FLOAT64 else FLOAT32
     if isinstance(value, Tensor):
         result = value.detach()
-    else:
-        precise = getattr(value, "dtype", None) if dtype is None else supported(dtype)
-        floats = FLOAT64 if precise is not None and precise == FLOAT64 else FLOAT32
-        if dtype is not None and supported(dtype).kind != "f":
-            value = np.asarray(value).astype(supported(dtype))
+    elif _has_history(value):
+        result = as_tensor(value, floats if given is not None else BOOL)
+    elif dtype is None:
+        result = _from_numbers(value, floats)
+    elif supported(dtype).kind == "f":
         result = Tensor(as_array(value, floats).copy())
+    else:
+        numbers = np.asarray(value)
+        result = Tensor(numbers.astype(supported(dtype)))
+        if result.dtype == INT32 and numbers.dtype == np.int64 and (numbers != result.data).any():
+            raise InputError(TOO_LARGE)
     if dtype is not None:
         result = result.astype(dtype)
     return result._as_variable() if requires_grad else result
 
 
-def as_tensor(value: Operand, beside: DType = BOOL) -> Tensor:
-    """Wrap an operand without copying. Plain numbers take the type `beside`, if they fit it."""
+def as_tensor(value: Operand, beside: DType = BOOL, copy: bool = True) -> Tensor:
+    """An operand as a tensor. Plain numbers take the type `beside`, if they fit it.
+
+    An array is copied, since its owner may change it while a view or `backward` still needs it.
+    """
     if isinstance(value, Tensor):
         return value
     if type(value) is int or (type(value) is float and value):  # a cache confuses 0.0 and -0.0
         return _number(value, beside)
-    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+    if isinstance(value, list | tuple) and _has_history(value):
         return Tensor._stack(value)  # NumPy would drop their gradients
+    result = _from_numbers(value, beside, copy)
+    if isinstance(value, UntrackedArray) and result.dtype.kind == "f" and mode.recording:
+        return DeadEnd(result.data, value.advice)
+    return result
+
+
+def _has_history(value: Any) -> bool:
+    """Whether more than numbers is in a value, or at any depth of its lists."""
+    if not isinstance(value, list | tuple):
+        return isinstance(value, Tensor | UntrackedArray)
+    return not {int, float}.issuperset(map(type, value)) and any(map(_has_history, value))
+
+
+def _from_numbers(value: Any, beside: DType, copy: bool = True) -> Tensor:
+    given = as_numpy(value)
     with np.errstate(over="ignore"):
-        return Tensor(as_array(value, FLOAT64 if beside == FLOAT64 else FLOAT32))
+        array = as_array(
+            given if given.dtype.kind in "biuf" else value,
+            FLOAT64 if beside == FLOAT64 else FLOAT32,
+        )
+    result = Tensor(array.copy("K") if copy and array is given else array)
+    if given.dtype.kind in "iu" and array.dtype.kind == "f":
+        mark_rounded(result)
+    return result
 
 
 @lru_cache(1024, typed=True)
@@ -52,15 +99,22 @@ def _number(value: float, beside: DType) -> Tensor:
             if dtype != BOOL:
                 with suppress(OverflowError):
                     return Tensor(np.asarray(value, dtype))
+        mark_rounded(rounded := as_tensor(np.float64(value), beside))
+        return rounded
     return as_tensor(np.float64(value), beside)
 
 
 def of_one_type(operands: Sequence[Operand], min_dtype: DType = BOOL) -> list[Tensor]:
-    """Type promotion: the operands as tensors of their common type, at least `min_dtype`."""
+    """Type promotion: the operands as tensors of their common type, at least `min_dtype`.
+
+    They are for an operation that makes a new array. So arrays are copied only if it may be
+    recorded, for `backward` or in a trace.
+    """
     if len(operands) == 2:  # the commonest case by far: a float32 tensor, and another or a number
         a, b = operands
         if isinstance(a, Tensor) and a.data.dtype is FLOAT32:
-            if (other := as_tensor(b, FLOAT32)).data.dtype is FLOAT32:
+            copy = type(b) is not np.ndarray or _may_be_recorded(operands)
+            if (other := as_tensor(b, FLOAT32, copy)).data.dtype is FLOAT32:
                 return [a, other]
         elif type(a) is float and isinstance(b, Tensor) and b.data.dtype is FLOAT32:
             return [as_tensor(a, FLOAT32), b]
@@ -68,11 +122,23 @@ def of_one_type(operands: Sequence[Operand], min_dtype: DType = BOOL) -> list[Te
     for operand in operands:
         if isinstance(operand, Tensor) and operand.data.dtype is not common:
             common = promoted(common, operand.data.dtype)
-    tensors = [as_tensor(each, common) for each in operands]
+    tensors = [
+        as_tensor(each, common, type(each) is not np.ndarray or _may_be_recorded(operands))
+        for each in operands
+    ]
     dtypes = {each.data.dtype for each in tensors}
     if dtypes == {common}:
         return tensors
     return [each.astype(promoted(common, *dtypes)) for each in tensors]
+
+
+def _may_be_recorded(operands: Sequence[Operand]) -> bool:
+    if mode.trace is not None:
+        return True
+    return mode.recording and any(
+        each.requires_grad if isinstance(each, Tensor) else isinstance(each, list | tuple)
+        for each in operands
+    )
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -108,4 +174,4 @@ def ones_like(x: Tensor) -> Tensor:
 
 def arange(*bounds: float) -> Tensor:
     """Evenly spaced values: `arange(stop)` or `arange(start, stop, step)`, as in NumPy."""
-    return Tensor(as_array(np.arange(*bounds)))
+    return _from_numbers(np.arange(*bounds), BOOL, copy=False)

@@ -43,12 +43,17 @@ def supported(dtype: DTypeLike) -> DType:
     raise InputError(f"Tensors hold real numbers or booleans, but the type given is {given}.")
 
 
-def as_array(value: Any, floats: DType = FLOAT32) -> Array:
-    """Convert numbers to a supported type, copying only if needed. Decimals become `floats`."""
+def as_numpy(value: Any) -> Array:
+    """`np.asarray`, with advice if it fails."""
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected numbers in rows of equal length: {error}") from None
+
+
+def as_array(value: Any, floats: DType = FLOAT32) -> Array:
+    """Convert numbers to a supported type, copying only if needed. Decimals become `floats`."""
+    array = as_numpy(value)
     if array.dtype.kind == "f":
         return array.astype(floats, copy=False)
     if array.dtype in RANK:

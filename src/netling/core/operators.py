@@ -6,13 +6,11 @@ The class declares them, and importing this module defines them.
 from collections.abc import Callable
 from typing import Any
 
-from netling.core import autodiff, indexing, maths, reductions, shapes
+from netling.core import autodiff, indexing, maths, numpy_functions, reductions, shapes
 from netling.core.dtypes import FLOAT32
 from netling.core.matmul import matmul
-from netling.core.mode import mode
 from netling.core.tensor import PYTHON_VALUES, Axes, Operand, Tensor
 from netling.core.variable import Variable
-from netling.errors import InputError
 
 Operation = Callable[..., Tensor]
 
@@ -48,32 +46,6 @@ def _reduction(operation: Operation) -> Operation:
     return method
 
 
-# NumPy's functions that are not in `maths` under the same name.
-_UFUNCS: dict[str, Operation] = {
-    "matmul": matmul,
-    "greater": _swapped(maths.less),
-    "greater_equal": _swapped(maths.less_equal),
-    "not_equal": _not_equal,
-}
-
-
-def _array_ufunc(_: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-    """`array * tensor` or `np.tanh(tensor)`. NumPy's own function would lose the gradient."""
-    name = ufunc.__name__
-    function = _UFUNCS.get(name, getattr(maths, name, None))
-    if function is not None and method == "__call__" and not options:
-        return function(*inputs)
-    if any(isinstance(each, Tensor) for each in options.get("out", ())):
-        raise InputError("A tensor cannot be changed. Use an nl.Variable and its assign().")
-    if mode.recording and any(getattr(each, "requires_grad", False) for each in inputs):
-        raise InputError(
-            f"np.{name} cannot pass a gradient on. Write it with nl's functions, or give it "
-            "tensor.numpy() if no gradient is needed."
-        )
-    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in inputs]
-    return getattr(ufunc, method)(*arrays, **options)
-
-
 # Each is bound twice: as `__add__` for `tensor + 1`, and as `__radd__` for `1 + tensor`.
 _ARITHMETIC: dict[str, Operation] = {
     "add": maths.add,
@@ -104,7 +76,8 @@ _METHODS: dict[str, Any] = {
     "__eq__": _for_numbers_only(maths.equal),
     "__ne__": _for_numbers_only(_not_equal),
     "__getitem__": indexing.select,
-    "__array_ufunc__": _array_ufunc,
+    "__array_ufunc__": numpy_functions.array_ufunc,
+    "__array_function__": numpy_functions.array_function,
     "backward": autodiff.backward,
     "astype": maths.astype,
     "reshape": lambda x, *shape: shapes.reshape(x, shape[0] if len(shape) == 1 else shape),

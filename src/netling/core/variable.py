@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from typing import Any, Self
+from weakref import WeakMethod, ref
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netling.core.autodiff import VariableValue
+from netling.core.autodiff import BackwardPass, VariableValue
 from netling.core.changes import changes
 from netling.core.creation import as_tensor, tensor, zeros_like
 from netling.core.dtypes import FLOAT32, Array, aligned_empty
 from netling.core.graph import Node
 from netling.core.mode import mode
+from netling.core.second_order import ASSIGNED, COMPILED, accumulated, without_history
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError
+
+_MOST_PASSES = 64  # or a list of gradients would keep any number of graphs alive
 
 
 class Variable(Tensor):
     """A tensor whose value can be replaced. If it is trainable, `backward` fills its `.grad`."""
 
     __slots__ = (
+        "_accumulator",
         "_gradient",
+        "_gradient_tensor",
+        "_passes",
         "_value",
         "buffer",
         "donatable",
@@ -38,7 +45,10 @@ class Variable(Tensor):
         self.trainable = trainable
         self._value: VariableValue | None = None
         self._gradient: Variable | None = None
+        self._gradient_tensor: Tensor | None = None  # what eager code put there, with its history
         self.has_gradient = False
+        self._accumulator: WeakMethod[Any] = WeakMethod(self._accumulate)
+        self._passes: list[ref[BackwardPass]] = []  # those that reached the present value
         # Compiled code works on the value in place. `buffer` is the value once it is laid out for
         # that, and `writable` is the same while no tensor shares it.
         self.buffer: Array | None = None
@@ -72,12 +82,13 @@ class Variable(Tensor):
         """A tensor with the given value whose gradient goes to this variable."""
         value = VariableValue(data)
         value.requires_grad = self.requires_grad
-        value.accumulate_gradient = self._accumulate
+        value.accumulate_gradient = self._accumulator
         return value
 
     def assign(self, value: Operand) -> None:
         """Replace the value with one of the same shape, or with one number everywhere."""
         new = self._conform(value)
+        self._release_passes()
         if mode.trace is not None:
             mode.trace.assign(self, new)
         else:
@@ -91,8 +102,8 @@ class Variable(Tensor):
             raise InputError(
                 f"A variable of shape {self.shape} cannot take a value of shape {new.shape}."
             )
-        if not isinstance(value, Tensor):
-            new = tensor(value, self.dtype)  # a copy: the caller may go on to change the array
+        if not isinstance(value, Tensor) and new.dtype != self.dtype:
+            new = tensor(value, self.dtype).detach()  # directly, as float32 may have rounded it
         new = new if new.dtype == self.dtype else new.astype(self.dtype)
         return new if new.shape == self.shape else broadcast_to(new, self.shape)
 
@@ -114,6 +125,7 @@ class Variable(Tensor):
 
     def restore(self, snapshot: Array) -> None:
         """Set the value, without a copy, to an array that will never change."""
+        self._release_passes()
         self.data, self.donatable = snapshot, False
         self._value = self.buffer = self.writable = None
         changes.note()
@@ -127,6 +139,8 @@ class Variable(Tensor):
         """The value as a contiguous array that compiled code may read, or write as well."""
         array = self.writable if writing else self.buffer
         if array is None:
+            if writing:
+                self._release_passes()
             array = aligned_empty(self.shape, self.dtype)
             array[...] = self.data
             self._value = None
@@ -136,20 +150,42 @@ class Variable(Tensor):
 
     @property
     def grad(self) -> Tensor | None:
-        """The sum of the gradients since they were last cleared, or None."""
-        if mode.trace is not None:
-            gradient: Tensor | None = mode.trace.gradient(self)
-            return gradient
-        return self.gradient_store().read() if self.has_gradient else None
+        """The sum of the gradients since they were last cleared, or None.
+
+        A loss may depend on it, as a gradient penalty does. `.grad.detach()` is a constant.
+        """
+        gradient = self._current_gradient()
+        return gradient if gradient is None or mode.recording else gradient.detach()
 
     @grad.setter
     def grad(self, gradient: Operand | None) -> None:
+        new = None if gradient is None else self._conform(gradient)
+        if new is not None and isinstance(gradient, Tensor) and gradient.requires_grad:
+            new = without_history(new, ASSIGNED)
+        self._set_gradient(new)
+
+    def _current_gradient(self) -> Tensor | None:
         if mode.trace is not None:
-            mode.trace.gradients[self] = None if gradient is None else self._conform(gradient)
+            gradient: Tensor | None = mode.trace.gradient(self)
+            is_from_outside = isinstance(gradient, VariableValue)
+        else:
+            gradient = self.gradient_store().read() if self.has_gradient else None
+            known = self._gradient_tensor
+            if gradient is not None and known is not None and known.data is gradient.data:
+                return known
+            is_from_outside = True
+        if gradient is not None and is_from_outside:
+            return without_history(gradient, COMPILED)
+        return gradient
+
+    def _set_gradient(self, gradient: Tensor | None) -> None:
+        if mode.trace is not None:
+            mode.trace.gradients[self] = gradient
             return
         if gradient is not None:
-            self.gradient_store().assign(gradient)
-        self.has_gradient = gradient is not None
+            data = gradient.data
+            self.gradient_store().restore(gradient.numpy() if isinstance(data, Node) else data)
+        self._gradient_tensor, self.has_gradient = gradient, gradient is not None
 
     def gradient_store(self) -> Variable:
         """Where `.grad` is kept. It is a variable itself, so that compiled code can share it."""
@@ -157,9 +193,19 @@ class Variable(Tensor):
             self._gradient = Variable(zeros_like(self), trainable=False, dtype=self.dtype)
         return self._gradient
 
-    def _accumulate(self, gradient: Tensor) -> None:
-        before = self.grad
-        self.grad = gradient if before is None else before + gradient
+    def _accumulate(self, gradient: Tensor, backward_pass: BackwardPass, value: Tensor) -> None:
+        self._set_gradient(accumulated(self._current_gradient(), gradient, (backward_pass, value)))
+        backward_pass.unchanged += 1
+        self._passes.append(ref(backward_pass))
+        if len(self._passes) > _MOST_PASSES and (oldest := self._passes.pop(0)()):
+            oldest.release()
+
+    def _release_passes(self) -> None:
+        """The value changes, so a step is over. No graph is to stay in memory for the next."""
+        while self._passes:
+            if backward_pass := self._passes.pop()():
+                backward_pass.unchanged -= 1
+                backward_pass.release()
 
     # `w -= step` changes the variable instead of leaving `w` a plain tensor.
     def __iadd__(self, other: Operand) -> Self:

@@ -1,0 +1,169 @@
+"""NumPy's functions on tensors. Those with a counterpart here keep the gradient, and compile."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netling.core import maths, shapes
+from netling.core.autodiff import VariableValue, backward_order
+from netling.core.creation import as_tensor, ones_like, zeros_like
+from netling.core.graph import Node
+from netling.core.matmul import matmul
+from netling.core.mode import mode
+from netling.core.second_order import is_gradient
+from netling.core.tensor import Operand, Tensor
+from netling.core.untracked import UntrackedArray, call_untracked, untracked
+from netling.errors import InputError
+
+# The ufuncs (element-wise functions) that are not in `maths` under the same name.
+_UFUNCS: dict[str, Callable[..., Tensor]] = {
+    "matmul": matmul,
+    "greater": lambda a, b: maths.less(b, a),
+    "greater_equal": lambda a, b: maths.less_equal(b, a),
+    "not_equal": lambda a, b: ~maths.equal(a, b),
+}
+
+
+def array_ufunc(_: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    """`array * tensor` or `np.tanh(tensor)`. NumPy's own function would lose the gradient."""
+    name = ufunc.__name__
+    function = _UFUNCS.get(name, getattr(maths, name, None))
+    if function is not None and method == "__call__" and not options:
+        return function(*inputs)
+    if any(isinstance(each, Tensor) for each in options.get("out", ())):
+        raise InputError("A tensor cannot be changed. Use an nl.Variable and its assign().")
+    recorded = [each.read() for each in _tensors_in(inputs) if _needs_gradient(each)]
+    # A `.grad` is mostly just looked at, so what comes of it is refused only in a loss.
+    if any(isinstance(each, VariableValue) for each in backward_order(recorded, is_gradient)):
+        raise InputError(
+            f"np.{name} cannot pass a gradient on. Write it with nl's functions, or give it "
+            "tensor.numpy() if no gradient is needed."
+        )
+    arrays = [each.numpy() if isinstance(each, Tensor) else each for each in inputs]
+    result = getattr(ufunc, method)(*arrays, **options)
+    return untracked(result, name) if recorded else result
+
+
+def array_function(_: Tensor, function: Any, types: Any, arguments: Any, named: Any) -> Any:
+    """`np.concatenate([a, b])` and all else that is no ufunc."""
+    tensors = _tensors_in([arguments, *named.values()])
+    loses_gradient = UntrackedArray in types or any(map(_needs_gradient, tensors))
+    if loses_gradient or any(map(_is_more_than_numbers, tensors)):
+        counterpart = _COUNTERPARTS.get(function)
+        if counterpart is not None and _accepts(counterpart, arguments, named):
+            result = counterpart(*arguments, **named)
+            if result is not NotImplemented:
+                return result
+    if loses_gradient and function not in _USE_METHODS:
+        return call_untracked(function, arguments, named, function.__name__)
+    return np.empty(0).__array_function__(function, (), arguments, named)  # NumPy's own code
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _needs_gradient(x: Tensor) -> bool:
+    return x.requires_grad and mode.recording
+
+
+def _is_more_than_numbers(x: Tensor) -> bool:
+    """Whether an array could not stand for it, since it is traced or has, say, a padding mask."""
+    return isinstance(x.read().data, Node) or any(kind.crosses_jit for kind in x.companions)
+
+
+def _accepts(counterpart: Callable[..., Any], arguments: Any, named: Any) -> bool:
+    try:
+        inspect.signature(counterpart).bind(*arguments, **named)
+    except TypeError:
+        return False
+    return True
+
+
+def _with_axes(x: Operand, count: int) -> Tensor:
+    x = as_tensor(x)
+    return x.reshape((1,) * (count - x.ndim) + x.shape)
+
+
+def _concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Tensor:
+    if axis is None:
+        return shapes.concatenate([shapes.reshape(each, -1) for each in arrays])
+    return shapes.concatenate(arrays, axis)
+
+
+def _hstack(arrays: Sequence[Operand]) -> Tensor:
+    pieces = [_with_axes(each, 1) for each in arrays]
+    return shapes.concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
+
+
+def _column_stack(arrays: Sequence[Operand]) -> Tensor:
+    pieces = map(as_tensor, arrays)
+    return shapes.concatenate([x.reshape(-1, 1) if x.ndim < 2 else x for x in pieces], 1)
+
+
+def _expand_dims(a: Tensor, axis: int | Sequence[int]) -> Tensor:
+    for each in sorted(shapes.as_axes(axis, a.ndim + np.size(axis))):
+        a = shapes.expand_dims(a, each)
+    return a
+
+
+def _swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
+    order = list(range(a.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return shapes.transpose(a, order)
+
+
+def _clip(
+    a: Operand, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None
+) -> Any:
+    return maths.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0, *, using: Any) -> list[Tensor]:
+    """NumPy divides the positions, and so checks the sections."""
+    (axis,) = shapes.as_axes(axis, ary.ndim)
+    pieces = using(np.arange(ary.shape[axis]), indices_or_sections)
+    slices = [slice(each[0], each[-1] + 1) if each.size else slice(0) for each in pieces]
+    return [ary[(*[slice(None)] * axis, each)] for each in slices]
+
+
+def _dot(a: Operand, b: Operand) -> Any:
+    a, b = as_tensor(a), as_tensor(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return a @ b if b.ndim <= 2 else NotImplemented  # for more axes, the two differ
+
+
+# A call with an option that the counterpart lacks is left to NumPy.
+_COUNTERPARTS: dict[Any, Callable[..., Any]] = {
+    np.concatenate: _concatenate,
+    np.stack: lambda arrays, axis=0: shapes.stack(arrays, axis),
+    np.hstack: _hstack,
+    np.vstack: lambda arrays: shapes.concatenate([_with_axes(each, 2) for each in arrays]),
+    np.column_stack: _column_stack,
+    np.append: lambda arr, values, axis=None: _concatenate([arr, values], axis),
+    np.split: partial(_split, using=np.split),
+    np.array_split: partial(_split, using=np.array_split),
+    np.reshape: lambda a, shape: shapes.reshape(a, shape),
+    np.ravel: lambda a: shapes.reshape(a, -1),
+    np.expand_dims: _expand_dims,
+    np.broadcast_to: lambda array, shape: shapes.broadcast_to(array, shape),
+    np.swapaxes: _swapaxes,
+    np.where: maths.where,
+    np.clip: _clip,
+    np.dot: _dot,
+    np.outer: lambda a, b: shapes.reshape(a, (-1, 1)) * shapes.reshape(b, -1),
+    np.zeros_like: lambda a: zeros_like(a) if mode.trace else NotImplemented,
+    np.ones_like: lambda a: ones_like(a) if mode.trace else NotImplemented,
+}
+# NumPy's own code for these uses nothing but the tensor's methods and attributes.
+_USE_METHODS = frozenset(
+    {np.sum, np.mean, np.var, np.std, np.max, np.min, np.amax, np.amin, np.any, np.all}
+    | {np.argmax, np.argmin, np.transpose, np.moveaxis, np.rollaxis, np.squeeze, np.flip}
+    | {np.shape, np.ndim, np.size}
+)
