@@ -120,7 +120,6 @@ def test_summary(capsys):
         (lambda: nl.Dense(3, "rleu"), "Did you mean 'relu'"),
         (lambda: nl.Dropout(1), "below 1"),
         (lambda: nl.Sequential([nl.Flatten]), r"such as nl.Dense\(8\)"),
-        (lambda: nl.Sequential([nl.Input((3,)), nl.Dense(1, "softmax")]), "use sigmoid"),
     ],
 )
 def test_errors_name_the_cause(action, message):

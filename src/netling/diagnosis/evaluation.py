@@ -14,16 +14,18 @@ from netling.data.arrays import Rows, count_rows, row_size, row_slices
 from netling.nn import losses
 from netling.nn.activations import sigmoid, softmax
 from netling.nn.logits import logits_of
+from netling.nn.probabilities import are_probabilities, bound_of, set_bound
 from netling.training.model import Model
 from netling.training.objective import Output, for_output, required_targets
 
 
 def outputs_of(model: Model, x: Tree) -> Tree:
-    """The model's outputs by NumPy, which compiles nothing. They remember their logits."""
+    """The model's outputs by NumPy, which compiles nothing. Probabilities stay known as such."""
 
     def joined(*parts: Tensor) -> Tensor:
         values = as_tensor(np.concatenate([raw_values(each) for each in parts]))
         if (logits := logits_of(parts[0])) is None:
+            set_bound(values, bound_of(parts[0]))
             return values
         return sigmoid(values) if logits.activation == "sigmoid" else softmax(values)
 
@@ -120,10 +122,10 @@ class OutputLoss:
 
     def signal(self, answers: Tensor, rows: Rows) -> float:
         """How far beyond chance outputs and targets are correlated, in standard deviations."""
-        if self.loss.is_classification:
-            answers = self.probabilities(raw_values(answers))
-        elif not self.is_regression:
+        if not (self.loss.is_classification or self.is_regression):
             return 0.0
+        if self.loss.is_classification and (logits_of(answers) or not are_probabilities(answers)):
+            answers = self.probabilities(raw_values(answers))
         guesses, truth = (
             (each - each.mean(0)).reshape(len(each), -1)
             for each in (answers.numpy().astype(FLOAT64), self.truth(rows))

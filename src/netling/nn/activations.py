@@ -9,6 +9,7 @@ from netling.core.maths import erf, exp, expm1, log, log1p, maximum, tanh, where
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError, choose
 from netling.nn.logits import set_logits
+from netling.nn.probabilities import Bound, Kind, set_bound
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -55,6 +56,7 @@ def sigmoid(x: Operand) -> Tensor:
     """A probability from each logit. A cross-entropy loss still computes from the logits."""
     result = _sigmoid(x)
     set_logits(result, "sigmoid", as_tensor(x).read())
+    set_bound(result, Bound(Kind.SEPARATE))
     return result
 
 
@@ -71,11 +73,6 @@ def softplus(x: Tensor) -> Tensor:
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
     """Only differences matter to softmax, and `exp` cannot overflow on numbers up to zero."""
-    if not x.ndim or x.shape[axis] == 1:
-        raise InputError(
-            f"softmax over a single output is always 1 (its input has shape {x.shape}). For yes "
-            "or no, use sigmoid with binary_cross_entropy; for classes, use one output each."
-        )
     return x - x.max(axis, keepdims=True)
 
 
@@ -90,14 +87,21 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
     result = _softmax(x, axis)
     if axis in (-1, result.ndim - 1):
         set_logits(result, "softmax", as_tensor(x).read())
+    set_bound(result, Bound(Kind.SHARES, is_constant=result.shape[axis] == 1))
     return result
 
 
-@with_gradient(lambda g, y, x, axis=-1: g - _softmax(x, axis) * g.sum(axis, keepdims=True))
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, exact even where that rounds to zero."""
+@with_gradient(lambda g, y, x, axis: g - _softmax(x, axis) * g.sum(axis, keepdims=True))
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = _shifted(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))
+
+
+def log_softmax(x: Operand, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, exact even where that rounds to zero."""
+    result = _log_softmax(x, axis)
+    set_bound(result, Bound(Kind.LOGARITHM, is_constant=result.shape[axis] == 1))
+    return result
 
 
 ACTIVATIONS: dict[str, Activation] = {

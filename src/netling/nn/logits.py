@@ -1,7 +1,8 @@
 """Logits: the raw scores from which a sigmoid or a softmax made probabilities.
 
 They stay attached to the probabilities. So a cross-entropy loss can compute from the logits, which
-is exact where a probability has rounded to 0, and never applies softmax a second time.
+is exact where a probability has rounded to 0. Once probabilities are averaged or otherwise changed,
+they have no logits any more, and `probabilities.py` still tells what they are.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ class Logits(NamedTuple):
 
 
 def logits_of(outputs: Tensor) -> Logits | None:
-    """The logits behind probabilities, or None if the outputs are not known to be such."""
+    """The logits behind probabilities, or None unless they come straight from those."""
     for activation, companion in _COMPANIONS.items():
         if (values := companion.of(outputs)) is not None:
             return Logits(activation, values)
@@ -42,4 +43,6 @@ def _keeps_classes(x: Tensor, **view: Any) -> bool:
 
 
 _RULES = dict.fromkeys(["reshape", "transpose", "slice"], _same_view)
-_COMPANIONS = {name: Companion(f"{name} logits", _RULES) for name in ("sigmoid", "softmax")}
+_COMPANIONS = {
+    name: Companion(f"{name} logits", _RULES, crosses_jit=True) for name in ("sigmoid", "softmax")
+}

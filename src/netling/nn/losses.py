@@ -1,9 +1,7 @@
 """Losses: one number for how wrong the predictions are. All take `(predictions, targets)`."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from inspect import signature
 
 import numpy as np
 
@@ -17,13 +15,11 @@ from netling.core.mode import switched
 from netling.core.tensor import Operand, Tensor
 from netling.core.tracing import Trace
 from netling.errors import InputError, OutOfRangeError, choose, number
-from netling.nn.activations import log_softmax, softmax, softplus
+from netling.nn.activations import log_softmax, softplus
+from netling.nn.arguments import Function, predictions_first
 from netling.nn.logits import logits_of
 from netling.nn.masking import mask_of, reweighted
-
-Function = Callable[[Tensor, Tensor], Tensor]
-
-_TARGET_NAMES = {"y", "y_true", "true", "truth", "target", "targets", "label", "labels"}
+from netling.nn.probabilities import are_probabilities, bound_of
 
 
 def fits(targets: Shape, predictions: Shape) -> bool:
@@ -56,9 +52,23 @@ def row_means(values: Tensor) -> Tensor:
     return values.mean(range(1, values.ndim)) if values.ndim > 1 else values
 
 
+def real_row_means(values: Tensor, predictions: Tensor) -> Tensor:
+    """The mean of each row, without the steps that are padding in the predictions."""
+    return row_means(reweighted(values.astype(FLOAT32), mask_of(predictions)))
+
+
 def _first_invalid(bad: Array, values: Array) -> str:
     place = np.unravel_index(bad.argmax(), bad.shape)
     return f"{values[place]:g} in row {place[0]}"
+
+
+def _check_varies(predictions: Tensor) -> None:
+    if (bound := bound_of(predictions)) and bound.is_constant:
+        raise InputError(
+            f"softmax over a single output is always 1 (the predictions have shape "
+            f"{predictions.shape}). For yes or no, use sigmoid with binary_cross_entropy; for "
+            "classes, use one output each."
+        )
 
 
 class Loss(Watched):
@@ -77,7 +87,9 @@ class Loss(Watched):
     ) -> Tensor:
         """The mean over rows, each multiplied by its `sample_weight` if there is one."""
         outputs = as_tensor(predictions)
-        terms = reweighted(self.terms(outputs, as_tensor(targets, outputs.dtype)), mask_of(outputs))
+        _check_varies(outputs)
+        terms = predictions_first(self.terms)(outputs, as_tensor(targets, outputs.dtype))
+        terms = reweighted(terms, mask_of(outputs))
         if sample_weight is None:
             return terms.mean()
         weights = as_tensor(sample_weight, terms.dtype)
@@ -122,8 +134,8 @@ class Huber(_OneTargetPerOutput):
 class CrossEntropy(Loss):
     """For one class out of several: labels from 0, or rows of probabilities such as one-hot.
 
-    Predictions are raw scores (logits). If they come straight from softmax or sigmoid, the scores
-    behind them are used. For probabilities from anywhere else, pass `from_logits=False`.
+    Predictions are raw scores (logits), or probabilities that a softmax or sigmoid made. For
+    probabilities from anywhere else, pass `from_logits=False`.
     """
 
     is_classification = True
@@ -136,7 +148,7 @@ class CrossEntropy(Loss):
         if predictions[-1:] in ((), (1,)):
             raise InputError(
                 f"cross_entropy needs one output for each class, but predictions have shape "
-                f"{predictions}. For yes or no with one output, use 'binary_cross_entropy'."
+                f"{predictions}. For yes or no, use sigmoid with 'binary_cross_entropy'."
             )
         if targets != predictions and not fits(targets, predictions[:-1]):
             advice = f"Pass one label for each row, or one-hot rows of {predictions[-1]} columns."
@@ -151,7 +163,7 @@ class CrossEntropy(Loss):
             targets = targets * (1 - self.label_smoothing) + self.label_smoothing / classes
         if logits := logits_of(predictions):
             predictions = logits.values
-        elif not self.from_logits:
+        elif not self.from_logits or are_probabilities(predictions):
             predictions = log(clip(predictions, 1e-30))
         # A class that is ruled out by a score of minus infinity must not give 0 * infinity.
         return -(targets * clip(log_softmax(predictions), -1e38)).sum(-1)
@@ -192,10 +204,11 @@ class BinaryCrossEntropy(_OneTargetPerOutput):
         self.from_logits = from_logits
 
     def logits(self, predictions: Tensor) -> Tensor:
-        activation, scores = logits_of(predictions) or (None, predictions)
-        if activation == "sigmoid" or (activation is None and self.from_logits):
-            return scores
-        probabilities = clip(softmax(scores) if activation else predictions, 1e-7, 1 - 1e-7)
+        if (logits := logits_of(predictions)) and logits.activation == "sigmoid":
+            return logits.values
+        if self.from_logits and not are_probabilities(predictions):
+            return predictions
+        probabilities = clip(predictions, 1e-7, 1 - 1e-7)
         return log(probabilities / (1 - probabilities))
 
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
@@ -215,14 +228,12 @@ class BinaryCrossEntropy(_OneTargetPerOutput):
 class UserFunction(Loss):
     """A user's loss or metric, which returns one number or values for each row.
 
-    It gets `(predictions, targets)`, or the reverse if its first parameter is named like a target.
+    It gets `(predictions, targets)`, or the reverse if its parameters are named so.
     """
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self._targets_first = False
-        with suppress(ValueError, StopIteration):  # it has no signature, or no parameters
-            self._targets_first = next(iter(signature(function).parameters)) in _TARGET_NAMES
+        predictions_first(function)  # so that `compile` refuses names that contradict each other
 
     def terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         if fits(targets.shape, predictions.shape):
@@ -238,8 +249,7 @@ class UserFunction(Loss):
         return result
 
     def _called(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        pair = (targets, predictions) if self._targets_first else (predictions, targets)
-        return self.function(*pair)
+        return predictions_first(self.function)(predictions, targets)
 
     @cached_property
     def _wants_flat_targets(self) -> bool:

@@ -9,7 +9,7 @@ from netling.diagnosis import Findings
 from netling.diagnosis.evaluation import OutputLoss, named_leaves
 from netling.diagnosis.facts import RunFacts
 from netling.diagnosis.model_spec import code_of_run
-from netling.nn.logits import logits_of
+from netling.nn.probabilities import are_probabilities
 from netling.report import sections
 from netling.report.answers import Answers, add_answers
 from netling.report.blocks import Tile, Tiles, are_pictures
@@ -120,8 +120,7 @@ def _answers(output: OutputLoss, rows: Rows, values: Array) -> Answers:
             [f"output {n}" for n in range(width)] if width > 1 else ["Predicted against actual"]
         )
         return Answers(truth, values, None, titles, output=output.name)
-    are_probabilities = logits_of(output.predictions) is not None
-    if not are_probabilities and getattr(output.loss, "from_logits", False):
+    if not are_probabilities(output.predictions) and getattr(output.loss, "from_logits", False):
         values = output.probabilities(values).numpy()
     if output.is_binary:
         values, truth = (np.hstack([1 - each, each]) for each in (values, truth))

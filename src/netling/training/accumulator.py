@@ -1,11 +1,12 @@
 """Adding up losses and metrics inside compiled code."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from netling.core.creation import arange, zeros
+from netling.core.creation import arange, full, zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, Array
 from netling.core.maths import isfinite, where
 from netling.core.mode import no_grad, switched
@@ -15,7 +16,9 @@ from netling.core.variable import Variable
 from netling.data.arrays import count_rows
 from netling.data.batches import for_forward
 from netling.errors import InputError
-from netling.nn.metrics import Metric
+from netling.nn.losses import aligned
+from netling.nn.mask import find
+from netling.nn.metrics import Metric, step_axes
 from netling.training.base import BaseModel, call_with_batch
 from netling.training.callbacks import Logs
 from netling.training.objective import MISSING_TARGETS, for_output, required_targets
@@ -48,6 +51,7 @@ class MetricAccumulator:
         self.sums: dict[str, _Sum] = {}
         self.is_within_epoch = False  # runners keep it up to date, since compiled code cannot
         self._metrics: dict[str, tuple[Metric, KeyPath]] = {}  # with the path of their targets
+        self._origins: dict[str, Variable] = {}
 
     def add_batch(self, model: BaseModel, x: Tree, y: Tree, weights: Tree) -> None:
         x, rows = for_forward(x), count_rows(x)
@@ -85,9 +89,27 @@ class MetricAccumulator:
         for output in outputs if isinstance(objective.metrics, BRANCHES) else with_targets:
             for name, metric in for_output(objective.metrics, output.path) or []:
                 targets, loss = required_targets(output), output.loss or objective.loss
-                sums[output.log_name(name)] = metric.rows(output.predictions, targets, loss).sum(0)
+                pair = output.predictions, targets
+                if metric.needs_variance:
+                    pair = self._centred(output.log_name(name), *pair)
+                sums[output.log_name(name)] = metric.rows(*pair, loss).sum(0)
                 self._metrics[output.log_name(name)] = metric, output.target_path
         return sums
+
+    def _centred(self, name: str, predictions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Both less one of the epoch's real targets, if there is padding.
+
+        Only compiled code knows the real steps, and this keeps its float32 sums of squares precise.
+        """
+        if (mask := find(predictions)) is None:
+            return predictions, targets
+        targets = aligned(predictions, targets).astype(FLOAT32)
+        largest = mask.fill(targets, -math.inf).max((0, *step_axes(mask)), keepdims=True)
+        if name not in self._origins:
+            self._origins[name] = Variable(full(largest.shape, -math.inf), trainable=False)
+        origin = self._origins[name]
+        origin.assign(where(isfinite(origin), origin, largest))
+        return predictions - origin, targets - origin
 
     def close_epoch(self, slot: Tensor) -> None:
         for each in self.sums.values():
@@ -105,6 +127,8 @@ class MetricAccumulator:
         for each in self.sums.values():
             each.total.assign(0)
             each.excess.assign(0)
+        for origin in self._origins.values():
+            origin.assign(-math.inf)
 
     def running_loss(self) -> float:
         return float(self.sums["loss"].total.data) if self.sums else 0.0  # type: ignore[arg-type]
