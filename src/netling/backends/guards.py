@@ -1,30 +1,47 @@
 """Noticing when a trace has gone stale.
 
 A trace bakes in every Python value that the traced code read: a global, a layer's setting, which
-layers there are. A guard remembers all that the code can reach, and tells if any of it changed.
+layers there are. A guard follows the names in the user's code to their values, remembers those in
+full, and tells if any of them changed.
 """
 
 from __future__ import annotations
 
-import dis
+import gc
+import os
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
-from operator import is_
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from inspect import isroutine
+from operator import attrgetter, methodcaller
+from pathlib import PurePath
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from netling.backends.reads import Extent, Reads, Use, names_known_to, reads_of
+from netling.backends.watches import PLAIN, ArrayCopy, Watch, buffer_of, pickled, progress_of
 from netling.core.changes import changes
 from netling.core.tensor import Tensor
 
-_PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), range})
-_GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
-_LARGEST_CONTAINER = 1024  # items; of longer ones, only so many are looked into
-_LARGEST_ARRAY = 2**16  # elements; of larger ones, only so many are compared
+# A variable can change, but it is an input of the trace.
+_IMMUTABLE = Tensor, np.number, np.bool_, np.dtype, np.ufunc, PurePath
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_CLOCKS = {"time", "time_ns", "perf_counter", "monotonic", "now"}
+# Code writes to the objects of these packages, and computes nothing from them.
+_OUTPUTS = {"logging", "_io", "tqdm", "rich", "matplotlib", "ipykernel"}
+# These give a class nothing that reads its attributes behind the user's back.
+_PLAIN_BASES = {"netling", "abc", "typing", "types", "argparse", "enum"}
+_CONSTRUCTORS = "__new__", "__init__", "__post_init__"
+_NOT_IMPLICIT = {*_CONSTRUCTORS, "__repr__", "__eq__", "__getstate__", "__setstate__"}
 
 
 class Watched:
@@ -42,107 +59,44 @@ class Watched:
         changes.note()
 
 
-class _Watch:
-    """Values, and the functions that read them again."""
+@dataclass
+class _Namespace:
+    """The attributes of an object, class or module. Only those that the code mentions matter."""
 
-    def __init__(self) -> None:
-        self.readers: list[Callable[[], Iterable[object]]] = []
-        self.values: list[object] = []
-
-    def read(self) -> list[object]:
-        values: list[object] = []
-        for reader in self.readers:
-            values += reader()
-        return values
-
-    def holds(self) -> bool:
-        new, old = self.read(), self.values
-        return len(new) == len(old) and (all(map(is_, new, old)) or all(map(_same, new, old)))
+    get: Callable[[str], object]
+    own: set[str]
+    watch: Watch
+    inherited: set[str] = field(default_factory=set)  # setting one would hide the class's
+    everything: Mapping[str, object] | None = None  # what `vars` gives, if that may be asked
+    followed: set[tuple[str, Use]] = field(default_factory=set)
 
 
 class Guard:
-    """Remembers the Python values that can be reached from `roots`, such as a traced function."""
+    """Remembers the Python values that `roots`, such as a traced function, can read."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._stamp = changes.stamp
         # Changes to `Watched` objects move the stamp. Other values must be read in every call.
-        self._versioned, self._unversioned = _Watch(), _Watch()
-        self._arrays: list[tuple[np.ndarray, bytes]] = []
-        self._names: set[str] = set()  # every global and attribute that the code mentions
+        self._versioned, self._unversioned = Watch(), Watch()
+        self._arrays: list[ArrayCopy] = []
+        self._iterators: list[Iterator[object]] = []
+        self._reads = Reads()
+        self._namespaces: list[_Namespace] = []
+        self._classes: set[type] = set()
         self._seen: dict[int, object] = {}
         self._pending = list(roots)
-        self.reaches_generator = False
-        namespaces: list[tuple[Any, set[str]]] = []
+        self._reaches_generator = False
+        self.unchecked: list[object] = []  # values of which a change would not be noticed
         while self._pending:
             while self._pending:
                 value = self._pending.pop()
-                if type(value) not in _PLAIN and id(value) not in self._seen:
+                if type(value) not in PLAIN and id(value) not in self._seen:
                     self._seen[id(value)] = value
-                    if (namespace := self._visit(value)) is not None:
-                        namespaces.append((namespace, set()))
-            for namespace, watched in namespaces:  # code found meanwhile may mention more names
-                if names := [name for name in self._names - watched if name in namespace]:
-                    watched.update(names)
-                    self._watch(partial(map, namespace.get, names))
-        for watch in self._versioned, self._unversioned:
-            watch.values = watch.read()
-
-    def _watch(self, reader: Callable[[], Iterable[object]], versioned: bool = False) -> None:
-        (self._versioned if versioned else self._unversioned).readers.append(reader)
-        self._pending += reader()
-
-    def _visit(self, value: Any) -> Any:
-        """Watch a value's parts. Returns its attributes if only the mentioned ones matter."""
-        if isinstance(value, Tensor):
-            return None  # immutable, or a variable and so an input of the trace
-        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            self.reaches_generator = True
-        elif isinstance(value, np.ndarray):
-            self._arrays.append((value, _sample(value)))
-        elif isinstance(value, tuple | frozenset):
-            self._pending += value
-        elif isinstance(value, list | set):
-            self._watch(
-                value.__iter__ if len(value) <= _LARGEST_CONTAINER else lambda: [len(value)]
-            )
-        elif isinstance(value, dict):
-            self._watch(value.values)
-        elif isinstance(value, MethodType | BuiltinMethodType):
-            self._pending += [value.__self__, getattr(value, "__func__", None)]
-        elif isinstance(value, partial):
-            self._pending += [value.func, value.args, value.keywords]
-        elif isinstance(value, property | staticmethod | classmethod):
-            self._pending.append(value.fget if isinstance(value, property) else value.__func__)
-        elif isinstance(value, FunctionType):
-            self._visit_function(value)
-        elif isinstance(value, type):
-            if not is_library(value.__module__):
-                self._pending += [*value.__bases__, *filter(callable, vars(value).values())]
-                return vars(value)
-        elif isinstance(value, ModuleType):
-            return None if is_library(value.__name__) else vars(value)
-        elif isinstance(value, Watched):
-            attributes = vars(value)
-            names = [name for name in attributes if name not in value._unwatched]
-            self._watch(partial(map, attributes.get, names), versioned=True)
-            inherited = set(dir(type(value))) - value._unwatched  # such as a replaced `forward`
-            self._watch(lambda: [len(inherited.intersection(attributes))], versioned=True)
-            self._pending.append(type(value))
-            return None if is_library(type(value).__module__) else _Absent(attributes)
-        else:
-            self._pending += [type(value), getattr(value, "__wrapped__", None)]
-            return _Attributes(value)
-        return None
-
-    def _visit_function(self, function: FunctionType) -> None:
-        cells = function.__closure__ or ()
-        if cells:
-            self._watch(lambda: map(content_of, cells))
-        self._pending += [function.__defaults__, function.__kwdefaults__]
-        if not is_library(function.__globals__.get("__name__", "")):
-            self._names |= mentioned(function.__code__)
-            present = list(_globals_of(function.__code__) & function.__globals__.keys())
-            self._watch(partial(map, function.__globals__.get, present))
+                    self._visit(value)
+            for namespace in self._namespaces:  # code found meanwhile may mention more names
+                self._follow_mentioned(namespace)
+        self._versioned.remember()
+        self._unversioned.remember()
 
     def holds(self) -> bool:
         """Whether everything is as it was when the guard was made."""
@@ -150,10 +104,251 @@ class Guard:
             if not self._versioned.holds():
                 return False
             self._stamp = stamp
-        for array, sample in self._arrays:
-            if _sample(array) != sample:
+        for array in self._arrays:
+            if not array.holds():
                 return False
         return self._unversioned.holds()
+
+    def may_vary(self) -> bool:
+        """Whether the code may get other values each time, though nothing else changes any."""
+        changing = self._reads.names() & (self._reads.changed | _CLOCKS)
+        return bool(self._reaches_generator or self._iterators or changing)
+
+    def progress(self) -> list[object]:
+        """A value that changes when an item is taken from an iterator."""
+        return [progress_of(each) for each in self._iterators]
+
+    def _visit(self, value: Any) -> None:
+        kind = type(value)
+        if issubclass(kind, _IMMUTABLE) or _package(kind) in _OUTPUTS:
+            return
+        if issubclass(kind, _GENERATORS):
+            self._reaches_generator = True
+        elif kind in (tuple, frozenset, property, staticmethod, classmethod, MethodType):
+            self._pending += gc.get_referents(value)
+        elif kind is BuiltinMethodType:
+            self._pending.append(value.__self__)
+        elif isroutine(value) and hasattr(value, "func_code"):  # compiled by Cython
+            return
+        elif kind in (attrgetter, methodcaller):
+            self._reads.lookups.add("attributes")
+        elif kind is partial:
+            self._pending += [value.func, value.args, value.keywords]
+        elif kind is FunctionType:
+            self._visit_function(value)
+        elif issubclass(kind, type):  # the code may make an instance
+            self._visit_class(value)
+            own = [base for base in value.__mro__ if not _is_installed(base)]
+            self._pending += [vars(base).get(name) for base in own for name in _CONSTRUCTORS]
+        elif issubclass(kind, ModuleType):
+            self._visit_module(value)
+        else:
+            self._visit_class(kind)
+            if issubclass(kind, Watched):
+                self._visit_watched(value)
+            elif all(map(_is_plain_base, kind.__mro__)):
+                self._visit_object(value)
+            else:
+                self._visit_container(value)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells.pop("__class__", None)  # for `super()`
+        self._unversioned.containers += cells.values()
+        self._pending += [function.__defaults__, function.__kwdefaults__]
+        if not _is_followed(scope.get("__name__", "")):
+            self._pending += map(content_of, cells.values())
+            if function is os.getenv:
+                self._pending.append(os.environ)
+            return
+        reads = reads_of(code)
+        self._reads.add(reads)
+        self._pending += map(sys.modules.get, reads.modules)
+        self._namespaces.append(
+            _Namespace(vars(function).get, {*vars(function)}, self._unversioned)
+        )
+        self._unversioned.add_entry(partial(getattr, function), "__code__")  # a notebook reloads it
+        variables = reads.variables
+        if "globals" in reads.lookups:
+            variables = variables | {(name, Extent.ALL) for name in scope if name[0] != "_"}
+        for name in {name for name, _ in variables} - cells.keys():
+            self._unversioned.add_entry(scope.get, name)
+        for name, use in variables:
+            self._follow(content_of(cells[name]) if name in cells else scope.get(name), use)
+
+    def _visit_module(self, module: ModuleType) -> None:
+        scope, watch = vars(module), self._unversioned
+        if _is_followed(module.__name__):
+            self._namespaces.append(_Namespace(scope.get, {*scope}, watch, everything=scope))
+        elif module.__name__.partition(".")[0] != "netling":  # its data, such as `os.environ`
+            names = {name for name in scope if name == "getenv" or not callable(scope[name])}
+            self._namespaces.append(_Namespace(scope.get, names - {"modules"}, watch))
+
+    def _visit_class(self, kind: type) -> None:
+        """Python and the libraries that a class builds on call some methods without a mention."""
+        if kind in self._classes or _is_installed(kind):
+            return
+        self._classes.add(kind)
+        known = _known_to_libraries(kind)
+        for base in kind.__mro__:
+            if not _is_installed(base):
+                members, watch = vars(base), self._unversioned
+                namespace = _Namespace(members.get, {*members}, watch, {*dir(kind)}, members)
+                self._namespaces.append(namespace)
+                for name in members.keys() - _NOT_IMPLICIT:
+                    if callable(members[name]) if name.startswith("__") else name in known:
+                        self._follow_name(namespace, name, Extent.ALL)
+
+    def _visit_watched(self, value: Watched) -> None:
+        attributes, kind = vars(value), type(value)
+        inherited = set(dir(kind)) - value._unwatched  # such as a replaced `forward`
+        self._versioned.readers.append(lambda: [len(inherited.intersection(attributes))])
+        own = attributes.keys() - value._unwatched
+        namespace = _Namespace(attributes.get, own, self._versioned, everything=attributes)
+        self._namespaces.append(namespace)
+        known = _known_to_libraries(kind)
+        for name in own:
+            if name in known or _has_parts(attributes[name]):
+                self._follow_name(namespace, name, Extent.ALL)
+            else:
+                self._versioned.add_entry(attributes.get, name)
+
+    def _visit_object(self, value: object) -> None:
+        kind, attributes = type(value), getattr(value, "__dict__", {})
+        names = set(dir(kind))
+        slots = {name for name in names if type(getattr(kind, name, None)) is MemberDescriptorType}
+        watch = self._unversioned
+        everything = None if _package(kind) == "netling" else attributes
+        namespace = _Namespace(attributes.get, {*attributes}, watch, names - slots, everything)
+        self._namespaces.append(namespace)
+        if slots:
+            self._namespaces.append(_Namespace(partial(_slot, value), slots, watch, everything={}))
+        self._pending.append(attributes.get("__wrapped__"))
+        if isinstance(value, Iterator):
+            self._iterators.append(value)
+
+    def _visit_container(self, value: Any) -> None:
+        """Any other object may be read by code that is not followed, so all of it is watched."""
+        watch, kind = self._unversioned, type(value)
+        if isinstance(value, np.ndarray):
+            self._pending.append(getattr(value, "_mask", None))
+            if value.dtype.hasobject:
+                self._watch(lambda: value.flat)
+            else:
+                self._arrays.append(ArrayCopy(np.asarray(value)))
+        elif isinstance(value, weakref.ref):
+            self._watch(lambda: [value()])
+        elif isinstance(value, ContextVar):
+            self._watch(lambda: [value.get(None)])
+        elif isinstance(value, Iterator):
+            self._iterators.append(value)
+            self._pending += [each for each in gc.get_referents(value) if callable(each)]
+        elif _hides_its_state(value):
+            try:
+                self._watch(partial(pickled, value))
+            except (pickle.PickleError, TypeError, AttributeError, ValueError, RuntimeError):
+                self.unchecked.append(value)
+        else:
+            with suppress(TypeError, ValueError):
+                self._watch(partial(buffer_of, value))
+            getattr(value, "__dict__", None)  # Python makes it on first use, which is no change
+            self._pending += [each for each in gc.get_referents(value) if each is not kind]
+            if not (callable(value) and hasattr(value, "cache_info")):  # more entries change none
+                watch.containers.append(value)
+            if isinstance(value, dict):
+                self._watch(partial(dict.keys, value))
+            if isinstance(value, list | dict | set | deque):
+                watch.sized.append(value)
+
+    def _watch(self, reader: Callable[[], Iterable[object]]) -> None:
+        self._pending += reader()
+        self._unversioned.readers.append(reader)
+
+    def _follow_mentioned(self, namespace: _Namespace) -> None:
+        reads = self._reads
+        uses = set(reads.attributes)
+        if "attributes" in reads.lookups and (everything := namespace.everything) is not None:
+            uses |= {(name, Extent.ALL) for name in namespace.own if not name.startswith("__")}
+            namespace.watch.sized.append(everything)
+            namespace.everything = None
+        for name, use in uses - namespace.followed:
+            exists = name in namespace.own or name in namespace.inherited or name in reads.optional
+            if exists and name not in _CONSTRUCTORS:
+                self._follow_name(namespace, name, use)
+
+    def _follow_name(self, namespace: _Namespace, name: str, use: Use) -> None:
+        if (name, use) not in namespace.followed:
+            namespace.followed.add((name, use))
+            namespace.watch.add_entry(namespace.get, name)
+            self._follow(namespace.get(name), use)
+
+    def _follow(self, value: Any, use: Use) -> None:
+        """Watch as much of a value as is used."""
+        kind = type(value)
+        is_table = hasattr(kind, "__array__") and not issubclass(kind, _IMMUTABLE)
+        is_standard = kind in (list, dict, deque)
+        if use is Extent.NOTHING and (is_standard or isinstance(value, Iterator)):
+            return
+        if use is Extent.SIZE and is_standard:
+            self._unversioned.sized.append(value)
+        elif use is Extent.SIZE and is_table and _is_installed(kind):
+            self._watch(lambda: getattr(value, "shape", ()))
+        elif isinstance(use, tuple) and kind is dict:
+            self._unversioned.add_entry(value.get, *use)
+            self._pending.append(value.get(*use))
+        else:
+            self._pending.append(value)
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _is_installed(kind: type) -> bool:
+    """Whether a class is a library's. Those of Cython itself name no real module."""
+    module = kind.__module__
+    return not isinstance(module, str) or module.startswith("_cython") or not _is_followed(module)
+
+
+def _is_followed(module: str) -> bool:
+    """Whether a module is the user's code. One that imports netling is, even if it is installed."""
+    if not is_library(module):
+        return True
+    if module.partition(".")[0] == "netling" or module not in sys.modules:
+        return False
+    return id(sys.modules["netling"]) in map(id, list(vars(sys.modules[module]).values()))
+
+
+def _is_plain_base(kind: type) -> bool:
+    return kind is object or _package(kind) in _PLAIN_BASES or not _is_installed(kind)
+
+
+def _known_to_libraries(kind: type) -> set[str]:
+    """The attributes that the libraries' part of a class may read."""
+    bases = [base for base in kind.__mro__ if _is_installed(base)]
+    return set().union(*map(names_known_to, bases))
+
+
+def _has_parts(value: object) -> bool:
+    """Whether it is or holds a layer or a variable, which a model finds under any name."""
+    if isinstance(value, list | tuple | dict):
+        return any(map(_has_parts, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, Watched | Tensor)
+
+
+def _hides_its_state(value: object) -> bool:
+    """Whether it is a library's array or table, or an object of an extension module."""
+    kind = type(value)
+    libraries = {_package(base) for base in kind.__mro__ if _is_installed(base)}
+    if not libraries - sys.stdlib_module_names - {"netling"}:
+        return False
+    return hasattr(kind, "__array__") or not (callable(value) or gc.is_tracked(value))
+
+
+def _slot(owner: object, name: str) -> object:
+    descriptor = getattr(type(owner), name, None)
+    return getattr(owner, name, None) if type(descriptor) is MemberDescriptorType else None
 
 
 def global_random_state() -> object:
@@ -161,57 +356,11 @@ def global_random_state() -> object:
     return pickle.dumps(np.random.get_state(legacy=False)), random.getstate()
 
 
-class _Attributes:
-    """An object's own attributes as a mapping, whether they are in a dictionary or in slots."""
-
-    def __init__(self, owner: object) -> None:
-        self.names = {*getattr(owner, "__dict__", ()), *getattr(type(owner), "__slots__", ())}
-        self.get = partial(lambda name: getattr(owner, name, None))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.names
-
-
-class _Absent:
-    """The attributes that an object lacks so far, and that would hide its class's if set."""
-
-    def __init__(self, attributes: dict[str, Any]) -> None:
-        self.attributes, self.get = attributes, attributes.get
-
-    def __contains__(self, name: str) -> bool:
-        return name not in self.attributes
-
-
-def _same(new: object, old: object) -> bool:
-    is_number = type(new) in _PLAIN or isinstance(new, np.generic)
-    return new is old or (type(new) is type(old) and is_number and new == old)
-
-
 def content_of(cell: Any) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # not assigned yet
         return None
-
-
-def _sample(array: np.ndarray) -> bytes:
-    if array.size <= _LARGEST_ARRAY:
-        return array.tobytes()
-    return bytes(array.flat[:: array.size // _LARGEST_ARRAY | 1].tobytes())
-
-
-def mentioned(code: CodeType) -> set[str]:
-    """The names in some code. Strings count too, for the sake of `getattr`."""
-    names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
-    return names.union(*(mentioned(each) for each in code.co_consts if isinstance(each, CodeType)))
-
-
-def _globals_of(code: CodeType) -> set[str]:
-    """The globals that some code reads. `optimizer.step` does not read a loop's counter `step`."""
-    loads = (each for each in dis.get_instructions(code) if each.opname in _GLOBAL_LOADS)
-    inner = (_globals_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    names = {each.argval for each in loads}.union(*inner)
-    return mentioned(code) if "globals" in names else names
 
 
 def is_library(module: str) -> bool:

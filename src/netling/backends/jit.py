@@ -28,6 +28,12 @@ _TRACES_KEPT = 32
 _MANY_TRACES = 64
 _LEAF = object()  # stands for a tensor in the tree structure of arguments or results
 _is_trainable = attrgetter("requires_grad")
+_VARYING = (
+    "The code gets other Python values each time that it runs: from NumPy's or Python's random "
+    "generator, an iterator, the clock, or a counter or list that it changes. Compiled, it would "
+    "use the same ones in every step. Use nl.random for random numbers and an nl.Variable for "
+    "state, or pass the values as arguments."
+)
 
 
 @overload
@@ -117,12 +123,17 @@ class Jitted:
         random_state = global_random_state()
         trace, result, roots = record()
         guard = Guard(roots)
-        may_draw = guard.reaches_generator or global_random_state() != random_state
-        if may_draw and record()[0].constants() != record()[0].constants():
+        if guard.unchecked:
             raise TracingError(
-                "The code draws numbers from NumPy's or Python's random generator. Compiled, it "
-                "would use the same ones in every step. Use nl.random, or pass them as arguments."
+                f"The code reads a {type(guard.unchecked[0]).__name__}, whose changes compiled "
+                "code cannot notice. Take what it needs out of that first, as numbers or arrays."
             )
+        if guard.may_vary() or global_random_state() != random_state:
+            # The first trace may differ for good reason, since it builds the layers.
+            progress = guard.progress()
+            if record()[0].constants() != record()[0].constants() or guard.progress() != progress:
+                raise TracingError(_VARYING)
+            guard = Guard(roots)
         with switched("trace", trace):
             call = CompiledCall(self._backend, trace, arrays, result, guard)
         earlier = self._calls.pop(key, [])

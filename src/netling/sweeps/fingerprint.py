@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netling import hashing
-from netling.backends.guards import content_of, is_library, mentioned
+from netling.backends.guards import content_of, is_library
 
 
 def fingerprint(value: Any) -> str:
@@ -83,9 +83,15 @@ def _parts_of_function(function: FunctionType) -> Iterator[Any]:
         yield function.__qualname__
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(mentioned(function.__code__))
+    names = sorted(_mentioned(function.__code__))
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     yield used
     for module in used:
         if isinstance(module, ModuleType) and not is_library(module.__name__):
             yield [vars(module).get(name) for name in names]
+
+
+def _mentioned(code: CodeType) -> set[str]:
+    """The names in some code. Strings count too, for the sake of `getattr`."""
+    names = {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
+    return names.union(*(_mentioned(each) for each in code.co_consts if isinstance(each, CodeType)))
