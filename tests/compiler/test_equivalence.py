@@ -89,6 +89,27 @@ def test_skipping_zeros_changes_no_bit_when_the_data_turns_dense(columns, random
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(("depth", "columns"), [(200, 128), (200, 130), (64, 37), (784, 64)])
+def test_skipping_zeros_hides_no_nan(depth, columns, batch, bad, random):
+    def both_ways(x, w, gradient):
+        w = nl.tensor(w, requires_grad=True)
+        product = x @ w
+        product.backward(gradient)
+        return product, w.grad
+
+    x = np.float32(random.random((*batch, 70, depth)) < 0.1)
+    compiled = nl.jit(both_ways)
+    for place in 0, -1, *random.integers(10**6, size=4):
+        operands = [random.random((*batch, n, columns), np.float32) for n in (depth, 70)]
+        for each in operands:
+            each.flat[place % each.size] = bad
+        eager = both_ways(*map(nl.tensor, (x, *operands)))
+        for actual, expected in zip(compiled(x, *operands), eager, strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-4)
+
+
 def test_a_long_sum_stays_accurate():
     x = np.full((1_000_000, 2), 0.1, np.float32)
     for axis in 0, None:

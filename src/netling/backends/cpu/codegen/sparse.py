@@ -1,12 +1,14 @@
 """A matmul that skips the zeros of its left operand, such as an image's background.
 
 One kernel notes the positions of the non-zero elements as bits, and the matmul walks the bits.
-Terms are added in the same order as in the dense matmul, so the result is the same.
+Terms are added in the same order as in the dense matmul, so the result is the same. Zero times
+infinity or NaN is NaN, so no term is skipped where the right operand holds one of those.
 """
 
 import math
+import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -66,8 +68,15 @@ def _words_of_rows(kernel: NonZeros, position: Position, word: Index, bits: int)
     at(word).store(kernel.target, half(0, min(bits, 32)) | half(32, bits) << 32)
 
 
+def _is_finite(vector: Vector) -> Any:
+    total = vector.across(operator.add)
+    return vector.code.extract_element((abs(total) < math.inf).value, long(0))
+
+
 class SparseMatMulWriter(MatMulWriter):
     """Tiles are one row high, since each row has its own zeros."""
+
+    is_finite: Any  # a native boolean, about the part of the right operand that is being used
 
     def write(self) -> None:
         anchor = self.anchor
@@ -75,6 +84,7 @@ class SparseMatMulWriter(MatMulWriter):
         is_padded = not self.exact_tail and not needs_exact_tail([anchor.right])
         is_even = not self.columns % (anchor.vectors * self.lanes)
         if not (is_bare and is_padded and is_even and anchor.depth[0] > 2 * WORD_BITS):
+            self.is_finite = self.all_finite()
             super().write()
             return
         grid = [*self.batch, self.panels, -(-self.rows // _BLOCK_ROWS)]
@@ -105,6 +115,10 @@ class SparseMatMulWriter(MatMulWriter):
             for position in positions_of(row):
                 position.store(result, Vector.full(self.code, "float32", lanes, 0))
         for word in builder.range(0, self.words):
+            # This also brings the word's rows into the cache, so it costs little.
+            start = builder.times(word, WORD_BITS)
+            end = builder.minimum(builder.add(start, WORD_BITS), anchor.depth[0])
+            self.is_finite = _is_finite(self.sum_of_rows(right, start, end, counts))
             for row in builder.range(first, stop):
                 with self.code.if_then(builder.compare(self.bits([*batch, row], word), "!=", 0)):
                     positions = positions_of(row)
@@ -113,13 +127,46 @@ class SparseMatMulWriter(MatMulWriter):
                     for position, total in zip(positions, totals, strict=True):
                         position.store(result, total)
 
+    def sum_of_rows(self, right: Any, start: Index, stop: Index, counts: list[int]) -> Vector:
+        """A sum is finite only if all its terms are. One that overflows merely costs time."""
+        access, lanes = self.anchor.right._replace(padded=False), self.lanes
+        *_, row_stride, stride = access.strides
+        totals = self.zeros(len(counts))
+        for depth in self.builder.range(start, stop, totals):
+            row = self.advanced(right, depth, row_stride)
+            for number, count in enumerate(counts):
+                pointer = self.advanced(row, number * lanes, stride)
+                totals[number] += self.builder.load(access, pointer, stride, lanes, count)
+        return reduce(operator.add, totals)
+
+    def all_finite(self) -> Any:
+        builder, lanes = self.builder, self.lanes
+        panel_width = self.anchor.vectors * lanes
+        whole, rest = divmod(self.columns, panel_width)
+        total = self.zeros(1)
+        for number in builder.range(0, math.prod(self.batch), total):
+            batch = builder.unravel(number, self.batch)
+            for first, stop, width in (0, whole, panel_width), (whole, self.panels, rest):
+                counts = [min(lanes, width - column) for column in range(0, width, lanes)]
+                inner = list(total)
+                for panel in builder.range(first, stop, inner):
+                    right = self.panel_start(batch, panel)
+                    inner[0] += self.sum_of_rows(right, 0, self.anchor.depth[0], counts)
+                total[:] = inner
+        return _is_finite(total[0])
+
     @property
     def words(self) -> int:
         return -(-self.anchor.depth[0] // WORD_BITS)
 
     def bits(self, row: Sequence[Index], word: Index) -> Any:
-        assert self.anchor.non_zeros is not None
-        return self.code.load(self.builder.address(self.anchor.non_zeros, [*row, word]), typ=LONG)
+        """Which of a word's terms have to be added."""
+        builder, code, anchor = self.builder, self.code, self.anchor
+        assert anchor.non_zeros is not None
+        non_zeros = code.load(builder.address(anchor.non_zeros, [*row, word]), typ=LONG)
+        beyond = builder.subtract(builder.times(builder.add(word, 1), WORD_BITS), anchor.depth[0])
+        every = code.lshr(long(-1), long(builder.maximum(beyond, 0)))
+        return code.select(self.is_finite, non_zeros, every)
 
     def multiply(self, row: Sequence[Index], right: Any, counts: list[int]) -> list[Vector]:
         step = partial(self.add_word, row, right, counts)
