@@ -1,5 +1,7 @@
 """Tensors in NumPy's functions, and NumPy's arrays in netling's."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,7 @@ LINEAR = {
     "squeeze": lambda a, b: np.squeeze(a[:1]) + np.broadcast_to(b[0], (4, 3)),
     "reductions": lambda a, b: np.sum(a, axis=0) + np.mean(b) + np.max(np.flip(a, 1), 0),
     "like": lambda a, b: np.zeros_like(a) + a + b * np.ones_like(b),
+    "take": lambda a, b: np.take_along_axis(a, np.array([[2], [0]]), 1) + b,
     "split": lambda a, b: np.split(a, 3, axis=1)[1] + np.array_split(b, [1], -1)[1],
 }
 
@@ -75,6 +78,8 @@ def test_lists_of_tensors_keep_the_gradient(join):
         lambda x: 2 * np.median(x) + 1,
         lambda x: np.cumsum(x)[-1],
         lambda x: sum(np.diff(x)),
+        lambda x: np.zeros(3).__iadd__(np.sort(x)),
+        lambda x: np.stack([np.median(x), nl.tensor(1.0)]),
         lambda x: np.exp(np.tile(x, 2)).reshape(2, -1).mean(),
         lambda x: np.concatenate([np.roll(x, 1), np.ones(2)]),
         lambda x: np.concatenate([np.roll(x, 1), x]),
@@ -120,6 +125,10 @@ def test_looking_at_values():
     assert type(np.concatenate([w.detach(), w.detach()])) is np.ndarray
     norm = np.linalg.norm(w)
     assert [f"{norm:.1f}", str(norm), round(norm), {norm}] == ["5.0", "5.0", 5, {5}]
+    total = norm
+    total += 1
+    assert [total, norm, nl.SGD(1 / (norm - 1)).learning_rate] == [6, 5, 0.25]
+    assert copy.deepcopy(w * 2).tolist() == [6, 8]
     (w * w / 2).sum().backward()
     assert not np.isnan(w.grad).any()
     assert np.log2(abs(w.grad))[1] == 2
@@ -189,6 +198,8 @@ IDS = np.array([[10**12 + 1, 3], [10**12 + 2, 5]])
         lambda: nl.tensor(IDS, "int64"),
         lambda: nl.tensor(IDS) == 10**12 + 1,
         lambda: nl.tensor([7, 9]) * 2654435761 % 1000,
+        lambda: nl.tensor(IDS.astype(np.uint64), "int32"),
+        lambda: nl.tensor([2**32 - 1], "uint32") % np.array([1000]),
         lambda: nl.Flatten()(IDS) % 1000,
         lambda: nl.Embedding(10, 2)(IDS),
         lambda: nl.jit(lambda ids: ids % 1000)(nl.tensor(IDS)),

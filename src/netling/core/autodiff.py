@@ -16,7 +16,7 @@ from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zero
 from netling.core.dtypes import FLOAT32
 from netling.core.graph import GradientRule
 from netling.core.mode import mode, no_grad, switched
-from netling.core.shapes import broadcast_to
+from netling.core.shapes import broadcast_to, reshape
 from netling.core.tensor import Operand, Origin, Tensor
 from netling.core.untracked import DeadEnd
 from netling.errors import InputError
@@ -39,6 +39,9 @@ class VariableValue(Tensor):
     __slots__ = ("accumulate_gradient",)
     # Weak, as the variable leads back here, and a cycle would keep whole graphs in memory.
     accumulate_gradient: WeakMethod[Callable[[Tensor, "BackwardPass", Tensor], None]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.data,)
 
 
 class MultiOutput(Tensor):
@@ -186,11 +189,12 @@ def connect_outputs(
 
 def _unbroadcast(gradient: Tensor, source: Tensor) -> Tensor:
     """Undo broadcasting: an element that was used many times gets the sum of its gradients."""
-    if gradient.shape != source.shape:
-        padded = (1,) * (gradient.ndim - source.ndim) + source.shape
-        repeated = [axis for axis, length in enumerate(padded) if length == 1]
-        gradient = gradient.sum(repeated, keepdims=True).reshape(source.shape)
-    return gradient if gradient.dtype == source.dtype else gradient.astype(source.dtype)
+    shape, dtype = source.data.shape, source.data.dtype
+    if gradient.data.shape != shape:
+        padded = (1,) * (gradient.ndim - len(shape)) + shape
+        repeated = tuple(axis for axis, n in enumerate(gradient.shape) if n != padded[axis])
+        gradient = reshape(gradient.sum(repeated, keepdims=True), shape)
+    return gradient if gradient.data.dtype == dtype else gradient.astype(dtype)
 
 
 def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:

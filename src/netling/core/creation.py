@@ -14,13 +14,14 @@ from netling.core.dtypes import (
     FLOAT32,
     FLOAT64,
     INT32,
+    UINT32,
     DType,
     as_array,
     as_numpy,
     promoted,
     supported,
 )
-from netling.core.large_integers import TOO_LARGE, mark_rounded
+from netling.core.large_integers import TOO_LARGE, mark_rounded, may_be_large
 from netling.core.mode import mode
 from netling.core.tensor import Operand, Tensor
 from netling.core.untracked import DeadEnd, UntrackedArray
@@ -47,7 +48,8 @@ def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool =
     else:
         numbers = np.asarray(value)
         result = Tensor(numbers.astype(supported(dtype)))
-        if result.dtype == INT32 and numbers.dtype == np.int64 and (numbers != result.data).any():
+        is_wide = numbers.dtype in (np.int64, np.uint64)
+        if result.dtype == INT32 and is_wide and (numbers != result.data).any():
             raise InputError(TOO_LARGE)
     if dtype is not None:
         result = result.astype(dtype)
@@ -129,7 +131,11 @@ def of_one_type(operands: Sequence[Operand], min_dtype: DType = BOOL) -> list[Te
     dtypes = {each.data.dtype for each in tensors}
     if dtypes == {common}:
         return tensors
-    return [each.astype(promoted(common, *dtypes)) for each in tensors]
+    results = [each.astype(promoted(common, *dtypes)) for each in tensors]
+    if dtypes == {INT32, UINT32} and min_dtype.kind != "f":  # only float32 spans both
+        for each in filter(may_be_large, results):
+            mark_rounded(each)
+    return results
 
 
 def _may_be_recorded(operands: Sequence[Operand]) -> bool:

@@ -26,7 +26,7 @@ def mark_rounded(tensor: Tensor) -> None:
     _ROUNDED.attach(tensor, _MARK)
 
 
-def _may_be_large(x: Tensor) -> bool:
+def may_be_large(x: Tensor) -> bool:
     return isinstance(x.data, Node) or bool((abs(x.data) >= _LARGEST_EXACT).any())
 
 
@@ -36,11 +36,11 @@ def _keep(*_: Any, **settings: Any) -> Tensor:
 
 def _keep_if_large(primitive: Primitive, result: Tensor, *_: Any, **settings: Any) -> Tensor | None:
     """A table may have small integers in its other columns, and those are exact."""
-    return _MARK if _may_be_large(result) else None
+    return _MARK if may_be_large(result) else None
 
 
 def _refuse(primitive: Primitive, result: Tensor, x: Tensor, *_: Tensor) -> None:
-    if _ROUNDED.of(x) is not None or _may_be_large(x):
+    if _ROUNDED.of(x) is not None or may_be_large(x):
         raise InputError(TOO_LARGE)
 
 

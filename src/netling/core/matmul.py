@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from netling.core.creation import of_one_type
-from netling.core.graph import Primitive
+from netling.core.graph import PRIMITIVES, Primitive
 from netling.core.maths import common_shape
-from netling.core.shapes import broadcast_to, expand_dims, reshape, squeeze, transpose
+from netling.core.shapes import broadcast_to, expand_dims, reshape, squeeze
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError
 
 
 def _matrix_transpose(x: Tensor) -> Tensor:
-    return transpose(x, (*range(x.ndim - 2), -1, -2))
+    last = x.ndim - 1
+    return apply(PRIMITIVES["transpose"], x, axes=(*range(last - 1), last, last - 1))
 
 
 _MATMUL = Primitive(

@@ -50,7 +50,8 @@ def array_ufunc(_: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any
 def array_function(_: Tensor, function: Any, types: Any, arguments: Any, named: Any) -> Any:
     """`np.concatenate([a, b])` and all else that is no ufunc."""
     tensors = _tensors_in([arguments, *named.values()])
-    loses_gradient = UntrackedArray in types or any(map(_needs_gradient, tensors))
+    is_lost = any(issubclass(each, UntrackedArray) for each in types)
+    loses_gradient = is_lost or any(map(_needs_gradient, tensors))
     if loses_gradient or any(map(_is_more_than_numbers, tensors)):
         counterpart = _COUNTERPARTS.get(function)
         if counterpart is not None and _accepts(counterpart, arguments, named):
@@ -165,5 +166,6 @@ _COUNTERPARTS: dict[Any, Callable[..., Any]] = {
 _USE_METHODS = frozenset(
     {np.sum, np.mean, np.var, np.std, np.max, np.min, np.amax, np.amin, np.any, np.all}
     | {np.argmax, np.argmin, np.transpose, np.moveaxis, np.rollaxis, np.squeeze, np.flip}
-    | {np.shape, np.ndim, np.size}
+    | {np.take_along_axis, np.trim_zeros, np.linalg.matmul, np.shape, np.ndim, np.size}
+    | {getattr(np, "unstack", None)}  # from NumPy 2.1 on
 )

@@ -84,6 +84,7 @@ _METHODS: dict[str, Any] = {
     "transpose": lambda x, *axes: shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None),
     "T": property(shapes.transpose),
     "flatten": lambda x: shapes.reshape(x, -1),
+    "ravel": lambda x: shapes.reshape(x, -1),
     "squeeze": shapes.squeeze,
     "sum": _reduction(reductions.sum),
     "mean": _reduction(reductions.mean),

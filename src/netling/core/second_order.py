@@ -128,12 +128,11 @@ def _follow(primitive: Primitive, result: Tensor, *inputs: Tensor, **_: Any) -> 
         else:
             return None
     sources = found[0] if len(found) == 1 else _Sources(_needed(passes))
-    _SOURCES.attach(result, sources)
-    drop = partial(_drop_history, ref(result))
-    for backward_pass in passes:
-        if not backward_pass.is_released:
-            backward_pass.on_release.append(drop)
-    drop()
+    kept = [each for each in passes if not each.is_released]
+    for backward_pass in kept:
+        backward_pass.on_release.append(partial(_drop_history, ref(result)))
+    if not kept:
+        result.origin = _sum_of([sources])
     return sources
 
 

@@ -85,6 +85,8 @@ _CONCATENATE = Primitive(
 
 def as_axes(axis: Axes, ndim: int) -> Shape:
     """Axes as a tuple of non-negative numbers. None means all of them."""
+    if type(axis) is int and -ndim <= axis < ndim:  # the commonest case
+        return (axis % ndim,)
     given = range(ndim) if axis is None else as_shape(axis)
     axes = tuple(each % ndim for each in given if -ndim <= each < ndim)
     if len(set(axes)) != len(given):

@@ -4,6 +4,7 @@ Looking at such a value is harmless, so nothing is refused until it turns up in 
 """
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -48,31 +49,41 @@ class UntrackedArray(np.ndarray[Any, Any]):
             "it with nl's functions, or give it tensor.numpy() if it is meant as a constant."
         )
 
+    def argsort(self, *arguments: Any, **named: Any) -> Any:  # positions have no gradient
+        return np.asarray(self).argsort(*arguments, **named)
+
     def __array_finalize__(self, parent: Any) -> None:
         self.source = getattr(parent, "source", "ndarray")
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        result = np.asarray(array)[()] if return_scalar else np.asarray(array)
-        is_flat = context is not None and context[0].__name__ in _FLAT
-        return result if is_flat else untracked(result, self.source)
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **named: Any) -> Any:
+        if any(isinstance(each, Tensor) for each in inputs):
+            return NotImplemented  # the tensor is asked next
+        if named.get("out", [None])[0] is self and not self.ndim:
+            del named["out"]  # `total += 1` makes a new number
+        source = ufunc.__name__ if ufunc.__name__ in _FLAT else self.source
+        return call_untracked(getattr(ufunc, method), inputs, named, source)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         if any(issubclass(each, Tensor) for each in types):
-            return NotImplemented  # the tensor is asked next
+            return NotImplemented
         return call_untracked(function, arguments, named, self.source)
 
     def __getitem__(self, key: Any) -> Any:
         return untracked(np.asarray(self)[key], self.source)
 
-    # A single number is an array without axes here, and should still act like a number.
+    def __repr__(self) -> str:
+        return repr(np.asarray(self)[()])
+
+
+@Real.register
+class _UntrackedNumber(UntrackedArray):
+    """An array without axes, in place of NumPy's scalar, which could not stay marked."""
+
     def __round__(self, digits: int | None = None) -> Any:
         return round(np.asarray(self)[()], digits)  # type: ignore[call-overload]
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(np.asarray(self)[()])
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self)[()])
 
 
 def untracked(result: Any, source: str) -> Any:
@@ -83,7 +94,7 @@ def untracked(result: Any, source: str) -> Any:
     is_array = type(result) is np.ndarray or isinstance(result, np.generic)
     if not is_array or result.dtype.kind not in "fc" or source in _FLAT:
         return result
-    marked = np.asarray(result).view(UntrackedArray)
+    marked = np.asarray(result).view(UntrackedArray if result.ndim else _UntrackedNumber)
     marked.source = source
     return marked
 
