@@ -12,12 +12,12 @@ from weakref import WeakMethod
 
 import numpy as np
 
-from netling.core.creation import as_tensor, of_one_type, ones_like, zeros, zeros_like
+from netling.core.creation import as_tensor, ones_like, zeros, zeros_like
 from netling.core.dtypes import FLOAT32
-from netling.core.graph import GradientRule
+from netling.core.graph import PRIMITIVES, GradientRule
 from netling.core.mode import mode, no_grad, switched
 from netling.core.shapes import broadcast_to, reshape
-from netling.core.tensor import Operand, Origin, Tensor
+from netling.core.tensor import Operand, Origin, Tensor, apply
 from netling.core.untracked import DeadEnd
 from netling.errors import InputError
 
@@ -193,7 +193,8 @@ def _unbroadcast(gradient: Tensor, source: Tensor) -> Tensor:
     if gradient.data.shape != shape:
         padded = (1,) * (gradient.ndim - len(shape)) + shape
         repeated = tuple(axis for axis, n in enumerate(gradient.shape) if n != padded[axis])
-        gradient = reshape(gradient.sum(repeated, keepdims=True), shape)
+        total = apply(PRIMITIVES["sum"], gradient, axes=repeated) if repeated else gradient
+        gradient = reshape(total, shape)
     return gradient if gradient.data.dtype == dtype else gradient.astype(dtype)
 
 
@@ -206,7 +207,8 @@ def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Calla
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @wraps(function)
         def differentiable(x: Operand, *settings: Any, **named: Any) -> Tensor:
-            x = of_one_type([as_tensor(x)], FLOAT32)[0].read()
+            x = as_tensor(x)
+            x = x.read() if x.dtype.kind == "f" else x.astype(FLOAT32)
             computed = function(x.detach(), *settings, **named).read()
             result = computed.detach()
             if (x.requires_grad or computed.requires_grad) and mode.recording:

@@ -81,6 +81,8 @@ def _has_history(value: Any) -> bool:
 
 
 def _from_numbers(value: Any, beside: DType, copy: bool = True) -> Tensor:
+    if type(value) is np.ndarray and value.dtype in (FLOAT32, INT32) and beside != FLOAT64:
+        return Tensor(value.copy("K") if copy else value)  # nothing to convert
     given = as_numpy(value)
     with np.errstate(over="ignore"):
         array = as_array(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, Self
 from weakref import WeakMethod, ref
 
@@ -19,6 +20,7 @@ from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError
 
+_layout = attrgetter("shape", "dtype")
 _MOST_PASSES = 64  # or a list of gradients would keep any number of graphs alive
 
 
@@ -95,8 +97,8 @@ class Variable(Tensor):
             self.restore(new.numpy() if isinstance(new.data, Node) else new.data)
 
     def _conform(self, value: Operand) -> Tensor:
-        if type(value) is Tensor and (value.shape, value.dtype) == (self.shape, self.dtype):
-            return value.detach()
+        if type(value) is Tensor and _layout(value.data) == _layout(self.data):
+            return Tensor(value.data)
         new = as_tensor(value, self.dtype).detach()
         if new.shape not in ((), self.shape):
             raise InputError(
