@@ -40,9 +40,10 @@ def test_every_plain_layer_and_ones_own(exported, random):
     layers += [nl.Dense(6, use_bias=False), nl.BatchNormalization(), nl.Activation("gelu")]
     layers += [nl.Dropout(0.5), nl.Flatten(), nl.LayerNormalization(), nl.Dense(2)]
     layers += [nl.Residual(nl.Dense(2)), nl.Reshape([2])]
-    homes = "netling.nn.layers", "netling.nn.normalization"  # tests/nn exports the others
-    built_in = {each for each in vars(nl).values() if getattr(each, "__module__", "") in homes}
-    assert built_in <= set(map(type, layers))
+    homes = "netling.nn.layers", "netling.nn.normalization"
+    public = [getattr(nl, name) for name in nl.__all__]
+    built_in = {each for each in public if getattr(each, "__module__", "") in homes}
+    assert built_in - set(map(type, layers)) == {nl.Embedding, nl.Masking}  # see tests/nn
     model, x = nl.Sequential(layers), random.standard_normal((70, 3, 4), np.float32)
     model.set_weights([random.uniform(0.2, 1, each.shape) - 0.1 for each in model.weights])
     run = exported(model)
