@@ -6,7 +6,6 @@ from netling.core import random
 from netling.core.autodiff import with_gradient
 from netling.core.creation import arange, full, ones, ones_like, tensor, zeros, zeros_like
 from netling.core.indexing import one_hot
-from netling.core.loop import scan
 from netling.core.maths import absolute as abs
 from netling.core.maths import (
     clip,
@@ -96,6 +95,7 @@ from netling.nn.losses import (
     mae,
     mse,
 )
+from netling.nn.mask_steps import scan
 from netling.nn.normalization import BatchNormalization, LayerNormalization, Normalization
 from netling.nn.pooling import (
     AveragePooling1D,

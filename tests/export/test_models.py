@@ -172,3 +172,14 @@ def test_onnx_loads_on_use_and_its_absence_says_what_to_install(tmp_path):
     )
     assert "InputError" in done.stderr
     assert 'pip install ".[onnx]"' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("token", "problem"), [(10, "out of range"), (-1, "out of range"), (1.5, "whole numbers")]
+)
+def test_what_predict_refuses_is_an_error_in_the_runtime_too(exported, token, problem):
+    model = nl.Sequential([nl.Input(3), nl.Embedding(10, 4), nl.GRU(2)])
+    run = exported(model)
+    assert_like_predict(run, model, np.array([[0, 4, 9]], np.float32))
+    with pytest.raises(Exception, match=problem):  # ONNX Runtime's errors have no common class
+        run(np.array([[0, 4, 9], [0, token, 9]], np.float32))

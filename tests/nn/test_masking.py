@@ -5,7 +5,6 @@ import pytest
 from comparing import assert_close
 
 import netling as nl
-from netling.nn.mask_steps import scan
 
 WIDTH = 4
 MATRIX = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / 2
@@ -22,7 +21,7 @@ def running_sum(x):
         total = nl.tanh(state[0] + rows[0])
         return [total], [total]
 
-    _, (totals,) = scan(step, [nl.zeros((len(x), WIDTH))], [x.transpose(1, 0, 2)])
+    _, (totals,) = nl.scan(step, [nl.zeros((len(x), WIDTH))], [x.transpose(1, 0, 2)])
     return totals.transpose(1, 0, 2)
 
 
@@ -82,6 +81,7 @@ SUMMARIES = {
     "min": function(lambda x: x.transpose(0, 2, 1).min(-1)),
     "var": function(lambda x: x.var(1)),
     "first": function(lambda x: x[:, 0]),
+    "var by hand": function(lambda x: (x if x.mask is None else x * x.mask[..., None]).var(1)),
     "last": function(lambda x: x[..., -1, :]),
     "attention pooling": function(lambda x: (nl.softmax(x @ MATRIX[:, :1], 1) * x).sum(1)),
     "weighted": function(lambda x: (nl.softmax(x[..., 0])[:, None] @ x)[:, 0]),
@@ -206,6 +206,9 @@ def attention_by_hand(x, mask):
     "by_hand",
     [
         lambda x, mask: (x * mask[..., None]).sum(1) / mask.sum(1, keepdims=True),
+        lambda x, mask: (x * mask[..., None]).mean(1) / mask.mean(1, keepdims=True),
+        lambda x, mask: (mask.astype("float32") * x.sum(-1) * 2).mean(1) / mask.mean(),
+        lambda x, mask: nl.where(mask, x[..., 0], 0).mean(1) / mask.mean(1),
         lambda x, mask: nl.where(mask[..., None], x, -np.inf).max(1),
         lambda x, mask: x[np.arange(len(x)), (mask * np.arange(x.shape[1])).argmax(1)],
         lambda x, mask: x[mask],
@@ -223,6 +226,22 @@ def test_handling_the_mask_by_hand_or_flattening_gives_what_it_does_without_one(
     found = outputs_and_gradients(model, [batch])
     model.has_mask = False
     assert_close(found, outputs_and_gradients(model, [batch]))
+
+
+@pytest.mark.parametrize("shape", [(5, 8, WIDTH), (40, WIDTH), (10, 4, WIDTH)])
+def test_batch_normalization_counts_the_real_steps_in_any_shape(shape, random):
+    values = random.normal(3, 2, (5, 8, WIDTH)).astype(np.float32)
+    real = np.arange(8) < np.array([1, 3, 8, 4, 6])[:, None]
+    x, layer = nl.tensor(values), nl.BatchNormalization(momentum=0)
+    x.mask = real
+    layer(x.reshape(shape), training=True)
+    averages = [layer.moving_mean.numpy(), layer.moving_variance.numpy()]
+    assert_close(averages, [values[real].mean(0), values[real].var(0, ddof=1)])
+
+
+def test_a_mask_leaves_a_compiled_function_with_its_tensor():
+    x = nl.Masking()(np.array([[[1.0], [0.0]]]))
+    assert nl.jit(lambda x: nl.tanh(x).detach())(x).mask.tolist() == [[True, False]]
 
 
 def test_opting_out_gives_padding_its_gradient():
@@ -251,8 +270,8 @@ def test_positions_of_extremes_are_real_steps():
         lambda x: nl.concatenate([x, x], 1)[:, ::2],
         lambda x: nl.MaxPool1D()(nl.GRU(1, return_sequences=True)(nl.concatenate([x, x], 1))),
         lambda x: nl.GRU(1)(x.transpose(1, 0, 2)),
-        lambda x: scan(lambda state, rows: (state, rows), [], [x]),
-        lambda x: scan(lambda state, rows: ([state[0] + 1], []), [0], [x.transpose(1, 0, 2)]),
+        lambda x: nl.scan(lambda state, rows: (state, rows), [], [x]),
+        lambda x: nl.scan(lambda state, rows: ([state[0] + 1], []), [0], [x.transpose(1, 0, 2)]),
     ],
 )
 def test_what_a_mask_cannot_follow_is_refused(operation, wrap):

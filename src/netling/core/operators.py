@@ -9,7 +9,7 @@ from typing import Any
 from netling.core import autodiff, indexing, maths, numpy_functions, reductions, shapes
 from netling.core.dtypes import FLOAT32
 from netling.core.matmul import matmul
-from netling.core.tensor import PYTHON_VALUES, Axes, Operand, Tensor
+from netling.core.tensor import PYTHON_VALUES, Axes, Operand, Tensor, override
 from netling.core.variable import Variable
 
 Operation = Callable[..., Tensor]
@@ -75,7 +75,7 @@ _METHODS: dict[str, Any] = {
     "__ge__": _swapped(maths.less_equal),
     "__eq__": _for_numbers_only(maths.equal),
     "__ne__": _for_numbers_only(_not_equal),
-    "__getitem__": indexing.select,
+    "__getitem__": lambda x, key: (override("index", x) or indexing.select)(x, key),
     "__array_ufunc__": numpy_functions.array_ufunc,
     "__array_function__": numpy_functions.array_function,
     "backward": autodiff.backward,

@@ -87,7 +87,8 @@ def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def var(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The variance: the mean squared distance from the mean."""
     # The distances sum to zero, so no gradient flows through the mean.
-    return mean(square(as_tensor(x) - mean(x, axis, keepdims=True).detach()), axis, keepdims)
+    x = as_tensor(x)
+    return mean(square(x - mean(x.detach(), axis, keepdims=True)), axis, keepdims)
 
 
 def std(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:

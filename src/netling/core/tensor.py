@@ -182,7 +182,8 @@ class Companion:
     companion, or None. With `crosses_jit`, it also enters and leaves functions under `nl.jit`.
 
     A companion that changes results has `overrides`, which run in place of the usual code: "apply"
-    and "detach" for those functions, and "count" for the number of elements in a mean.
+    and "detach" for those functions, "index" for `x[key]`, and "count" for the number of elements
+    in a mean.
     """
 
     name: str

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from netling.core.creation import arange
+from netling.core.creation import arange, ones
 from netling.core.dtypes import Shape
-from netling.core.maths import where
+from netling.core.maths import maximum, where
 from netling.core.mode import mode
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Companion, Origin, Tensor
 
-OVERRIDES: dict[str, Callable[..., Tensor]] = {}  # `mask_rules.py` fills it
+OVERRIDES: dict[str, Callable[..., Tensor]] = {}  # `mask_rules.py` and `masking.py` fill it
 
 
 class Layout(NamedTuple):
@@ -38,12 +39,12 @@ class _Kind(Companion):
     layout: Layout = Layout()  # noqa: RUF009
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _kind, (self.layout, self.crosses_jit)
+        return _kind, (self.layout,)
 
 
 @cache
-def _kind(layout: Layout, crosses_jit: bool) -> _Kind:
-    return _Kind("mask", crosses_jit=crosses_jit, overrides=OVERRIDES, layout=layout)
+def _kind(layout: Layout) -> _Kind:
+    return _Kind("mask", crosses_jit=True, overrides=OVERRIDES, layout=layout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,14 @@ class Mask:
             lengths[axis] = shape[axis]
         return broadcast_to(self.real, lengths)
 
+    def count(self, x: Tensor, axes: Shape) -> Tensor:
+        """How many real elements the tensor has along the axes; at least 1."""
+        varying = [axis for axis in axes if self.real.shape[axis] != 1]
+        repeats = math.prod(x.shape[axis] for axis in axes if axis not in varying)
+        if not varying:
+            return ones((), x.dtype) * repeats
+        return maximum(self.real.sum(varying, keepdims=True), 1).astype(x.dtype) * repeats
+
     def fill(self, x: Tensor, value: float = 0) -> Tensor:
         """The tensor with `value` at its padding."""
         return where(self.real, x, value)
@@ -86,7 +95,7 @@ def find(x: Tensor) -> Mask | None:
     return None
 
 
-def attach(x: Tensor, mask: Mask | None, crosses_jit: bool = True) -> None:
+def attach(x: Tensor, mask: Mask | None) -> None:
     """Change the mask of this very tensor."""
     if mask is not None and x.origin is not None and x.origin.rules is not _PASS_BACK:
         inner = Tensor(x.data)  # takes over the gradient rules, which must see no mask
@@ -98,7 +107,7 @@ def attach(x: Tensor, mask: Mask | None, crosses_jit: bool = True) -> None:
         if not isinstance(kind, _Kind)
     }
     if mask is not None:
-        x.companions[_kind(mask.layout, crosses_jit)] = mask.real
+        x.companions[_kind(mask.layout)] = mask.real
 
 
 def masked(x: Tensor, mask: Mask | None) -> Tensor:

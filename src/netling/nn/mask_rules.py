@@ -16,7 +16,7 @@ from netling.core.creation import ones
 from netling.core.dtypes import BOOL, INT32, Shape
 from netling.core.graph import Primitive
 from netling.core.indexing import check_range, gather
-from netling.core.maths import maximum, where
+from netling.core.maths import where
 from netling.core.shapes import Ranges, broadcast_to, concatenate, take_ranges, transpose
 from netling.core.tensor import Companion, Tensor, apply
 from netling.errors import InputError
@@ -28,7 +28,14 @@ Result = tuple[Tensor, Mask | None]
 
 OPT_OUT = "To treat padding like any other step, or to handle it yourself, set x.mask = None first."
 _FAR_BELOW = -1e4  # whose `exp` is 0
+_ALL = ones((), BOOL)
 _MAXIMUM = Companion("maximum over real steps")
+# Marks `x.mask` and products with it. Their means count all steps, since whoever writes
+# `(loss * mask).mean() / mask.mean()` corrects for the padding already.
+BY_HAND = Companion(
+    "mask applied by hand",
+    dict.fromkeys(["multiply", "where", "cast", "view"], lambda *_, **__: _ALL),
+)
 
 
 def _apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
@@ -116,14 +123,12 @@ def _extreme(
 
 
 def _count(x: Tensor, axes: Shape) -> Tensor:
-    """How many real elements a mean along the axes has; at least 1."""
+    """The divisor of a mean."""
     mask = find(x)
     assert mask is not None
-    varying = [axis for axis in axes if mask.real.shape[axis] != 1]
-    repeats = math.prod(x.shape[axis] for axis in axes if axis not in varying)
-    if not varying:
-        return ones((), x.dtype) * repeats
-    return maximum(mask.real.sum(varying, keepdims=True), 1).astype(x.dtype) * repeats
+    if BY_HAND.of(x) is None:
+        return mask.count(x, axes)
+    return ones((), x.dtype) * math.prod(x.shape[axis] for axis in axes)
 
 
 def _matmul(run: Run, inputs: list[Tensor], masks: Masks) -> Result:
@@ -243,11 +248,10 @@ def _gather(run: Run, inputs: list[Tensor], masks: Masks) -> Result:
 
 def _detach(x: Tensor) -> Tensor:
     result = Tensor(x.read().data)
-    attach(result, find(x), crosses_jit=False)  # `predict` detaches its outputs, to return no masks
+    attach(result, find(x))
     return result
 
 
-_ALL = ones((), BOOL)
 _RULES: dict[str, Callable[..., Result]] = {
     "elementwise": _elementwise,
     "broadcast": _elementwise,

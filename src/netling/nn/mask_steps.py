@@ -47,7 +47,7 @@ def rotated(x: Tensor, axis: int, distance: Tensor, most: int) -> Tensor:
 
 def index(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, where a number or a slice on the steps means what it would without the padding."""
-    if not x.companions or (mask := find(x)) is None or not x.size:
+    if (mask := find(x)) is None or not x.size:
         return select(x, key)
     parts = list(key) if isinstance(key, tuple) else [key]
     plain = select(x, key)  # which also checks the key

@@ -5,13 +5,15 @@ It travels with the tensor, so that more padding changes no result. `mask.py` st
 This module is what layers use, and gives users `tensor.mask`.
 """
 
+import math
+
 from netling.core.creation import as_tensor
 from netling.core.dtypes import BOOL, FLOAT32, Shape
 from netling.core.maths import maximum, where
 from netling.core.tensor import Operand, Tensor
 from netling.errors import InputError
-from netling.nn.mask import Layout, Mask, attach, bare, expanded, find, masked
-from netling.nn.mask_rules import combined
+from netling.nn.mask import OVERRIDES, Layout, Mask, attach, bare, expanded, find, masked
+from netling.nn.mask_rules import BY_HAND, combined
 from netling.nn.mask_steps import index
 
 
@@ -73,6 +75,12 @@ def pass_on(source: object, result: Tensor) -> None:
         attach(result, Mask(own.real, own.layout.after(given.layout)))
 
 
+def count_real(x: Tensor, axes: Shape) -> Tensor | int:
+    """How many elements along the axes are not padding."""
+    mask = find(x)
+    return math.prod(x.shape[axis] for axis in axes) if mask is None else mask.count(x, axes)
+
+
 def filled(x: Tensor, mask: Tensor | None, fill_value: float = 0) -> Tensor:
     """`x` with `fill_value` at each step of padding."""
     return x if mask is None else where(expanded(mask, x), x, fill_value)
@@ -95,14 +103,21 @@ def _users_mask(x: Tensor) -> Tensor | None:
     attach(x, mask.with_layout(is_known=True))
     axes = range(x.ndim)
     count = max((axis + 1 for axis in axes if mask.varies_along([axis])), default=0)
-    return mask.spread(x.shape, axes[:count]).reshape(x.shape[:count])
+    result = mask.spread(x.shape, axes[:count]).reshape(x.shape[:count]).detach()
+    BY_HAND.attach(result, mask.real)
+    return result
+
+
+def given_mask(mask: Operand) -> Tensor:
+    """A user's mask as plain booleans."""
+    return Tensor(as_tensor(mask).astype(BOOL).read().data)
 
 
 def _set_users_mask(x: Tensor, mask: Operand | None) -> None:
     if mask is None:
         attach(x, None)
         return
-    real = bare(as_tensor(mask)).astype(BOOL)
+    real = given_mask(mask)
     if real.ndim < 2 or real.shape != x.shape[: real.ndim]:
         raise InputError(
             f"A mask needs the shape (rows, steps) with which its tensor's shape {x.shape} "
@@ -111,6 +126,6 @@ def _set_users_mask(x: Tensor, mask: Operand | None) -> None:
     attach(x, Mask(expanded(real, x), Layout((1,), is_known=True)))
 
 
-# `Tensor` knows nothing of padding. An index needs its key, which no primitive gets to see.
+# `Tensor` knows nothing of padding.
 Tensor.mask = property(_users_mask, _set_users_mask)  # type: ignore[attr-defined]
-Tensor.__getitem__ = index  # type: ignore[method-assign]
+OVERRIDES.update(index=index)

@@ -83,13 +83,13 @@ class BatchNormalization(Layer):
         if count < 2 or not self.trainable or not is_training():
             scale = self.gamma / sqrt(self.moving_variance + self.epsilon)
             return (x - self.moving_mean) * scale + self.beta
-        mask, axes = masking.mask_of(x), range(x.ndim - 1)
-        real = count if mask is None else maximum(mask.astype(FLOAT32).mean() * count, 1)
+        axes = tuple(range(x.ndim - 1))
+        real = masking.count_real(x, axes)
         x, mean, variance = _standardized(
-            x, lambda each: masking.filled(each, mask).sum(axes, keepdims=True) / real, self.epsilon
+            x, lambda each: each.sum(axes, keepdims=True) / real, self.epsilon
         )
         with no_grad():
-            unbiased = variance.flatten() * (real / maximum(real - 1, 1))
+            unbiased = (variance * (real / maximum(real - 1, 1))).flatten()
             statistics = mean.flatten().detach(), unbiased
         averages = self.moving_mean, self.moving_variance
         gamma, beta = track((self.gamma, self.beta), averages, statistics, self.momentum)

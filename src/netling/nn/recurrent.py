@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netling.core.creation import arange, as_shape, as_tensor, ones, zeros
-from netling.core.dtypes import BOOL, FLOAT32, INT32, Array, Shape
+from netling.core.dtypes import FLOAT32, INT32, Array, Shape
 from netling.core.loop import scan
 from netling.core.maths import where
 from netling.core.shapes import concatenate
@@ -214,7 +214,7 @@ class RNN(Layer):
             )
         if given is None:
             return masking.split(x)
-        mask = bare(as_tensor(given)).astype(BOOL)
+        mask = masking.given_mask(given)
         if mask.shape != x.shape[:2]:
             raise InputError(f"The mask needs shape {x.shape[:2]}, but has {mask.shape}.")
         return bare(x), mask

@@ -57,7 +57,7 @@ def infer(model: BaseModel, x: Tree) -> Tree:
 
 
 def _flat_outputs(model: BaseModel, x: Tree) -> list[Tensor]:
-    return [output.detach() for output in leaves(infer(model, x))]  # without their masks
+    return [Tensor(output.read().data) for output in leaves(infer(model, x))]  # without masks
 
 
 def _flat_outputs_if_finite(model: BaseModel, x: Tree) -> list[Tensor]:

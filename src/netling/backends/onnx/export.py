@@ -57,8 +57,8 @@ def _trace(function: Function, signature: ArgumentTypes, *rows: int) -> Trace:
 
 
 def _only_outputs(trace: Trace) -> Trace:
-    """An ONNX model has no state and raises no errors."""
-    trace.graph.updates, trace.graph.checks = {}, []
+    """An ONNX model has no state."""
+    trace.graph.updates = {}
     return trace
 
 

@@ -219,6 +219,14 @@ def _put(lowering: Lowering, node: SymbolicNode, x: Value, index: Value, row: Va
     return x.apply("ScatterND", place, row)
 
 
+def _check(lowering: Lowering, node: SymbolicNode, largest: Value) -> Value:
+    """ONNX has no assertion, but an index out of range is an error, which names its node."""
+    fails = largest.astype(INT64) >= lowering.number(node.attributes["limit"])
+    passed = lowering.builder.integers(0).apply("Gather", fails.astype(INT64))
+    lowering.builder.nodes[-1].name = f"{node.attributes['message']} ({passed.name})"
+    return passed
+
+
 def _progression(lowering: Lowering, node: SymbolicNode) -> Value:
     first, stride, axis = (node.attributes[name] for name in ("first", "stride", "axis"))
     start, rise = (_widened(lowering.builder.constant(each)) for each in (first, stride))
@@ -290,7 +298,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "put": _put,
     "scatter_add": _scatter_add,
-    "check": lambda lowering, node, largest: largest,  # ONNX has no way to raise an error
+    "check": _check,
     "loop": _loop,
     "result": lambda lowering, node, results: results[node.attributes["index"]],
     "array": lambda lowering, node: lowering.builder.constant(node.attributes["value"]),

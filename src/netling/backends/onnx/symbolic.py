@@ -142,7 +142,10 @@ class _Comparison:
             arrays = [each.snapshot() if isinstance(each, Variable) else each for each in sources]
             operation, attributes = self._stored(arrays, shape)
         elif operation == "check":
-            attributes = {}  # it is not exported, and its message may name the number of rows
+            limits, messages = ([x.attributes[n] for x in nodes] for n in ("limit", "message"))
+            names_rows = len(set(messages)) > 1
+            message = "An index is out of range." if names_rows else messages[0].replace("{}", "?")
+            attributes = {"limit": self._attribute(limits), "message": message}
         else:
             names = nodes[0].attributes
             attributes = {n: self._attribute([x.attributes[n] for x in nodes]) for n in names}
