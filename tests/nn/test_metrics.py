@@ -54,6 +54,7 @@ def scores_of(loss, metric, targets, activation=None, batch_size=7, **options):
         (squared, None, YES, "accuracy", above(0.5, YES)),
         (logistic, None, 0.1 + 0.8 * YES, "accuracy", above(0, YES)),
         ("bce", lambda x: nl.clip(nl.sigmoid(x), 0.01, 0.99), YES, "accuracy", above(0, YES)),
+        (logistic, lambda x: nl.log((p := nl.sigmoid(x)) / (1 - p)), YES, "acc", above(0, YES)),
         ("mse", "tanh", 2 * YES - 1, "accuracy", above(0, YES)),
         (hinge, None, 2 * YES - 1, "accuracy", above(0, YES)),
         (hinge, None, 0 * YES + 1, "accuracy", above(0, 0 * YES + 1)),

@@ -74,15 +74,17 @@ def for_whole_set(averages: Array, variance: Callable[[], Array]) -> Array:
     """The accuracy of each epoch, from the averages of what `_in_each_way` gives."""
     if averages.ndim == 1:
         return averages
-    by_class, by_sign, by_threshold, without_class, negative, zero = averages.T
-    if ((without_class > 0) & (negative > 0) & (zero > 0)).any():
-        raise InputError(_NOT_YES_OR_NO)
-    by_output = np.where(negative > 0, by_sign, by_threshold)
+    by_output, without_class, by_class, *signed = averages.T
+    if signed:
+        by_sign, negative, zero = signed
+        if ((without_class > 0) & (negative > 0) & (zero > 0)).any():
+            raise InputError(_NOT_YES_OR_NO)
+        by_output = np.where(negative > 0, by_sign, by_output)
     return np.asarray(np.where(without_class == 0, by_class, by_output))
 
 
 def _in_each_way(predictions: Tensor, targets: Tensor, loss: Loss, may_be_classes: bool) -> Tensor:
-    """For each row, its accuracy in three ways, and what its targets have that rules one out."""
+    """For each row, its accuracy in each way, and what its targets have that rules one out."""
     targets = aligned(predictions, targets).astype(FLOAT32)
     is_yes = targets > 0.5
     by_threshold = _says_yes(predictions, loss) == is_yes
@@ -100,8 +102,10 @@ def _in_each_way(predictions: Tensor, targets: Tensor, loss: Loss, may_be_classe
         if is_probability or _takes_logits(loss, predictions):  # soft labels
             is_label |= (targets > 0) & (targets < 1)
         _refuse(without_class & ~is_label, predictions, _NOT_YES_OR_NO)
-    by_sign = by_threshold if is_probability else (predictions > 0) == is_yes
-    columns = by_class, by_sign, by_threshold, without_class, targets < 0, targets == 0
+    columns = [by_threshold, without_class, by_class]
+    if not loss.is_classification:  # which would rule out -1
+        by_sign = by_threshold if is_probability else (predictions > 0) == is_yes
+        columns += [by_sign, targets < 0, targets == 0]
     return stack([real_row_means(each, predictions) for each in columns], 1)
 
 
@@ -116,7 +120,8 @@ def _largest(predictions: Tensor) -> Tensor:
 
 def _says_yes(predictions: Tensor, loss: Loss) -> Tensor:
     """Logits say yes above 0. Probabilities, and outputs fitted to 0 and 1, do above a half."""
-    if (bound := bound_of(predictions)) and bound.kind == Kind.LOGARITHM:
+    bound = bound_of(predictions)
+    if bound and bound.kind == Kind.LOGARITHM and not loss.is_classification:
         return exp(predictions) > 0.5
     if are_probabilities(predictions) or not _takes_logits(loss, predictions):
         return predictions > 0.5

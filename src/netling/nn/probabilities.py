@@ -148,7 +148,8 @@ def _quotient(inputs: Sequence[Tensor], bounds: Bounds) -> Bound | None:
     if below and below.kind == Kind.NUMBER:
         inverse = 1 / below.largest if below.largest else math.inf
         return _product(inputs, [above, Bound(Kind.NUMBER, inverse)])
-    if above is None or above.kind > Kind.WEIGHTED:
+    is_odds = below is not None and below.kind == Kind.SEPARATE and below.largest <= _SLACK
+    if above is None or above.kind > Kind.WEIGHTED or is_odds:  # as in `p / (1 - p)`
         return None
     is_by_count = below is None and above.kind == Kind.SHARES  # as in a mean over real steps
     return above if is_by_count else Bound(Kind.SHARES)  # renormalized
