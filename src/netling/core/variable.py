@@ -15,9 +15,10 @@ from netling.core.creation import as_tensor, tensor, zeros_like
 from netling.core.dtypes import FLOAT32, Array, aligned_empty
 from netling.core.graph import Node
 from netling.core.mode import mode
-from netling.core.second_order import ASSIGNED, COMPILED, accumulated, without_history
+from netling.core.second_order import ASSIGNED, COMPILED, Gradient, accumulated, without_history
 from netling.core.shapes import broadcast_to
 from netling.core.tensor import Operand, Tensor
+from netling.core.untracked import DeadEnd
 from netling.errors import InputError
 
 _layout = attrgetter("shape", "dtype")
@@ -161,10 +162,20 @@ class Variable(Tensor):
 
     @grad.setter
     def grad(self, gradient: Operand | None) -> None:
-        new = None if gradient is None else self._conform(gradient)
-        if new is not None and isinstance(gradient, Tensor) and gradient.requires_grad:
-            new = without_history(new, ASSIGNED)
-        self._set_gradient(new)
+        new = None if gradient is None else self._conform_gradient(gradient)
+        if mode.trace is not None:
+            mode.trace.gradients[self] = new
+            return
+        if new is not None:
+            self.gradient_store().restore(new.numpy() if isinstance(new.data, Node) else new.data)
+        self._gradient_tensor, self.has_gradient = new, new is not None
+
+    def _conform_gradient(self, gradient: Operand) -> Tensor:
+        if not isinstance(gradient, Tensor) or not gradient.requires_grad:
+            return self._conform(gradient)
+        if type(gradient) in (Gradient, DeadEnd) and _layout(gradient.data) == _layout(self.data):
+            return gradient
+        return without_history(self._conform(gradient), ASSIGNED)
 
     def _current_gradient(self) -> Tensor | None:
         if mode.trace is not None:
@@ -180,15 +191,6 @@ class Variable(Tensor):
             return without_history(gradient, COMPILED)
         return gradient
 
-    def _set_gradient(self, gradient: Tensor | None) -> None:
-        if mode.trace is not None:
-            mode.trace.gradients[self] = gradient
-            return
-        if gradient is not None:
-            data = gradient.data
-            self.gradient_store().restore(gradient.numpy() if isinstance(data, Node) else data)
-        self._gradient_tensor, self.has_gradient = gradient, gradient is not None
-
     def gradient_store(self) -> Variable:
         """Where `.grad` is kept. It is a variable itself, so that compiled code can share it."""
         if self._gradient is None:
@@ -196,7 +198,7 @@ class Variable(Tensor):
         return self._gradient
 
     def _accumulate(self, gradient: Tensor, backward_pass: BackwardPass, value: Tensor) -> None:
-        self._set_gradient(accumulated(self._current_gradient(), gradient, (backward_pass, value)))
+        self.grad = accumulated(self._current_gradient(), gradient, (backward_pass, value))
         backward_pass.unchanged += 1
         self._passes.append(ref(backward_pass))
         if len(self._passes) > _MOST_PASSES and (oldest := self._passes.pop(0)()):
