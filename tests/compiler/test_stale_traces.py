@@ -407,6 +407,16 @@ def counting_in_a_dictionary():
     return read
 
 
+def warming_up():
+    state = Record(0)
+
+    def read():
+        state.value += 1
+        return state.value > 100
+
+    return read
+
+
 def taking(values):
     return lambda: next(values)
 
@@ -424,6 +434,7 @@ def timing(start):
     "make",
     [
         counting,
+        warming_up,
         counting_in_a_dictionary,
         lambda: taking(itertools.count()),
         lambda: taking(iter([1] * 50 + [2])),
@@ -435,6 +446,28 @@ def timing(start):
 def test_values_that_change_by_themselves_are_refused(make, route):
     with pytest.raises(nl.TracingError, match=r"nl\.Variable for state"):
         route(make(), lambda _: None, eager=False)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_change_in_a_file_is_noticed(route, tmp_path):
+    def saved():
+        np.save(tmp_path / "scale.npy", 1)
+        return lambda: np.load(tmp_path / "scale.npy"), lambda new: np.save(tmp_path / "scale", new)
+
+    assert_follows(saved, route)
+
+
+def test_a_counter_that_is_only_shown_and_a_kept_tensor_are_allowed():
+    class Counting(nl.Layer):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            print("trace", self.calls)
+            self.doubled = 2 * x
+            return nl.where(self.doubled > 0, self.doubled, 0)
+
+    np.testing.assert_array_equal(nl.jit(Counting())(X), 2 * X)
 
 
 def test_an_iterator_may_start_weights():

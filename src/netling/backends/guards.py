@@ -27,7 +27,17 @@ from typing import Any
 
 import numpy as np
 
-from netling.backends.reads import Extent, Reads, Use, names_known_to, reads_of
+from netling.backends.files import READING, contents_of
+from netling.backends.libraries import (
+    hides_its_state,
+    is_followed,
+    is_installed,
+    is_plain_base,
+    known_to_libraries,
+    package_of,
+)
+from netling.backends.libraries import is_library as is_library
+from netling.backends.reads import Extent, Reads, Use, reads_of
 from netling.backends.watches import PLAIN, ArrayCopy, Watch, buffer_of, pickled, progress_of
 from netling.core.changes import changes
 from netling.core.tensor import Tensor
@@ -38,8 +48,6 @@ _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _CLOCKS = {"time", "time_ns", "perf_counter", "monotonic", "now"}
 # Code writes to the objects of these packages, and computes nothing from them.
 _OUTPUTS = {"logging", "_io", "tqdm", "rich", "matplotlib", "ipykernel"}
-# These give a class nothing that reads its attributes behind the user's back.
-_PLAIN_BASES = {"netling", "abc", "typing", "types", "argparse", "enum"}
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
 _NOT_IMPLICIT = {*_CONSTRUCTORS, "__repr__", "__eq__", "__getstate__", "__setstate__"}
 
@@ -74,12 +82,13 @@ class _Namespace:
 class Guard:
     """Remembers the Python values that `roots`, such as a traced function, can read."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], files: Iterable[str] = ()) -> None:
         self._stamp = changes.stamp
         # Changes to `Watched` objects move the stamp. Other values must be read in every call.
         self._versioned, self._unversioned = Watch(), Watch()
         self._arrays: list[ArrayCopy] = []
         self._iterators: list[Iterator[object]] = []
+        self._numbers: list[tuple[str, Callable[[], object]]] = []  # by name, with their readers
         self._reads = Reads()
         self._namespaces: list[_Namespace] = []
         self._classes: set[type] = set()
@@ -95,6 +104,8 @@ class Guard:
                     self._visit(value)
             for namespace in self._namespaces:  # code found meanwhile may mention more names
                 self._follow_mentioned(namespace)
+        for path in files:
+            self._unversioned.add_entry(contents_of, path)
         self._versioned.remember()
         self._unversioned.remember()
 
@@ -114,13 +125,21 @@ class Guard:
         changing = self._reads.names() & (self._reads.changed | _CLOCKS)
         return bool(self._reaches_generator or self._iterators or changing)
 
+    def may_read_files(self) -> bool:
+        return any(name.startswith(READING) for name in self._reads.names())
+
     def progress(self) -> list[object]:
-        """A value that changes when an item is taken from an iterator."""
-        return [progress_of(each) for each in self._iterators]
+        """A value that changes when an item is taken from an iterator, or a counter advances.
+
+        Two traces may agree though a later one would not, as with `if self.steps > 100`.
+        """
+        counters = self._reads.changed & self._reads.compared
+        counts = [repr(read()) for name, read in self._numbers if name in counters]
+        return [*counts, *map(progress_of, self._iterators)]
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
-        if issubclass(kind, _IMMUTABLE) or _package(kind) in _OUTPUTS:
+        if issubclass(kind, _IMMUTABLE) or package_of(kind) in _OUTPUTS:
             return
         if issubclass(kind, _GENERATORS):
             self._reaches_generator = True
@@ -138,7 +157,7 @@ class Guard:
             self._visit_function(value)
         elif issubclass(kind, type):  # the code may make an instance
             self._visit_class(value)
-            own = [base for base in value.__mro__ if not _is_installed(base)]
+            own = [base for base in value.__mro__ if not is_installed(base)]
             self._pending += [vars(base).get(name) for base in own for name in _CONSTRUCTORS]
         elif issubclass(kind, ModuleType):
             self._visit_module(value)
@@ -146,7 +165,7 @@ class Guard:
             self._visit_class(kind)
             if issubclass(kind, Watched):
                 self._visit_watched(value)
-            elif all(map(_is_plain_base, kind.__mro__)):
+            elif all(map(is_plain_base, kind.__mro__)):
                 self._visit_object(value)
             else:
                 self._visit_container(value)
@@ -157,7 +176,7 @@ class Guard:
         cells.pop("__class__", None)  # for `super()`
         self._unversioned.containers += cells.values()
         self._pending += [function.__defaults__, function.__kwdefaults__]
-        if not _is_followed(scope.get("__name__", "")):
+        if not is_followed(scope.get("__name__", "")):
             self._pending += map(content_of, cells.values())
             if function is os.getenv:
                 self._pending.append(os.environ)
@@ -175,11 +194,12 @@ class Guard:
         for name in {name for name, _ in variables} - cells.keys():
             self._unversioned.add_entry(scope.get, name)
         for name, use in variables:
-            self._follow(content_of(cells[name]) if name in cells else scope.get(name), use)
+            read = partial(content_of, cells[name]) if name in cells else partial(scope.get, name)
+            self._follow(name, read, use)
 
     def _visit_module(self, module: ModuleType) -> None:
         scope, watch = vars(module), self._unversioned
-        if _is_followed(module.__name__):
+        if is_followed(module.__name__):
             self._namespaces.append(_Namespace(scope.get, {*scope}, watch, everything=scope))
         elif module.__name__.partition(".")[0] != "netling":  # its data, such as `os.environ`
             names = {name for name in scope if name == "getenv" or not callable(scope[name])}
@@ -187,12 +207,12 @@ class Guard:
 
     def _visit_class(self, kind: type) -> None:
         """Python and the libraries that a class builds on call some methods without a mention."""
-        if kind in self._classes or _is_installed(kind):
+        if kind in self._classes or is_installed(kind):
             return
         self._classes.add(kind)
-        known = _known_to_libraries(kind)
+        known = known_to_libraries(kind)
         for base in kind.__mro__:
-            if not _is_installed(base):
+            if not is_installed(base):
                 members, watch = vars(base), self._unversioned
                 namespace = _Namespace(members.get, {*members}, watch, {*dir(kind)}, members)
                 self._namespaces.append(namespace)
@@ -207,7 +227,7 @@ class Guard:
         own = attributes.keys() - value._unwatched
         namespace = _Namespace(attributes.get, own, self._versioned, everything=attributes)
         self._namespaces.append(namespace)
-        known = _known_to_libraries(kind)
+        known = known_to_libraries(kind)
         for name in own:
             if name in known or _has_parts(attributes[name]):
                 self._follow_name(namespace, name, Extent.ALL)
@@ -219,7 +239,7 @@ class Guard:
         names = set(dir(kind))
         slots = {name for name in names if type(getattr(kind, name, None)) is MemberDescriptorType}
         watch = self._unversioned
-        everything = None if _package(kind) == "netling" else attributes
+        everything = None if package_of(kind) == "netling" else attributes
         namespace = _Namespace(attributes.get, {*attributes}, watch, names - slots, everything)
         self._namespaces.append(namespace)
         if slots:
@@ -244,7 +264,7 @@ class Guard:
         elif isinstance(value, Iterator):
             self._iterators.append(value)
             self._pending += [each for each in gc.get_referents(value) if callable(each)]
-        elif _hides_its_state(value):
+        elif hides_its_state(value):
             try:
                 self._watch(partial(pickled, value))
             except (pickle.PickleError, TypeError, AttributeError, ValueError, RuntimeError):
@@ -281,53 +301,27 @@ class Guard:
         if (name, use) not in namespace.followed:
             namespace.followed.add((name, use))
             namespace.watch.add_entry(namespace.get, name)
-            self._follow(namespace.get(name), use)
+            self._follow(name, partial(namespace.get, name), use)
 
-    def _follow(self, value: Any, use: Use) -> None:
+    def _follow(self, name: str, read: Callable[[], Any], use: Use) -> None:
         """Watch as much of a value as is used."""
+        value = read()
         kind = type(value)
+        if kind in (int, float):
+            self._numbers.append((name, read))
         is_table = hasattr(kind, "__array__") and not issubclass(kind, _IMMUTABLE)
         is_standard = kind in (list, dict, deque)
         if use is Extent.NOTHING and (is_standard or isinstance(value, Iterator)):
             return
         if use is Extent.SIZE and is_standard:
             self._unversioned.sized.append(value)
-        elif use is Extent.SIZE and is_table and _is_installed(kind):
+        elif use is Extent.SIZE and is_table and is_installed(kind):
             self._watch(lambda: getattr(value, "shape", ()))
         elif isinstance(use, tuple) and kind is dict:
             self._unversioned.add_entry(value.get, *use)
-            self._pending.append(value.get(*use))
+            self._follow(name, partial(value.get, *use), Extent.ALL)
         else:
             self._pending.append(value)
-
-
-def _package(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
-
-
-def _is_installed(kind: type) -> bool:
-    """Whether a class is a library's. Those of Cython itself name no real module."""
-    module = kind.__module__
-    return not isinstance(module, str) or module.startswith("_cython") or not _is_followed(module)
-
-
-def _is_followed(module: str) -> bool:
-    """Whether a module is the user's code. One that imports netling is, even if it is installed."""
-    if not is_library(module):
-        return True
-    if module.partition(".")[0] == "netling" or module not in sys.modules:
-        return False
-    return id(sys.modules["netling"]) in map(id, list(vars(sys.modules[module]).values()))
-
-
-def _is_plain_base(kind: type) -> bool:
-    return kind is object or _package(kind) in _PLAIN_BASES or not _is_installed(kind)
-
-
-def _known_to_libraries(kind: type) -> set[str]:
-    """The attributes that the libraries' part of a class may read."""
-    bases = [base for base in kind.__mro__ if _is_installed(base)]
-    return set().union(*map(names_known_to, bases))
 
 
 def _has_parts(value: object) -> bool:
@@ -335,15 +329,6 @@ def _has_parts(value: object) -> bool:
     if isinstance(value, list | tuple | dict):
         return any(map(_has_parts, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, Watched | Tensor)
-
-
-def _hides_its_state(value: object) -> bool:
-    """Whether it is a library's array or table, or an object of an extension module."""
-    kind = type(value)
-    libraries = {_package(base) for base in kind.__mro__ if _is_installed(base)}
-    if not libraries - sys.stdlib_module_names - {"netling"}:
-        return False
-    return hasattr(kind, "__array__") or not (callable(value) or gc.is_tracked(value))
 
 
 def _slot(owner: object, name: str) -> object:
@@ -361,13 +346,3 @@ def content_of(cell: Any) -> object:
         return cell.cell_contents
     except ValueError:  # not assigned yet
         return None
-
-
-def is_library(module: str) -> bool:
-    """Whether a module is installed code, whose globals do not change under the user."""
-    package = module.partition(".")[0]
-    if package == "netling" or package in sys.stdlib_module_names:
-        return True
-    return module != "__main__" and "-packages" in (
-        getattr(sys.modules.get(module), "__file__", None) or ""
-    )

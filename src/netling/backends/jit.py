@@ -13,6 +13,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from netling.backends.arguments import Argument, DeviceArray
+from netling.backends.files import files_read
 from netling.backends.guards import Guard, global_random_state
 from netling.backends.interface import Backend, backend_for, device_named
 from netling.core.dtypes import FLOAT32, Array, as_array
@@ -134,6 +135,10 @@ class Jitted:
             if record()[0].constants() != record()[0].constants() or guard.progress() != progress:
                 raise TracingError(_VARYING)
             guard = Guard(roots)
+        if guard.may_read_files():
+            with files_read() as files:  # not in the first trace, which may load first weights
+                record()
+            guard = Guard(roots, files)
         with switched("trace", trace):
             call = CompiledCall(self._backend, trace, arrays, result, guard)
         earlier = self._calls.pop(key, [])

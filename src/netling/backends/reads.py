@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import takewhile
-from types import CodeType, FunctionType
+from types import CodeType
 
 
 class Extent(Enum):
@@ -47,6 +47,7 @@ class Reads:
     optional: set[str] = field(default_factory=set)  # attributes that need not exist
     modules: set[str] = field(default_factory=set)  # that it imports
     changed: set[str] = field(default_factory=set)  # names whose new value builds on the old one
+    compared: set[str] = field(default_factory=set)  # names as in `steps > 9` and `steps % 5`
     lookups: set[str] = field(default_factory=set)  # "attributes", "globals": by computed names
 
     def add(self, other: "Reads") -> None:
@@ -87,6 +88,9 @@ def _add_load(reads: Reads, steps: list[dis.Instruction], place: int) -> None:
     (reads.variables if is_variable else reads.attributes).add((name, use))
     if use is Extent.NOTHING or steps[place + 1].argval in _TAKING:
         reads.changed.add(name)
+    following = steps[place + (3 if isinstance(use, tuple) else 1) :][:3]
+    if any(step.opname == "COMPARE_OP" or step.argrepr in ("%", "//") for step in following):
+        reads.compared.add(name)
     if name in ("getattr", "hasattr"):
         if (attribute := _constant_name(steps[place + 2 :])) is None:
             reads.lookups.add("attributes")
@@ -145,10 +149,3 @@ def _is_constant(step: dis.Instruction) -> bool:
 
 def _is_subscript(step: dis.Instruction) -> bool:
     return step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
-
-
-@lru_cache(256)
-def names_known_to(kind: type) -> frozenset[str]:
-    """The attributes that a class defines, or that its own methods mention."""
-    methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
-    return frozenset(vars(kind)).union(*(each.__code__.co_names for each in methods))
