@@ -110,6 +110,16 @@ def test_skipping_zeros_hides_no_nan(depth, columns, batch, bad, random):
             np.testing.assert_allclose(actual, expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("side", [1, 2, 6])
+def test_padding_hides_no_nan_weight_of_a_filter(side):
+    x, layer = np.ones((4, side, side, 8), np.float32), nl.Conv2D(16, 5, padding="same")
+    layer(x)
+    kernel = layer.kernel.numpy()
+    kernel[0, 0, 0, 3] = np.nan
+    layer.kernel.assign(kernel)
+    np.testing.assert_allclose(nl.jit(layer)(x).sum((1, 2)), layer(x).sum((1, 2)), atol=1e-3)
+
+
 def test_a_long_sum_stays_accurate():
     x = np.full((1_000_000, 2), 0.1, np.float32)
     for axis in 0, None:

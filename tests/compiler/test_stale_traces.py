@@ -387,6 +387,23 @@ def test_data_that_is_within_reach_but_not_read_is_neither_copied_nor_compared()
     assert len(traces) == first
 
 
+def test_a_library_object_may_change_in_parts_that_are_not_read():
+    env, traces = pytest.importorskip("gymnasium").make("CartPole-v1"), []
+
+    @nl.jit
+    def function(x):
+        traces.append(1)
+        return x.sum() * int(env.action_space.n)
+
+    function(X)
+    first = len(traces)
+    env.reset(seed=0)
+    env.step(0)
+    assert (function(X).item(), len(traces)) == (8, first)
+    env.action_space.n = 3
+    assert function(X).item() == 12
+
+
 def counting():
     state = Record(0)
 

@@ -320,8 +320,19 @@ class Guard:
         elif isinstance(use, tuple) and kind is dict:
             self._unversioned.add_entry(value.get, *use)
             self._follow(name, partial(value.get, *use), Extent.ALL)
+        elif isinstance(use, str) and not is_table and _is_data_of_library(value, use):
+            self._watch(lambda: [getattr(value, use, None)])  # an `env` changes, but not its `spec`
         else:
             self._pending.append(value)
+
+
+def _is_data_of_library(owner: object, name: str) -> bool:
+    """Whether an attribute of a library's object is a stored value, and not a method."""
+    kind = type(owner)
+    if issubclass(kind, type | ModuleType) or callable(owner) or is_plain_base(kind):
+        return False
+    value = getattr(owner, name, None)
+    return not (value is None or callable(value)) and value is getattr(owner, name)
 
 
 def _has_parts(value: object) -> bool:

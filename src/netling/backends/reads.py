@@ -21,7 +21,8 @@ class Extent(Enum):
     NOTHING = auto()  # `log.append(loss)`, `count += 1`
 
 
-Use = Extent | tuple[Hashable]  # the tuple holds a key, as of `settings["rate"]`
+# A tuple holds a key, as of `settings["rate"]`. A string is an attribute, as of `env.spec`.
+Use = Extent | tuple[Hashable] | str
 
 _VARIABLE_LOADS = (
     "LOAD_GLOBAL",
@@ -123,7 +124,7 @@ def _use(steps: list[dis.Instruction], place: int) -> Use:
     if first.opname in _ATTRIBUTE_LOADS:
         if first.argval in _SIZES:
             return Extent.SIZE
-        return Extent.NOTHING if first.argval == "append" else Extent.ALL
+        return Extent.NOTHING if first.argval == "append" else str(first.argval)
     if _is_constant(first):
         if _is_subscript(second):
             return (first.argval,)

@@ -57,6 +57,8 @@ class Rewriter:
             return self.broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
         if operation == "matmul":
             return self.matmul(*inputs)
+        if operation == "convolve" and _has_unused_taps(node):
+            return self.padded_convolution(inputs[0], inputs[1], **attributes)
         if operation == "unslice":
             return self.assemble(inputs, [attributes["ranges"]], node.shape)
         if operation == "concatenate":
@@ -144,6 +146,15 @@ class Rewriter:
             return self.add("multiply", inputs[0], self.elementwise(node, [one, inputs[1]], exact))
         return self.add(node.operation, *inputs, **node.attributes)
 
+    def padded_convolution(self, x: Node, kernel: Node, **attributes: Any) -> Node:
+        """Taps that meet only padding are skipped, which would hide a NaN weight altogether.
+
+        So zero times each of a filter's weights is added, which is zero if they are finite.
+        """
+        terms = self.add("multiply", kernel, self.graph.add_constant(np.zeros((), FLOAT32)))
+        skipped = self.add("sum", terms, axes=tuple(range(len(kernel.shape) - 1)))
+        return self.add("add", self.add("convolve", x, kernel, **attributes), skipped)
+
     def matmul(self, left: Node, right: Node) -> Node:
         """A matmul. A trivial one becomes a sum or a multiplication, and a deep one is split."""
         *batch, depth, columns = right.shape
@@ -221,6 +232,18 @@ def _is_tiled(whole: Node, reader: Node) -> bool:
         and len(whole.inputs) <= 4
         and L1_CACHE < whole.size == sum(piece.size for piece in whole.inputs)
     )
+
+
+def _has_unused_taps(convolution: Node) -> bool:
+    """Whether a tap of the kernel meets nothing but padding, as on a very short input."""
+    x, kernel = convolution.inputs
+    for axis, (before, _) in enumerate(convolution.attributes["padding"]):
+        starts = np.arange(convolution.shape[axis + 1]) * convolution.attributes["strides"][axis]
+        taps = np.arange(kernel.shape[axis]) * convolution.attributes["dilations"][axis]
+        places = np.add.outer(taps, starts) - before
+        if not ((places >= 0) & (places < x.shape[axis + 1])).any(axis=1).all():
+            return True
+    return False
 
 
 def _apart(a: range, b: range) -> bool:
