@@ -278,3 +278,30 @@ def test_what_a_mask_cannot_follow_is_refused(operation, wrap):
     x = nl.Masking()(np.array([[[1.0], [0.0], [0.0], [0.0]]] * 2))
     with pytest.raises(nl.InputError, match=r"x\.mask = None"):
         wrap(operation)(x)
+
+
+def test_r2_takes_the_real_steps_of_batches_of_any_length(random):
+    def batch(steps):
+        x = random.standard_normal((6, steps, 2), np.float32)
+        x[::2, -2:] = 0
+        return x, x.sum(-1, keepdims=True) + 1
+
+    model = nl.Sequential([nl.Masking(), nl.Dense(1)])
+    model.compile("sgd", "mse", ["r2"])
+    batches = [batch(5), batch(7)]
+    found, true = (
+        np.concatenate(each)
+        for each in zip(
+            *[(model.predict(x)[x.any(-1)], y[x.any(-1)]) for x, y in batches], strict=True
+        )
+    )
+    expected = 1 - np.mean((found - true) ** 2) / true.var()
+    assert model.evaluate(iter(batches))["r2"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_r2_takes_another_length_in_each_evaluation(random):
+    model = nl.Sequential([nl.Dense(1)])
+    model.compile("sgd", "mse", ["r2"])
+    for steps in 5, 7:
+        x = random.standard_normal((6, steps, 2), np.float32)
+        assert model.evaluate(x, model.predict(x))["r2"] == pytest.approx(1)

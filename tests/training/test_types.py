@@ -200,3 +200,37 @@ def test_ordinary_float64_trains_as_float32_does():
         model.fit(given, x[:, 0], validation_split=0.2, verbose=0)
         weights.append(model.get_weights())
     np.testing.assert_equal(*weights)
+
+
+class OwnStep(nl.Model):
+    def __init__(self, feature):
+        super().__init__()
+        self.feature, self.dense = feature, nl.Dense(1)
+
+    def train_step(self, x, y):
+        loss = nl.mse(self.dense(self.feature(x["a"], x["b"])[:, None] / 1e10), y)
+        loss.backward()
+        self.optimizer.step(self)
+        return loss
+
+
+@pytest.mark.parametrize(
+    ("feature", "largest", "overflows"),
+    [
+        (lambda a, b: a * b, 100_000, True),
+        (lambda a, b: a * a * b, 2000, True),
+        (lambda a, b: a - b.sum(), 10**9, True),
+        (lambda a, b: a * b, 30_000, False),
+        (lambda a, b: a.astype("float32") * b, 100_000, False),
+        (lambda a, b: (a + b) % 7 * (b * 31 % 5), 10**9, False),
+    ],
+)
+def test_a_step_of_ones_own_is_refused_only_if_it_would_overflow(feature, largest, overflows):
+    x = {"a": largest - np.arange(40), "b": largest - 2 * np.arange(40)}
+    model = OwnStep(feature)
+    model.compile("sgd")
+    if overflows:
+        with pytest.raises(nl.InputError, match=r"train_step.*astype\('float32'\)"):
+            model.fit(x, np.ones(40), verbose=0)
+    else:
+        assert np.isfinite(model.fit(x, np.ones(40), verbose=0).history["loss"][-1])

@@ -137,7 +137,8 @@ class ArrayRunner:
         batchings = (_Batching(data.size, batch_size, training, shuffle, lengths[0]),)
         if validation is not None:
             batchings += (_Batching(validation.size, sizes[1], False, False, lengths[1]),)  # type: ignore[assignment]
-        key = batchings, data.weights is None, *leaves_by_path(data.y)
+        targets = [(path, each.shape[1:]) for path, each in leaves_by_path(data.y).items()]
+        key = batchings, data.weights is None, *targets
         self.epoch, self.close = model.borrow(key, lambda: _Epoch(model, batchings))
         self.accumulator = self.epoch.accumulators[0]
         self._chunks = [
@@ -245,6 +246,8 @@ class _Moments:
     def add(self, targets: Array) -> None:
         rows = np.asarray(targets, FLOAT64).reshape(len(targets), -1)
         self.origin = rows[0] if self.origin is None else self.origin
+        if rows.shape[1:] != self.origin.shape:  # padded targets, whose metric has its own sums
+            return
         rows = rows - self.origin
         self.count, self.sums = self.count + len(rows), self.sums + np.stack([rows, rows**2]).sum(1)
 

@@ -23,6 +23,7 @@ from netling.core.pytree import (
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
+from netling.data.arrays import largest_magnitude
 from netling.data.batches import LARGEST_EXACT, ArraySpec
 from netling.errors import InputError, TracingError
 from netling.nn.layer import Layer, keeps_float64
@@ -163,6 +164,19 @@ def _run(model: Layer, specs: Tree, trace: Trace | None, rows: int) -> Signature
     described = map_leaves(ArraySpec.of, outputs) if has_only_tensors else None
     draws = trace is not None and _GENERATOR.state in trace.inputs
     return Signature(described, uses, keeps_float64(model), draws, trace)
+
+
+def refuse_overflow(step: Graph, placeholders: Tree, arrays: Tree) -> None:
+    """Raise if a model's own step multiplies or sums these inputs beyond the range of int32."""
+    pairs = zip(leaves(placeholders), leaves(arrays), strict=True)
+    margin = _OVERFLOW / _ANY  # these bounds are exact, and need none
+    bounds = {x.data: margin * largest_magnitude(a) for x, a in pairs if x.dtype == INT32}
+    _follow(step, bounds, use := IntegerUse())
+    if use.may_overflow:
+        raise InputError(
+            "train_step() multiplies or sums integer inputs, and the result may be too large for "
+            "32 bits. Convert them with .astype('float32') first, or pass them as floats."
+        )
 
 
 def _follow(graph: Graph, bounds: dict[Node, float], use: IntegerUse) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from netling import extensions
 from netling.core.dtypes import FLOAT32, INT32, Array
 from netling.core.mode import switched
-from netling.core.pytree import map_leaves
+from netling.core.pytree import leaves, map_leaves
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.data.arrays import Rows
@@ -31,6 +31,7 @@ from netling.training.epochs import (
 )
 from netling.training.history import History
 from netling.training.record import RunRecord
+from netling.training.signature import refuse_overflow
 from netling.training.snapshot import Snapshot
 
 
@@ -67,7 +68,7 @@ class Trainer:
         model.stop_training, model.history = False, self.run
         model.zero_grad()
         if isinstance(self.training, ArrayRunner) and not model.has_standard_steps:
-            _build_layers(model, self.training)
+            _try_step(model, self.training)
         for callback in self.callbacks:
             callback.model = model
             callback.on_train_begin({})
@@ -114,7 +115,7 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_epoch_begin(done, {})
         if not self.record.start and isinstance(training, StreamRunner):
-            _build_layers(self.model, training)  # no earlier, as a callback may steer the stream
+            _try_step(self.model, training)  # no earlier, as a callback may steer the stream
         before = Snapshot(self.model)
         self.record.start = self.record.start or before.without_moments
         if self.checkpoint:
@@ -173,15 +174,19 @@ def _check_shuffling(model: BaseModel, rows: int) -> None:
         )
 
 
-def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
+def _try_step(model: BaseModel, runner: EpochRunner) -> None:
     """Create the weights that are still missing, so that the first snapshot has them all.
 
-    Reading a batch builds what `forward` calls, and tracing `train_step` the rest.
+    Reading a batch builds what `forward` calls, and tracing `train_step` the rest. That also shows
+    whether the step would overflow an integer input.
     """
-    if all(each.built or type(each).build is Layer.build for each in model.walk().values()):
+    is_built = all(each.built or type(each).build is Layer.build for each in model.walk().values())
+    if is_built and model.has_standard_steps:
         return
     batch = runner.first_batch()
-    if model.has_standard_steps:
+    data = runner.sets[0] if isinstance(runner, ArrayRunner) else batch
+    has_integers = any(array.dtype == INT32 for array in leaves(data.x))
+    if model.has_standard_steps or (is_built and not has_integers):
         return
     trace = Trace()
     # An eager step may count its calls in an attribute, so a copy with the same layers takes it.
@@ -190,6 +195,8 @@ def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
     def placeholder(array: Array) -> Tensor:
         return Tensor(trace.add_input(array.shape, INT32 if array.dtype == INT32 else FLOAT32))
 
+    x, y, weights = map_leaves(placeholder, batch[:3])
+    graph = None
     with (
         model._locks.use,
         switched("trace", trace),
@@ -198,5 +205,8 @@ def _build_layers(model: BaseModel, runner: EpochRunner) -> None:
         switched("generator", model.random),
         suppress(TracingError),  # an eager step may do what cannot be traced
     ):
-        call_with_batch(step, *map_leaves(placeholder, batch[:3]))
+        logs = call_with_batch(step, x, y, weights)
+        graph = trace.finish([each for each in leaves(logs) if isinstance(each, Tensor)])
     model.zero_grad()
+    if graph is not None and has_integers:
+        refuse_overflow(graph, x, data.x)

@@ -19,8 +19,8 @@ from netling.data.tables.reading import find_columns
 from netling.data.tables.table import RawTable
 from netling.errors import InputError
 from netling.messages import Message
-from netling.nn.logits import logits_of
 from netling.nn.losses import BinaryCrossEntropy
+from netling.nn.probabilities import are_probabilities
 from netling.tasks.config import CLASSIFICATION, REGRESSION, Config
 from netling.tasks.heads.base import Head
 from netling.tasks.heads.classification import Classification
@@ -110,7 +110,7 @@ def head_for_model(model: Model) -> Head:
 
 
 def gives_probabilities(model: Model) -> bool:
-    """Whether it ends with a sigmoid or a softmax. Tracing computes nothing."""
+    """Whether its outputs are probabilities already. Tracing computes nothing."""
     with switched("trace", trace := Trace()), no_grad():
         row = Tensor(trace.add_input((1, *(model.input_shape or ())), FLOAT32))
-        return logits_of(model(row, training=False)) is not None
+        return are_probabilities(model(row, training=False))
