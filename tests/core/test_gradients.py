@@ -106,9 +106,7 @@ def test_rule_matches_finite_differences(name, random):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_second_derivative_matches_finite_differences(name, random, request):
-    if name == "statistics":
-        request.applymarker(pytest.mark.xfail(reason="`var` detaches the mean", strict=True))
+def test_second_derivative_matches_finite_differences(name, random):
     function, *operand_shapes = CASES[name]
 
     def slopes(*operands):

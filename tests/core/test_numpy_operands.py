@@ -61,6 +61,9 @@ def test_numpy_functions_keep_the_gradient(name, wrap, random):
         lambda a, b: nl.relu([[a, b]]),
         lambda a, b: nl.ones(2) @ [[a], [b]],
         lambda a, b: nl.Dense(1, kernel_initializer="ones")([[a, b]]),
+        lambda a, b: nl.Dense(1, kernel_initializer="ones")([a[None], b[None]]),
+        lambda a, b: nl.Sequential([nl.Flatten()])([a[None], b[None]]),
+        lambda a, b: nl.jit(lambda x: x)([[a, b]]),
         lambda a, b: 2 * nl.mae([[a], [b]], [[0], [0]]),
     ],
 )
@@ -172,6 +175,7 @@ def test_backward_ignores_what_an_array_holds_later(name):
         lambda x: nl.clip(x),
         lambda x: nl.sum(x, ()),
         lambda x: nl.stack([x]),
+        nl.Tensor,
         nl.with_gradient(lambda g, y, x: -g)(lambda x: x),
         nl.Flatten(),
         nl.Dropout(0.5),
@@ -203,6 +207,8 @@ IDS = np.array([[10**12 + 1, 3], [10**12 + 2, 5]])
         lambda: nl.Flatten()(IDS) % 1000,
         lambda: nl.Embedding(10, 2)(IDS),
         lambda: nl.jit(lambda ids: ids % 1000)(nl.tensor(IDS)),
+        lambda: nl.jit(lambda ids: ids % 1000)(IDS),
+        lambda: nl.jit(lambda ids: ids % 1000)(IDS.tolist()),
     ],
 )
 def test_ids_beyond_32_bits_are_refused(function):

@@ -16,6 +16,7 @@ from netling.backends.arguments import Argument, DeviceArray
 from netling.backends.files import files_read
 from netling.backends.guards import Guard, global_random_state
 from netling.backends.interface import Backend, backend_for, device_named
+from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, Array, as_array
 from netling.core.mode import mode, switched
 from netling.core.tensor import Companion, Origin, Tensor
@@ -186,7 +187,7 @@ class CompiledCall:
 
 
 def _result(array: Array, differentiable: bool) -> Tensor:
-    result = Tensor(array)
+    result = Tensor(array, copy=False)
     if differentiable:
         result.requires_grad = True
         result.origin = _NO_HISTORY
@@ -234,7 +235,10 @@ def _flatten(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     Unlike `core/pytree.py`, this opens lists too and keeps static values. It runs in every call.
     """
     if type(value) is np.ndarray and not results:
-        leaves.append(_as_leaf(value))
+        leaf = _as_leaf(value)
+        if leaf is not value and leaf.dtype is FLOAT32 and value.dtype.kind in "iu":
+            return _flatten(as_tensor(value), leaves)  # which marks the integers as rounded
+        leaves.append(leaf)
     elif isinstance(value, Tensor) and value.companions and (kinds := _crossing(value)):
         tensors = value, *(value.companions[kind] for kind in kinds)
         leaves += [each.read() if results else _as_leaf(each) for each in tensors]
@@ -242,6 +246,8 @@ def _flatten(value: Any, leaves: list[Any], results: bool = False) -> Hashable:
     elif results and isinstance(value, Tensor):
         leaves.append(value.read())
     elif not results and _is_input(value):
+        if not isinstance(value, Tensor | float):  # a list, say, which may hold tensors
+            return _flatten(as_tensor(value), leaves)
         leaves.append(_as_leaf(value))
     elif type(value) is DeviceArray:
         leaves.append(value)

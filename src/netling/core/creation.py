@@ -44,10 +44,10 @@ def tensor(value: Operand, dtype: DTypeLike | None = None, requires_grad: bool =
     elif dtype is None:
         result = _from_numbers(value, floats)
     elif supported(dtype).kind == "f":
-        result = Tensor(as_array(value, floats).copy())
+        result = Tensor(as_array(value, floats).copy(), copy=False)
     else:
         numbers = np.asarray(value)
-        result = Tensor(numbers.astype(supported(dtype)))
+        result = Tensor(numbers.astype(supported(dtype)), copy=False)
         is_wide = numbers.dtype in (np.int64, np.uint64)
         if result.dtype == INT32 and is_wide and (numbers != result.data).any():
             raise InputError(TOO_LARGE)
@@ -82,14 +82,14 @@ def _has_history(value: Any) -> bool:
 
 def _from_numbers(value: Any, beside: DType, copy: bool = True) -> Tensor:
     if type(value) is np.ndarray and value.dtype in (FLOAT32, INT32) and beside != FLOAT64:
-        return Tensor(value.copy("K") if copy else value)  # nothing to convert
+        return Tensor(value, copy=copy)  # nothing to convert
     given = as_numpy(value)
     with np.errstate(over="ignore"):
         array = as_array(
             given if given.dtype.kind in "biuf" else value,
             FLOAT64 if beside == FLOAT64 else FLOAT32,
         )
-    result = Tensor(array.copy("K") if copy and array is given else array)
+    result = Tensor(array, copy=copy and array is given)
     if given.dtype.kind in "iu" and array.dtype.kind == "f":
         mark_rounded(result)
     return result
@@ -102,7 +102,7 @@ def _number(value: float, beside: DType) -> Tensor:
         for dtype in beside, INT32:
             if dtype != BOOL:
                 with suppress(OverflowError):
-                    return Tensor(np.asarray(value, dtype))
+                    return Tensor(np.asarray(value, dtype), copy=False)
         mark_rounded(rounded := as_tensor(np.float64(value), beside))
         return rounded
     return as_tensor(np.float64(value), beside)
@@ -157,7 +157,9 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 def full(shape: int | Sequence[int], value: float, dtype: DTypeLike = FLOAT32) -> Tensor:
     """A tensor with `value` everywhere."""
     number, lengths = np.array(value, supported(dtype)).reshape(()), as_shape(shape)
-    return Tensor(np.ndarray(lengths, number.dtype, number, strides=(0,) * len(lengths)))
+    return Tensor(
+        np.ndarray(lengths, number.dtype, number, strides=(0,) * len(lengths)), copy=False
+    )
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = FLOAT32) -> Tensor:

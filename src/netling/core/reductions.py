@@ -86,9 +86,11 @@ def mean(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def var(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The variance: the mean squared distance from the mean."""
-    # The distances sum to zero, so no gradient flows through the mean.
     x = as_tensor(x)
-    return mean(square(x - mean(x.detach(), axis, keepdims=True)), axis, keepdims)
+    # The distances sum to zero, so no gradient flows through the mean, but a second one does.
+    centred = x - mean(x.detach(), axis, keepdims=True)
+    drift = mean(centred, axis, keepdims)
+    return mean(square(centred), axis, keepdims) - square(drift - drift.detach())
 
 
 def std(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:

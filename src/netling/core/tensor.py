@@ -40,7 +40,9 @@ class Tensor:
 
     __slots__ = ("__weakref__", "companions", "data", "origin", "requires_grad")
 
-    def __init__(self, data: Array | Node) -> None:
+    def __init__(self, data: Array | Node, *, copy: bool = True) -> None:
+        if copy and isinstance(data, np.ndarray):  # its owner may go on to change it
+            data = data.copy("K")
         is_foreign = type(data) in PYTHON_VALUES or data.dtype not in RANK
         self.data: Array | Node = as_array(data) if is_foreign else data
         self.requires_grad = False
@@ -76,7 +78,7 @@ class Tensor:
         """The same value, treated as a constant by `backward`."""
         if self.companions and (detach := override("detach", self)):
             return detach(self)
-        return Tensor(self.read().data)
+        return Tensor(self.read().data, copy=False)
 
     def numpy(self) -> Array:
         """A copy of the value as a NumPy array."""
@@ -237,7 +239,7 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
                 return instead(primitive, *operands, **attributes)
             companions = companions | operand.companions if companions else operand.companions
     if not traced:
-        result = Tensor(_evaluate(primitive, data, attributes))
+        result = Tensor(_evaluate(primitive, data, attributes), copy=False)
     elif (trace := mode.trace) is not None:
         result = Tensor(trace.record(primitive, data, attributes))
     else:

@@ -20,7 +20,7 @@ class DeadEnd(Tensor):
     __slots__ = ("advice",)
 
     def __init__(self, data: Array | Node, advice: str) -> None:
-        super().__init__(data)
+        super().__init__(data, copy=False)
         self.requires_grad, self.advice = True, advice
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -43,7 +43,7 @@ class Variable(Tensor):
 
     def __init__(self, value: Operand, trainable: bool = True, dtype: DTypeLike = FLOAT32) -> None:
         start = tensor(value, dtype)
-        super().__init__(start.data)
+        super().__init__(start.data, copy=False)
         self.learns = False  # whether it was ever trainable; unfreezing skips moving averages
         self.trainable = trainable
         self._value: VariableValue | None = None
@@ -83,7 +83,7 @@ class Variable(Tensor):
 
     def value_of(self, data: Array | Node) -> VariableValue:
         """A tensor with the given value whose gradient goes to this variable."""
-        value = VariableValue(data)
+        value = VariableValue(data, copy=False)
         value.requires_grad = self.requires_grad
         value.accumulate_gradient = self._accumulator
         return value
@@ -99,7 +99,7 @@ class Variable(Tensor):
 
     def _conform(self, value: Operand) -> Tensor:
         if type(value) is Tensor and _layout(value.data) == _layout(self.data):
-            return Tensor(value.data)
+            return Tensor(value.data, copy=False)
         new = as_tensor(value, self.dtype).detach()
         if new.shape not in ((), self.shape):
             raise InputError(

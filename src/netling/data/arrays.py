@@ -43,7 +43,7 @@ class Rows(NamedTuple):
         """The set as the `x`, `y` and `sample_weight` that a model's `train_step` takes."""
 
         def as_tensor(array: Array) -> Tensor:
-            return Tensor(array.astype(FLOAT32) if array.dtype == UINT8 else array)
+            return Tensor(array.astype(FLOAT32) if array.dtype == UINT8 else array, copy=False)
 
         x, y, weights = map_leaves(as_tensor, self.take(self.chosen)[:3])
         return x, y, weights

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from netling.core.tensor import Tensor
 from netling.errors import InputError
@@ -43,6 +44,7 @@ def _hint(words: list[str]) -> int:
     return 0
 
 
+@lru_cache
 def _takes_targets_first(first: str, second: str) -> bool:
     words = _words(first), _words(second)
     hints = _hint(words[0]), _hint(words[1])
@@ -57,10 +59,19 @@ def _takes_targets_first(first: str, second: str) -> bool:
     return hints[0] > hints[1]
 
 
+@lru_cache
+def _all_parameters(method: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(method).parameters.values())
+
+
 def _parameters(function: Function) -> list[inspect.Parameter]:
     """The two that take tensors. A `functools.partial` may have given defaults to earlier ones."""
+    function = getattr(function, "forward", function)
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        if inspect.ismethod(function):  # as a loss's `terms`, which is asked in each eager step
+            parameters = _all_parameters(function.__func__)[1:]
+        else:
+            parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in function may have no signature
         return []
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

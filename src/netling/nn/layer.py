@@ -109,11 +109,20 @@ class Layer(Watched):
         if type(value) in BRANCHES and any(hasattr(each, "__array__") for each in leaves(value)):
             return map_leaves(self._as_input, value)
         is_list = isinstance(value, list) and value and isinstance(value[0], int | float | list)
+        if isinstance(value, list) and value and isinstance(value[0], Tensor):
+            is_list = self._takes_one_tensor()  # else they are several inputs
         if not (is_list or hasattr(value, "__array__")):
             return value
-        is_precise = np.asarray(value).dtype == FLOAT64 and keeps_float64(self)
+        is_traced = is_list and mode.trace is not None  # a list may hold placeholders
+        is_precise = not is_traced and np.asarray(value).dtype == FLOAT64 and keeps_float64(self)
         tensor = as_tensor(value, FLOAT64 if is_precise else FLOAT32)
         return tensor.astype(FLOAT32) if tensor.dtype.itemsize == 1 else tensor  # 8 bits would wrap
+
+    def _takes_one_tensor(self) -> bool:
+        """Whether this is a built-in `forward` that says so. Others may expect the list."""
+        first = next(iter(inspect.signature(self.forward).parameters.values()))
+        is_built_in = self.forward.__module__.startswith("netling.")
+        return is_built_in and first.annotation in (Tensor, "Tensor") and not self.parts(Layer)
 
     def add_weight(
         self,

@@ -98,7 +98,7 @@ def find(x: Tensor) -> Mask | None:
 def attach(x: Tensor, mask: Mask | None) -> None:
     """Change the mask of this very tensor."""
     if mask is not None and x.origin is not None and x.origin.rules is not _PASS_BACK:
-        inner = Tensor(x.data)  # takes over the gradient rules, which must see no mask
+        inner = Tensor(x.data, copy=False)  # takes over the gradient rules, which must see no mask
         inner.requires_grad, inner.origin = x.requires_grad, x.origin
         x.origin = Origin(_PASS_BACK, [inner], {})
     x.companions = {  # a loss may compute from the logits instead, so they have the same padding
@@ -117,7 +117,7 @@ def masked(x: Tensor, mask: Mask | None) -> Tensor:
     are tensor operations too, never meet a mask.
     """
     value = x.read()
-    alias = Tensor(value.data)
+    alias = Tensor(value.data, copy=False)
     if value.requires_grad and mode.recording:
         alias.requires_grad, alias.origin = True, Origin(_PASS_BACK, [value], {})
     alias.companions = value.companions

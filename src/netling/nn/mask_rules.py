@@ -247,7 +247,7 @@ def _gather(run: Run, inputs: list[Tensor], masks: Masks) -> Result:
 
 
 def _detach(x: Tensor) -> Tensor:
-    result = Tensor(x.read().data)
+    result = Tensor(x.read().data, copy=False)
     attach(result, find(x))
     return result
 

@@ -110,7 +110,7 @@ def _users_mask(x: Tensor) -> Tensor | None:
 
 def given_mask(mask: Operand) -> Tensor:
     """A user's mask as plain booleans."""
-    return Tensor(as_tensor(mask).astype(BOOL).read().data)
+    return Tensor(as_tensor(mask).astype(BOOL).read().data, copy=False)
 
 
 def _set_users_mask(x: Tensor, mask: Operand | None) -> None:

@@ -57,7 +57,8 @@ def infer(model: BaseModel, x: Tree) -> Tree:
 
 
 def _flat_outputs(model: BaseModel, x: Tree) -> list[Tensor]:
-    return [Tensor(output.read().data) for output in leaves(infer(model, x))]  # without masks
+    """They are without their masks."""
+    return [Tensor(output.read().data, copy=False) for output in leaves(infer(model, x))]
 
 
 def _flat_outputs_if_finite(model: BaseModel, x: Tree) -> list[Tensor]:
