@@ -84,3 +84,25 @@ def test_the_shape_of_an_output_follows_a_changed_setting():
     model = nl.Sequential([nl.Input((9, 2)), nl.Conv1D(4, 3)])
     model.layers[0].padding = "same"
     assert model.output_shape_for((9, 2)) == (9, 4)
+
+
+class Parity(nl.Model):
+    def forward(self, x):
+        return x % 2 + 0.0
+
+
+@pytest.mark.parametrize("make", [Parity, lambda: nl.Sequential([nl.Rescaling(0.5)])])
+def test_a_result_does_not_depend_on_which_types_came_before(make, random):
+    model = make()
+    small = [np.array([[3, 120]], each) for each in ("i8", "i4", "u1", "i2", "f4", "f8")]
+    inputs = [*small, [[3, 120]], np.arange(600).reshape(-1, 2), np.array([[True, False]])]
+    for place in random.integers(len(inputs), size=60):
+        x = inputs[place]
+        values = np.asarray(x, float)
+        assert np.array_equal(model.predict(x), values % 2 if make is Parity else values / 2)
+    model.predict(small[0])
+    large = np.array([[2**24 + 1, 2**30 + 1]])
+    assert np.allclose(model.predict(large), large % 2 if make is Parity else large / 2)
+    if make is Parity:
+        with pytest.raises(nl.InputError, match="32 bits"):
+            model.predict(large << 8)

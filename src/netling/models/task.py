@@ -72,11 +72,12 @@ class TrainingTask:
         learning_rate: float,
         warm_up: float = 0.0,
         weight_decay: float | None = None,
-        validation_split: float = 0.0,
+        validation_split: float | None = None,
     ) -> Any:
         """The learning rate rises for the share `warm_up` of all steps, and then falls to 0.
 
-        The user's hyperparameters replace these defaults.
+        The user's hyperparameters replace these defaults. Any `validation_split`, 0 too, replaces
+        the task's validation set, which takes code of its own to compile.
         """
         chosen, model = self.hyperparameters, Sequential(layers)
         epochs, batch_size = chosen.epochs or epochs, chosen.batch_size or batch_size
@@ -95,6 +96,6 @@ class TrainingTask:
             *callbacks,
             epochs=epochs,
             batch_size=batch_size,
-            validation_split=validation_split,
-            validation_data=None if validation_split else self.validation,
+            validation_split=validation_split or 0,
+            validation_data=self.validation if validation_split is None else None,
         )

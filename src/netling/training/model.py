@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from netling.core.pytree import map_leaves
-from netling.data.arrays import column_names
+from netling.data.arrays import as_inputs, column_names
+from netling.data.batches import is_tree
 from netling.data.streams import has_structure, is_stream
 from netling.errors import InputError, ModelFileError, whole_number
 from netling.training import callbacks as callback_kinds
@@ -134,10 +135,14 @@ class Model(BaseModel):
                 return map_leaves(lambda *arrays: np.concatenate(arrays), *parts)
             x = []
         size = None if batch_size is None else whole_number("batch_size", batch_size)
+        if prediction and prediction.takes_one_array and not (is_plain or size or is_tree(x)):
+            x = as_inputs(x, self.columns, self.input_shape)  # a list or a data frame
+            if (result := prediction.of_array(x)) is not None:
+                return result
         with self._locks.use:
             inputs, signature = read_inputs(self, x)
             self._cache.prediction = prediction = self._cache.prediction or Prediction(self)
-            return prediction.of_rows(inputs, signature.outputs, size)
+            return prediction.of_rows(inputs, signature.outputs, size, x)
 
     def _inputs_of(self, batch: Any) -> Any:
         """A batch is `(x, y)` or the like, or only `x`."""

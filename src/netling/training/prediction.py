@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.backends.jit import CompiledCall
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, DType, Shape
 from netling.core.free_memory import require_memory
 from netling.core.indexing import check_range
 from netling.core.maths import isfinite
@@ -28,8 +28,8 @@ from netling.core.pytree import (
     with_leaves,
 )
 from netling.core.tensor import Tensor
-from netling.data.arrays import count_rows, row_size, take_rows
-from netling.data.batches import for_compiled_code, for_forward
+from netling.data.arrays import count_rows, largest_magnitude, row_size, take_rows
+from netling.data.batches import LARGEST_EXACT, for_compiled_code, for_forward
 from netling.errors import InputError, OutOfRangeError, TooLargeError
 from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
@@ -98,11 +98,27 @@ def all_at_once(rows: int) -> Iterator[None]:
 
 class _Programs(NamedTuple):
     key: Any  # the shapes and types of the inputs that they are for
-    one_row: Shape | None  # the shape of that, if one array, rounded to float32, gives one array
+    one_row: Shape | None  # the shape of that, if one array that float32 can hold gives one array
+    dtype: DType  # in which they take that array
+    integers: set[DType]  # the types of the users' integers that have been converted to it
     size: int
     one: CompiledCall
     many: CompiledCall
     are_alike: bool  # False if the code treats a single row differently
+
+    def converted(self, x: Array) -> Array | None:
+        """`x` as the programs take it. None if it may be invalid, or meant for other programs."""
+        assert self.one_row is not None
+        if not x.ndim or x.shape[1:] != self.one_row[1:] or not 0 < x.size <= _LARGEST_BATCH:
+            return None
+        if x.dtype in self.integers:
+            is_exact = x.itemsize <= 2 or largest_magnitude(x) <= LARGEST_EXACT
+            return x.astype(self.dtype) if is_exact else None
+        if self.dtype is not FLOAT32 or x.dtype not in (FLOAT32, FLOAT64):
+            return None
+        with np.errstate(over="ignore"):
+            x = x.astype(FLOAT32, copy=False)
+        return x if len(x) == 1 or np.isfinite(x).all() else None  # one row's program checks
 
     def batches(self, count: int) -> list[_Batch]:
         size, run_one, run_many = self.size, partial(_run, self.one), partial(_run, self.many)
@@ -121,36 +137,37 @@ class Prediction:
         self._one = model.compiled(_flat_outputs_if_finite)
         self._ready: _Programs | None = None
 
+    @property
+    def takes_one_array(self) -> bool:
+        return self._ready is not None and self._ready.one_row is not None
+
     def of_array(self, x: Array) -> Array | None:
-        """The shortest way, for floats like the last. None leaves it to the way that explains."""
+        """The shortest way, for an array like the last. None leaves it to the way that explains."""
         ready = self._ready
         if ready is None or ready.one_row is None:
             return None
-        if x.shape != ready.one_row or x.dtype is not FLOAT32:
-            return self._of_floats(x, ready) if x.shape[1:] == ready.one_row[1:] else None
+        if x.shape != ready.one_row or x.dtype is not FLOAT32 or ready.dtype is not FLOAT32:
+            if (converted := ready.converted(x)) is None:
+                return None
+            x = converted
         if not ready.one.guard.holds():
             return None
         try:
             with self._lock:
+                if len(x) > 1:
+                    return _in_batches(np.ascontiguousarray(x), ready.batches(len(x)))[0]
                 result = ready.one.runner([np.ascontiguousarray(x)])[0]
         except OutOfRangeError:
             return None
         return result if result.base is None else result.copy()  # a device's memory is read-only
 
-    def _of_floats(self, x: Array, ready: _Programs) -> Array | None:
-        if not x.ndim or not 0 < x.size <= _LARGEST_BATCH:
-            return None
-        if x.dtype is FLOAT64:
-            with np.errstate(over="ignore"):
-                return self.of_array(x.astype(FLOAT32))
-        if x.dtype is not FLOAT32 or not ready.one.guard.holds() or not np.isfinite(x).all():
-            return None
-        with self._lock:
-            return _in_batches(np.ascontiguousarray(x), ready.batches(len(x)))[0]
-
-    def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None) -> Tree:
-        """The results for converted inputs, in the structure of `outputs`."""
-        return with_leaves(outputs, self._results(x, outputs, batch_size))
+    def of_rows(self, x: Tree, outputs: Tree, batch_size: int | None, given: Any) -> Tree:
+        """The results for `x`, which is what `given` was converted to, like `outputs`."""
+        results = self._results(x, outputs, batch_size)
+        is_integer = type(given) is np.ndarray and given.dtype.kind in "biu"
+        if is_integer and (ready := self._ready) and ready.key == _key_of(x):
+            ready.integers.add(given.dtype)
+        return with_leaves(outputs, results)
 
     def _results(self, x: Tree, outputs: Tree, batch_size: int | None) -> list[Array]:
         model, count = self.model, count_rows(x)
@@ -181,8 +198,7 @@ class Prediction:
 
     def _programs_for(self, x: Tree, outputs: Tree) -> _Programs:
         """Both are compiled at once, so that no later number of rows has to wait for one."""
-        key = [(a.shape[1:], FLOAT32 if a.dtype == UINT8 else a.dtype) for a in leaves(x)]
-        ready = self._ready
+        key, ready = _key_of(x), self._ready
         if ready is None or ready.key != key or not ready.one.guard.holds():
             size = suitable_batch(self.model, x, any_rows=True)
             rows = np.arange(size) % count_rows(x)
@@ -191,12 +207,13 @@ class Prediction:
             one = self._one.prepare(self.model, row)
             many = self._many.prepare(self.model, batch) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
-            is_plain = is_plain and key[0][1] == FLOAT32 and not self.model._input_spec.is_large
+            is_plain = is_plain and not self.model._input_spec.is_large
             one_row = (1, *x.shape[1:]) if is_plain and not keeps_float64(self.model) else None
             are_alike = size == 1 or self._agree(
                 partial(_run, one, row), partial(_run, many, batch)
             )
-            ready = self._ready = _Programs(key, one_row, size, one, many, are_alike)
+            ready = _Programs(key, one_row, key[0][1], set(), size, one, many, are_alike)
+            self._ready = ready
         return ready
 
     def _agree(self, *runs: Callable[[], list[Array]]) -> bool:
@@ -210,6 +227,10 @@ class Prediction:
             one.shape == other.shape and np.allclose(one, other, 1e-3, 1e-5)
             for one, other in zip(*results, strict=True)
         )
+
+
+def _key_of(x: Tree) -> list[tuple[Shape, DType]]:
+    return [(a.shape[1:], FLOAT32 if a.dtype == UINT8 else a.dtype) for a in leaves(x)]
 
 
 def _run(call: CompiledCall, x: Tree) -> list[Array]:
