@@ -135,11 +135,24 @@ def test_a_gru_of_sigmoids_gives_probabilities(eager, random):
     ("activation", "combine"),
     [
         (nl.softmax, lambda m, f, a, b: nl.exp(a) / nl.exp(a).sum(-1, keepdims=True)),
+        (nl.softmax, lambda m, f, a, b: (e := np.exp(a[:, 0])) / e.sum(1)[:, None]),
+        (nl.softmax, lambda m, f, a, b: f(a).detach()),
         (nl.sigmoid, lambda m, f, a, b: (1 / (1 + nl.exp(-a))).mean(1)),
+        (nl.sigmoid, lambda m, f, a, b: nl.exp(a) / (nl.exp(a) + 1)),
     ],
 )
-def test_formulas_that_are_written_out_give_probabilities(activation, combine, random):
-    loss, expected, _ = losses_of(combine, activation, False, random)
+@pytest.mark.parametrize("eager", [False, True], ids=["compiled", "eager"])
+def test_formulas_that_are_written_out_give_probabilities(activation, combine, eager, random):
+    loss, expected, _ = losses_of(combine, activation, eager, random)
+    assert loss == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("eager", [False, True], ids=["compiled", "eager"])
+@pytest.mark.parametrize(
+    "combine", [lambda m, f, a, b: a / (1 + nl.exp(-a)), lambda m, f, a, b: 1 / (2 + nl.exp(a))]
+)
+def test_other_formulas_give_logits(combine, eager, random):
+    loss, _, expected = losses_of(combine, nl.sigmoid, eager, random)
     assert loss == pytest.approx(expected, rel=1e-3)
 
 

@@ -76,9 +76,10 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same value, treated as a constant by `backward`."""
-        if self.companions and (detach := override("detach", self)):
-            return detach(self)
-        return Tensor(self.read().data, copy=False)
+        result = Tensor(self.read().data, copy=False)
+        if self.companions:
+            result.companions = {k: v for k, v in self.companions.items() if k.survives_detach}
+        return result
 
     def numpy(self) -> Array:
         """A copy of the value as a NumPy array."""
@@ -173,6 +174,7 @@ class Tensor:
 
 CompanionRule: TypeAlias = Callable[..., Tensor | None]
 _COMPANIONS: dict[str, Companion] = {}
+_STARTED_BY: dict[str, Companion] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,19 +184,23 @@ class Companion:
     An operation drops its inputs' companions, unless `rules` has an entry for the primitive's name
     or else its kind. `rule(primitive, result, *inputs, **attributes)` then returns the result's
     companion, or None. With `crosses_jit`, it also enters and leaves functions under `nl.jit`.
+    The rule for the primitive named by `starts_at` runs even if no input has the companion.
 
     A companion that changes results has `overrides`, which run in place of the usual code: "apply"
-    and "detach" for those functions, "index" for `x[key]`, and "count" for the number of elements
-    in a mean.
+    for that function, "index" for `x[key]`, and "count" for the number of elements in a mean.
     """
 
     name: str
     rules: Mapping[str, CompanionRule] = field(default_factory=dict)
     crosses_jit: bool = False
+    survives_detach: bool = False
+    starts_at: str | None = None
     overrides: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _COMPANIONS[self.name] = self
+        if self.starts_at:
+            _STARTED_BY[self.starts_at] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _companion_named, (self.name,)  # a copy of a tensor has the same kinds
@@ -247,6 +253,8 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     if needs_gradient and primitive.gradients and mode.recording and result.dtype.kind == "f":
         result.requires_grad = True
         result.origin = Origin(primitive.gradients, inputs, attributes)
+    if primitive.name in _STARTED_BY:
+        companions = (companions or {}) | {_STARTED_BY[primitive.name]: result}
     if companions:
         for kind in companions:
             if rule := kind.rules.get(primitive.name) or kind.rules.get(primitive.kind):

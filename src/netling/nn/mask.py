@@ -44,7 +44,7 @@ class _Kind(Companion):
 
 @cache
 def _kind(layout: Layout) -> _Kind:
-    return _Kind("mask", crosses_jit=True, overrides=OVERRIDES, layout=layout)
+    return _Kind("mask", crosses_jit=True, survives_detach=True, overrides=OVERRIDES, layout=layout)
 
 
 @dataclass(frozen=True, eq=False)

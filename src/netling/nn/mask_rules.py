@@ -20,7 +20,7 @@ from netling.core.maths import where
 from netling.core.shapes import Ranges, broadcast_to, concatenate, take_ranges, transpose
 from netling.core.tensor import Companion, Tensor, apply
 from netling.errors import InputError
-from netling.nn.mask import OVERRIDES, Layout, Mask, attach, bare, extent, find, masked
+from netling.nn.mask import OVERRIDES, Layout, Mask, bare, extent, find, masked
 
 Run = Callable[..., Tensor]
 Masks = Sequence[Mask | None]
@@ -246,12 +246,6 @@ def _gather(run: Run, inputs: list[Tensor], masks: Masks) -> Result:
     return result, combined(kept, result.ndim) if kept else None
 
 
-def _detach(x: Tensor) -> Tensor:
-    result = Tensor(x.read().data, copy=False)
-    attach(result, find(x))
-    return result
-
-
 _RULES: dict[str, Callable[..., Result]] = {
     "elementwise": _elementwise,
     "broadcast": _elementwise,
@@ -271,4 +265,4 @@ _RULES: dict[str, Callable[..., Result]] = {
     "gather": _gather,
     "check": lambda run, inputs, masks, **_: (run(*inputs), None),
 }
-OVERRIDES.update(apply=_apply, detach=_detach, count=_count)
+OVERRIDES.update(apply=_apply, count=_count)

@@ -223,7 +223,8 @@ def _follow(
 
 def _companion(name: str, crosses_jit: bool) -> Companion:
     kinds = "elementwise", "view", "reduction", "other"
-    return Companion(name, dict.fromkeys(kinds, partial(_follow, name)), crosses_jit=crosses_jit)
+    rules = dict.fromkeys(kinds, partial(_follow, name))
+    return Companion(name, rules, crosses_jit=crosses_jit, survives_detach=True)
 
 
 _PROBABILITIES = _companion("probabilities", crosses_jit=True)
@@ -250,13 +251,46 @@ def _formula(node: Node) -> Bound | None:
     if node.operation != "divide":
         return None
     above, below = node.inputs
-    below = below.inputs[0] if below.operation == "reshape" else below
+    while below.operation == "reshape":
+        below = below.inputs[0]
     if below.operation == "sum" and below.inputs[0] is above:
         return Bound(Kind.SHARES)
     terms = [_number(Tensor(each)) or each.operation for each in (above, *below.inputs)]
     one = Bound(Kind.NUMBER, 1)
-    is_sigmoid = below.operation == "add" and terms in ([one, one, "exp"], [one, "exp", one])
+    is_sum = below.operation == "add" and terms[1:] in ([one, "exp"], ["exp", one])
+    is_sigmoid = is_sum and terms[0] in (one, "exp")
     return Bound(Kind.SEPARATE) if is_sigmoid else None
+
+
+def _follow_formula(
+    primitive: Primitive, result: Tensor, *inputs: Tensor, **_: Any
+) -> Tensor | None:
+    """`_formula` for eager code, which has no graph to read: each step marks its result."""
+    if isinstance(result.data, Node):
+        return None
+    first, last, one = _STEP.of(inputs[0]), _STEP.of(inputs[-1]), Bound(Kind.NUMBER, 1)
+    match primitive.name:
+        case "exp":
+            return _EXPONENTIAL
+        case "sum" if first is _EXPONENTIAL:
+            return _SUM
+        case "reshape" if first is _SUM:
+            return _SUM
+        case "add" if first is _EXPONENTIAL or last is _EXPONENTIAL:
+            return _PLUS_ONE if one in map(_number, inputs) else None
+        case "divide" if first is _EXPONENTIAL and last is _SUM:
+            set_bound(result, Bound(Kind.SHARES))
+        case "divide" if last is _PLUS_ONE and (first is _EXPONENTIAL or _number(inputs[0]) == one):
+            set_bound(result, Bound(Kind.SEPARATE))
+    return None
+
+
+_EXPONENTIAL, _SUM, _PLUS_ONE = (Tensor(np.zeros(0, FLOAT32)) for _ in range(3))
+_STEP = Companion(
+    "step of a formula",
+    dict.fromkeys(["exp", "sum", "reshape", "add", "divide"], _follow_formula),
+    starts_at="exp",
+)
 
 
 def _loop_result(result: Node, outside: Mapping[Node, Bound]) -> Bound | None:
