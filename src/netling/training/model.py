@@ -12,7 +12,6 @@ import numpy as np
 
 from netling.core.pytree import map_leaves
 from netling.data.arrays import as_inputs, column_names
-from netling.data.batches import is_tree
 from netling.data.streams import has_structure, is_stream
 from netling.errors import InputError, ModelFileError, whole_number
 from netling.training import callbacks as callback_kinds
@@ -135,8 +134,9 @@ class Model(BaseModel):
                 return map_leaves(lambda *arrays: np.concatenate(arrays), *parts)
             x = []
         size = None if batch_size is None else whole_number("batch_size", batch_size)
-        if prediction and prediction.takes_one_array and not (is_plain or size or is_tree(x)):
-            x = as_inputs(x, self.columns, self.input_shape)  # a list or a data frame
+        is_list_or_frame = type(x) is list or hasattr(x, "columns")
+        if is_list_or_frame and prediction and prediction.takes_one_array and not size:
+            x = as_inputs(x, self.columns, self.input_shape)
             if (result := prediction.of_array(x)) is not None:
                 return result
         with self._locks.use:
