@@ -1,7 +1,6 @@
 import gzip
 import io
 import json
-import struct
 import subprocess
 import sys
 import zipfile
@@ -10,35 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from idx_files import DIGITS, idx, write_idx_folder
 
 import netling as nl
 from netling.datasets import downloads
-
-DIGITS = nl.datasets.load("digits")
-
-
-def idx(array):
-    return (
-        bytes([0, 0, 8, array.ndim])
-        + struct.pack(f">{array.ndim}I", *array.shape)
-        + array.tobytes()
-    )
-
-
-IDX_FILES = dict(
-    zip(
-        downloads.FILES,
-        map(idx, [DIGITS.x[:1500], DIGITS.y[:1500], DIGITS.x[1500:], DIGITS.y[1500:]]),
-        strict=True,
-    )
-)
-
-
-def write_idx_folder(folder):
-    folder.mkdir(parents=True)
-    for name, content in IDX_FILES.items():
-        (folder / name).write_bytes(gzip.compress(content))
-    return folder
 
 
 def test_digits_from_training_to_predictions(netling):

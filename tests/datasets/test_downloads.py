@@ -1,6 +1,5 @@
 import gzip
 import os
-import struct
 import threading
 from functools import partial
 from hashlib import sha256
@@ -9,35 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from idx_files import DIGITS, IDX_FILES, idx, write_idx_folder
 
 import netling as nl
 from netling.datasets import downloads
-
-DIGITS = nl.datasets.load("digits")
-
-
-def idx(array):
-    return (
-        bytes([0, 0, 8, array.ndim])
-        + struct.pack(f">{array.ndim}I", *array.shape)
-        + array.tobytes()
-    )
-
-
-IDX_FILES = dict(
-    zip(
-        downloads.FILES,
-        map(idx, [DIGITS.x[:1500], DIGITS.y[:1500], DIGITS.x[1500:], DIGITS.y[1500:]]),
-        strict=True,
-    )
-)
-
-
-def write_idx_folder(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in IDX_FILES.items():
-        (folder / name).write_bytes(gzip.compress(content))
-    return folder
 
 
 class Handler(SimpleHTTPRequestHandler):

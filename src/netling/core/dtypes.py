@@ -31,6 +31,9 @@ def promoted(*dtypes: DType) -> DType:
     return FLOAT32 if highest == UINT32 and INT32 in dtypes else highest  # neither holds the other
 
 
+LARGEST_EXACT = 2**24  # float32 holds every integer up to this one
+
+
 def supported(dtype: DTypeLike) -> DType:
     """The tensor type that stands for a NumPy type."""
     if dtype is float:

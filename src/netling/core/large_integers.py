@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32
+from netling.core.dtypes import FLOAT32, LARGEST_EXACT
 from netling.core.graph import Node, Primitive
 from netling.core.tensor import Companion, Tensor
 from netling.errors import InputError
 
-_LARGEST_EXACT = 2**24  # float32 holds every integer below this
 _MARK = Tensor(np.zeros((), FLOAT32))
-TOO_LARGE = (
-    "Integers that are used as ids must fit in 32 bits, but these are larger. Number them from 0, "
-    "as in `known, ids = np.unique(ids, return_inverse=True)`, or pass them as floats if they are "
-    "quantities."
+RENUMBER = (
+    "Number them from 0, as in `known, ids = np.unique(ids, return_inverse=True)`, or pass them as "
+    "floats if they are quantities."
 )
+TOO_LARGE = f"Integers that are used as ids must fit in 32 bits, but these are larger. {RENUMBER}"
 
 
 def mark_rounded(tensor: Tensor) -> None:
@@ -27,7 +26,7 @@ def mark_rounded(tensor: Tensor) -> None:
 
 
 def may_be_large(x: Tensor) -> bool:
-    return isinstance(x.data, Node) or bool((abs(x.data) >= _LARGEST_EXACT).any())
+    return isinstance(x.data, Node) or bool((abs(x.data) >= LARGEST_EXACT).any())
 
 
 def _keep(*_: Any, **settings: Any) -> Tensor:
@@ -54,7 +53,7 @@ def _equal(primitive: Primitive, result: Tensor, a: Tensor, b: Tensor) -> None:
     """Different ids may have been rounded to one number."""
     if a is b or isinstance(a.data, Node) or isinstance(b.data, Node):
         return
-    if ((a.data == b.data) & (abs(a.data) >= _LARGEST_EXACT)).any():
+    if ((a.data == b.data) & (abs(a.data) >= LARGEST_EXACT)).any():
         raise InputError(TOO_LARGE)
 
 

@@ -8,14 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, FLOAT64, UINT8, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, LARGEST_EXACT, UINT8, Shape
 from netling.core.graph import Node
 from netling.core.pytree import BRANCHES, Tree, leaves_by_path, map_leaves, subscripted
 from netling.core.tensor import Tensor
 from netling.data.arrays import LazyArray, checked_array, in_trained_order, largest_magnitude
 from netling.errors import InputError
-
-LARGEST_EXACT = 2**24  # float32 holds every integer up to this one
 
 
 @dataclass(frozen=True)

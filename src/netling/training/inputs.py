@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, LARGEST_EXACT, UINT8, Array, Shape
+from netling.core.large_integers import RENUMBER
 from netling.core.mode import no_grad, switched
 from netling.core.pytree import (
     BRANCHES,
@@ -32,7 +33,6 @@ from netling.data.arrays import (
     row_slices,
 )
 from netling.data.batches import (
-    LARGEST_EXACT,
     ArraySpec,
     are_arrays,
     is_tree,
@@ -43,8 +43,6 @@ from netling.nn.layer import Layer
 from netling.training.base import BaseModel
 from netling.training.cloning import clone
 from netling.training.signature import IntegerUse, Signature
-
-_RENUMBER = "Number them from 0, as in `known, ids = np.unique(ids, return_inverse=True)`"
 
 
 def read_inputs(
@@ -140,7 +138,7 @@ def _stays_integer(
         if use.as_id or not (use.as_float or use.may_overflow):
             raise InputError(
                 f"{name} has integers as large as {largest:,.0f}, but ids must fit in 32 bits. "
-                f"{_RENUMBER}, or pass them as floats if they are quantities."
+                + RENUMBER
             )
         return False
     return takes_integers(path, earlier if earlier.is_large else spec, use)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netling.backends.jit import CompiledCall
-from netling.core.dtypes import FLOAT32, FLOAT64, INT32, UINT8, Array, DType, Shape
+from netling.core.dtypes import FLOAT32, FLOAT64, INT32, LARGEST_EXACT, UINT8, Array, DType, Shape
 from netling.core.free_memory import require_memory
 from netling.core.indexing import check_range
 from netling.core.maths import isfinite
@@ -29,7 +29,7 @@ from netling.core.pytree import (
 )
 from netling.core.tensor import Tensor
 from netling.data.arrays import count_rows, largest_magnitude, row_size, take_rows
-from netling.data.batches import LARGEST_EXACT, for_compiled_code, for_forward
+from netling.data.batches import for_compiled_code, for_forward
 from netling.errors import InputError, OutOfRangeError, TooLargeError
 from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
@@ -57,7 +57,7 @@ def infer(model: BaseModel, x: Tree) -> Tree:
 
 
 def _flat_outputs(model: BaseModel, x: Tree) -> list[Tensor]:
-    """They are without their masks."""
+    """The outputs in a list, without their padding masks."""
     return [Tensor(output.read().data, copy=False) for output in leaves(infer(model, x))]
 
 

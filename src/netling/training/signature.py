@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32, Shape
+from netling.core.dtypes import BOOL, FLOAT32, INT32, LARGEST_EXACT, UINT32, Shape
 from netling.core.graph import Graph, Node
 from netling.core.mode import mode, no_grad, switched
 from netling.core.pytree import (
@@ -24,7 +24,7 @@ from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.tracing import Trace
 from netling.data.arrays import largest_magnitude
-from netling.data.batches import LARGEST_EXACT, ArraySpec
+from netling.data.batches import ArraySpec
 from netling.errors import InputError, TracingError
 from netling.nn.layer import Layer, keeps_float64
 from netling.training.row_mixing import keeps_rows_apart
