@@ -102,7 +102,7 @@ def test_a_leaking_column_gets_a_finding_and_a_repair(random):
 
 
 def test_a_forecast_that_does_not_beat_the_naive_one_says_so(random):
-    days = np.datetime64("2024-01-01") + np.arange(200)
+    days = np.datetime64("2024-01-01") + np.arange(200).astype("timedelta64[D]")
     prices = np.r_[np.linspace(0, 50, 150), np.full(50, 50)] + random.normal(0, 0.1, 200).cumsum()
     result = nl.train({"day": days, "price": prices}, "price", horizon=5, epochs=2)
     assert result.scores.score > 0.98 * result.scores.baseline

@@ -7,10 +7,12 @@ import pytest
 import netling as nl
 from netling.serialization import state_file
 
-pytestmark = pytest.mark.parametrize("version", model_files.VERSIONS)
+
+def in_each_version(kinds):
+    return pytest.mark.parametrize(("version", "kind"), model_files.with_versions(kinds))
 
 
-@pytest.mark.parametrize("kind", model_files.KINDS)
+@in_each_version(model_files.KINDS)
 def test_it_answers_as_it_did_and_saves_again(version, kind, tmp_path):
     record, model = (
         model_files.record_of(kind, version),
@@ -22,7 +24,7 @@ def test_it_answers_as_it_did_and_saves_again(version, kind, tmp_path):
         np.testing.assert_allclose(answers, record["answers"], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", model_files.NETWORKS)
+@in_each_version(model_files.NETWORKS)
 def test_a_network_trains_on_as_it_would_have(version, kind):
     record, model = (
         model_files.record_of(kind, version),
@@ -32,6 +34,7 @@ def test_a_network_trains_on_as_it_would_have(version, kind):
     assert run.history["loss"] == pytest.approx(record["next_loss"], rel=1e-3)
 
 
+@pytest.mark.parametrize("version", model_files.VERSIONS)
 def test_the_network_for_arrays_can_learn_more(version):
     model = nl.load(model_files.path_of("arrays", version))
     losses = model.fit(
@@ -40,7 +43,7 @@ def test_the_network_for_arrays_can_learn_more(version):
     assert losses[-1] < losses[0]
 
 
-@pytest.mark.parametrize("kind", sorted(model_files.AGENTS.keys() - {"random"}))
+@in_each_version(sorted(model_files.AGENTS.keys() - {"random"}))
 def test_an_agent_learns_on(version, kind):
     pytest.importorskip("gymnasium")
     agent = nl.load(model_files.path_of(kind, version))
@@ -50,12 +53,11 @@ def test_an_agent_learns_on(version, kind):
     assert not all(map(np.array_equal, weights, agent.model.learner.get_weights()))
 
 
-def test_a_pretrained_model_opens_from_its_description_and_drawn_weights(version, tmp_path):
-    record = model_files.record_of("pretrained", version)
+@in_each_version(["pretrained"])
+def test_a_pretrained_model_opens_from_its_description_and_drawn_weights(version, kind, tmp_path):
+    record = model_files.record_of(kind, version)
     state_file.write(
         tmp_path / "model", record["description"], model_files.drawn(record["shapes"]), version
     )
-    answers = model_files.answers(
-        "pretrained", nl.load(tmp_path / "model"), record["inputs"], tmp_path
-    )
+    answers = model_files.answers(kind, nl.load(tmp_path / "model"), record["inputs"], tmp_path)
     np.testing.assert_allclose(answers, record["answers"], rtol=1e-2)

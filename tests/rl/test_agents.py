@@ -16,6 +16,7 @@ from netling.rl.loading import ALGORITHMS
 from netling.rl.spaces import Observations, actions_of, specs_of
 from netling.rl.tabular import Discretizer
 
+CONTINUOUS = rl.SAC, rl.TD3
 EVERY = pytest.mark.parametrize("kind", ALGORITHMS.values())
 LEARNERS = pytest.mark.parametrize("kind", [rl.PPO, rl.DQN, rl.QLearning])
 
@@ -24,7 +25,7 @@ def ordinary():
     return gymnasium.Wrapper(gymnasium.make("CartPole-v1"))
 
 
-@EVERY
+@pytest.mark.parametrize("kind", [k for k in ALGORITHMS.values() if k not in CONTINUOUS])
 def test_actions_start_where_their_space_does(kind, scripted):
     choices = spaces.Discrete(3, start=-1)
     env = scripted(
@@ -38,12 +39,12 @@ def test_actions_start_where_their_space_does(kind, scripted):
 
 @EVERY
 def test_a_saved_agent_is_the_same_and_goes_on(kind, tmp_path, random):
-    agent = kind("CartPole-v1", seed=1).learn(2000)
+    agent = kind("Pendulum-v1" if kind in CONTINUOUS else "CartPole-v1", seed=1).learn(2000)
     agent.save(tmp_path / "agent.netling")
     loaded = nl.load(tmp_path / "agent.netling")
     assert type(loaded) is kind
     assert (loaded.settings, loaded.history) == (agent.settings, agent.history)
-    observations = random.normal(0, 0.2, (200, 4))
+    observations = random.normal(0, 0.2, (200, agent.observations.width))
     np.testing.assert_equal(loaded.predict(observations), agent.predict(observations))
     assert loaded.evaluate(episodes=2) == agent.evaluate(episodes=2)
     assert loaded.learn(2000).num_timesteps >= agent.num_timesteps + 2000

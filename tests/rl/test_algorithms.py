@@ -6,6 +6,7 @@ from gymnasium import spaces
 import netling as nl
 from netling import rl
 from netling.rl.deep import Clock, Rollout
+from netling.rl.off_policy import Transitions
 
 TABULAR = rl.QLearning, rl.SARSA, rl.MonteCarlo, rl.DynaQ
 
@@ -20,6 +21,34 @@ def test_ppo_swings_the_pendulum_up():
 
 def test_dqn_solves_cartpole():
     assert rl.DQN("CartPole-v1", seed=0).learn(50_000).evaluate().mean >= 475
+
+
+@pytest.mark.parametrize("kind", [rl.SAC, rl.TD3])
+@pytest.mark.parametrize("scale", [1, 1e-3, 1e4])
+def test_sac_and_td3_swing_the_pendulum_up_in_any_units(kind, scale):
+    class Scaled(rl.Pendulum):
+        def step(self, state, action):
+            state, reward, terminated = super().step(state, action)
+            return state, scale * reward, terminated
+
+        def observe(self, state):
+            return scale * (super().observe(state) + 5)
+
+    env = "Pendulum-v1" if scale == 1 else Scaled()
+    assert kind(env, seed=0).learn(20_000).evaluate().mean >= -200 * scale
+
+
+@pytest.mark.parametrize("kind", [rl.SAC, rl.TD3])
+def test_sac_and_td3_find_the_best_action_within_uneven_bounds(kind, scripted):
+    space, best = spaces.Box(np.float32([0, -30]), np.float32([1, 10])), np.array([0.8, -20])
+
+    def rule(_, action):
+        return 0, -np.square((action - best) / [1, 40]).sum(), True, False
+
+    agent = kind(scripted(spaces.Discrete(1), space, rule), seed=0, eval_freq=0).learn(5000)
+    np.testing.assert_allclose((agent.predict(0)[0] - best) / [1, 40], 0, atol=0.03)
+    with pytest.raises(nl.InputError, match="needs actions with bounds"):
+        kind(scripted(spaces.Discrete(1), spaces.Box(0, np.inf, (1,))))
 
 
 @pytest.mark.parametrize("kind", [rl.PPO, rl.DQN])
@@ -201,6 +230,56 @@ def test_dqn_updates_as_pytorch_does(double, torch):
         optimizer.step()
     assert (picks != {int(target(after).argmax())}) == double
     check()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("SAC", {}), ("SAC", {"ent_coef": 0.3}), ("SAC", {"target_entropy": 5.0}), ("TD3", {})],
+)
+def test_sac_and_td3_update_as_stable_baselines3_does(name, options, torch, scripted, monkeypatch):
+    sb3 = pytest.importorskip("stable_baselines3")
+    from stable_baselines3.common.logger import Logger
+    from stable_baselines3.common.type_aliases import ReplayBufferSamples
+
+    env = scripted(spaces.Box(-9, 9, (5,)), spaces.Box(-1, 1, (2,)))
+    settings = {"learning_rate": 0.01, "tau": 0.3, "gamma": 0.9, "seed": 0} | options
+    theirs = getattr(sb3, name)("MlpPolicy", env, policy_kwargs={"net_arch": [8, 8]}, **settings)
+    ours = getattr(rl, name)(env, net_arch=[8, 8], **settings)
+    model, actor = ours.model, theirs.actor
+    if name == "SAC":  # its two heads are one layer here
+        head = torch.nn.Linear(8, 4)
+        for part in "weight", "bias":
+            joined = torch.cat([getattr(actor.mu, part), getattr(actor.log_std, part)]).detach()
+            for layer, rows in (head, joined), (actor.mu, joined[:2]), (actor.log_std, joined[2:]):
+                getattr(layer, part).data = rows
+        pairs = [(model.learner.stack, [*actor.latent_pi, head])]
+    else:
+        pairs = [(model.learner.stack, actor.mu), (model.target_actor, theirs.actor_target.mu)]
+    for twins, peer in (model.critics, theirs.critic), (model.target_critics, theirs.critic_target):
+        pairs += zip([twins.first, twins.second], peer.q_networks, strict=True)
+    checks = [copy_weights(torch, *pair) for pair in pairs]
+
+    seen, reached, noise = torch.randn(32, 5), torch.randn(32, 5), 2 * torch.randn(32, 2)
+    actions, rewards, done = (
+        torch.rand(32, 2) * 2 - 1,
+        torch.randn(32),
+        (torch.rand(32) < 0.3) * 1.0,
+    )
+    batch = ReplayBufferSamples(seen, actions, reached, done[:, None], rewards[:, None])
+    monkeypatch.setattr(theirs.replay_buffer, "sample", lambda *_, **__: batch)
+    noise *= 0.25 if name == "SAC" else 1  # where tanh rounds to 1, its log is mostly rounding
+    monkeypatch.setattr(torch.Tensor, "normal_", lambda _, mean=0, std=1: std * noise)
+    monkeypatch.setattr(nl.core.random, "normal", lambda _, std=1: nl.tensor(std * noise.numpy()))
+    theirs.set_logger(Logger(None, []))
+    theirs.train(gradient_steps=6, batch_size=32)
+    step = nl.jit(lambda *fields: ours.train_step(Transitions(*fields)))
+    for _ in range(6):
+        step(*(each.numpy() for each in (seen, actions, rewards, reached, 0.9 * (1 - done))))
+    for check in checks:
+        check()
+    if name == "SAC" and "ent_coef" not in options:
+        assert model.log_ent_coef.item() == pytest.approx(theirs.log_ent_coef.item(), abs=1e-5)
+        assert (model.log_ent_coef.item() > 0) == ("target_entropy" in options)
 
 
 def test_dqn_sums_rewards_only_within_an_episode_and_a_rollout():

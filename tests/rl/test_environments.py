@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 import netling as nl
 from netling import rl
-from netling.rl.runner import native_env_of
+from netling.rl.wrappers import native_env_of
 
 DEEP = rl.PPO, rl.DQN
 

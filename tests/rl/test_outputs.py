@@ -93,7 +93,10 @@ def test_the_command_writes_the_agent_its_report_and_a_gif(netling, tmp_path):
     ("line", "message"),
     [
         ("CartPol-v1", "Try CartPole-v1"),
-        ("CartPole-v1 --algorithm sac", "Unknown algorithm 'sac'"),
+        ("CartPole-v1 --algorithm a2c", "Unknown algorithm 'a2c'"),
+        ("CartPole-v1 --algorithm sac", "SAC needs continuous actions"),
+        ("Pendulum-v1 --algorithm sac --set ent_coef=high", "unless it is 'auto'"),
+        ("CartPole-v1 --seeds 0", "--seeds must be"),
         ("Pendulum-v1 --algorithm dqn", "Use PPO"),
         ("CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
         ("CartPole-v1 --set gamma", "NAME=VALUE"),

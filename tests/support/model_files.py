@@ -25,6 +25,8 @@ AGENTS = {
     "ppo": ("PPO", "CartPole-v1", {"net_arch": [8], "n_steps": 16}),
     "ppo-continuous": ("PPO", "Pendulum-v1", {"net_arch": [8], "n_steps": 16}),
     "dqn": ("DQN", "CartPole-v1", {"net_arch": [8]}),
+    "sac": ("SAC", "Pendulum-v1", {"net_arch": [8]}),
+    "td3": ("TD3", "Pendulum-v1", {"net_arch": [8]}),
     "q-learning": ("QLearning", "FrozenLake-v1", {}),
     "sarsa": ("SARSA", "CartPole-v1", {"bins": 3}),
     "monte-carlo": ("MonteCarlo", "Blackjack-v1", {}),
@@ -44,6 +46,11 @@ TRAINED = {
 }
 NETWORKS = "convolutional", "recurrent", "playground"
 KINDS = *NETWORKS, *TRAINED, *AGENTS
+FIRST_VERSIONS = {"sac": 2, "td3": 2, "dinov2": 2}  # of the kinds that version 1 did not have
+
+
+def with_versions(kinds):
+    return [(v, kind) for v in VERSIONS for kind in kinds if v >= FIRST_VERSIONS.get(kind, 1)]
 
 
 def path_of(kind, version=1):

@@ -50,12 +50,8 @@ def train(
     job = Job(data, options | {"verbose": 1}, COMMAND)
     run = outputs.RunFolder(out, data, job.options, overwrite, resume)
     origin = outputs.origin_of(data, options | {"repair": repair})
-    if out is not None and run.is_finished:
-        outputs.check_same_origin(out / outputs.MODEL_NAME, origin)
-        advice = "To train again, add --overwrite."
-        print(f"The run in {out} has finished, so nothing is resumed. {advice}", file=sys.stderr)
-        if as_json:
-            print(json.dumps({"model": str(out / outputs.MODEL_NAME)}))
+    if run.is_finished:
+        run.say_finished(origin, as_json)
         return
     try:
         result = _trained(job, run, repair_seconds if repair else None, as_json)

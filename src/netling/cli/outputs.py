@@ -102,7 +102,7 @@ class RunFolder:
 
     def _refusal(self, earlier: dict[str, Any]) -> str:
         changes = [
-            f"{COMMAND.option(name)} was {_shown(earlier.get(name))}, and is {_shown(value)}"
+            f"{_worded(name)} was {_shown(earlier.get(name))}, and is {_shown(value)}"
             for name, value in self.options.items()
             if earlier.get(name) != value
         ]
@@ -136,6 +136,15 @@ class RunFolder:
             return model_path(self.folder, self.overwrite or self.resumes, self.data)
         return model_path(self.folder, self.resumes and not self.has_whole_model, self.data)
 
+    def say_finished(self, origin: dict[str, str], as_json: bool) -> None:
+        """For a run that `is_finished`. It raises unless this very run made the model."""
+        assert self.folder is not None
+        _check_same_origin(model := self.folder / MODEL_NAME, origin)
+        finished = f"The run in {self.folder} has finished, so nothing is resumed."
+        print(finished, "To train again, add --overwrite.", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"model": str(model)}))
+
     def close(self) -> None:
         """The run has ended, so there is nothing left to resume."""
         if self.folder is not None and self._is_open:
@@ -145,25 +154,29 @@ class RunFolder:
                     self.folder.rmdir()  # if a run that diverged has left it empty
 
 
-def origin_of(data: str, options: dict[str, Any]) -> dict[str, str]:
+def origin_of(data: str | None, options: dict[str, Any]) -> dict[str, str]:
     """A fingerprint of the data and of each option, which tells one finished run from another."""
-    from netling.hashing import file_fingerprint, fingerprint
+    from netling.hashing import fingerprint
+
+    given = {name: json.dumps(value) for name, value in options.items() if value is not None}
+    if data is not None:
+        given["data"] = str(_contents(data))
+    return {name: fingerprint(text)[:16] for name, text in given.items()}
+
+
+def _contents(data: str) -> list[str]:
+    from netling.hashing import file_fingerprint
 
     path = Path(data).expanduser()
     if path.is_file():
-        contents = [file_fingerprint(path)]
-    elif path.is_dir():
-        files = [each for each in sorted(path.rglob("*")) if _is_data(each)]
-        contents = []
-        for each in files:
-            with suppress(PermissionError):  # training cannot read it either
-                contents.append(f"{each.relative_to(path)} {file_fingerprint(each)}")
-    else:  # a pipe can be read only once, so it counts as new; else it is a built-in name
-        contents = [os.urandom(8).hex() if path.exists() else data.lower()]
-    given = {name: json.dumps(value) for name, value in options.items() if value is not None}
-    return {
-        name: fingerprint(text)[:16] for name, text in (given | {"data": str(contents)}).items()
-    }
+        return [file_fingerprint(path)]
+    if not path.is_dir():  # a pipe can be read only once, so it counts as new
+        return [os.urandom(8).hex() if path.exists() else data.lower()]  # or a built-in name
+    contents = []
+    for each in filter(_is_data, sorted(path.rglob("*"))):
+        with suppress(PermissionError):  # training cannot read it either
+            contents.append(f"{each.relative_to(path)} {file_fingerprint(each)}")
+    return contents
 
 
 def _is_data(path: Path) -> bool:
@@ -172,19 +185,20 @@ def _is_data(path: Path) -> bool:
     return not is_output and path.is_file()
 
 
-def check_same_origin(model: Path, origin: dict[str, str]) -> None:
+def _check_same_origin(model: Path, origin: dict[str, str]) -> None:
     """Raise unless this very run made the model."""
     from netling.tasks.loading import load
 
     opened = load(model)
-    saved = getattr(getattr(opened, "network", opened), "metadata", {}).get("origin")
+    # A predictor or an agent holds the network whose file this is.
+    network = getattr(opened, "network", getattr(opened, "model", opened))
+    saved = getattr(network, "metadata", {}).get("origin")
     if saved == origin:
         return
     difference = "that does not say what it was trained on"
     if isinstance(saved, dict):
         names = [name for name in origin | saved if saved.get(name) != origin.get(name)]
-        changed = [name if name == "data" else COMMAND.option(name) for name in names]
-        difference = f"from a run with other {' and '.join(changed)}"
+        difference = f"from a run with other {' and '.join(map(_worded, names))}"
     raise InputError(
         f"{model.parent} holds a finished model {difference}, so there is nothing to resume. "
         "Choose another --out, or add --overwrite to replace it."
@@ -197,6 +211,11 @@ def _record_in(folder: Path) -> dict[str, Any] | None:
         return {"options": dict(record["options"]), "has_whole_model": record["has_whole_model"]}
     except (OSError, ValueError, TypeError, KeyError):
         return None
+
+
+def _worded(name: str) -> str:
+    """A command's argument has no dashes, unlike its options."""
+    return name if name in ("data", "env") else COMMAND.option(name)
 
 
 def _shown(value: Any) -> str:

@@ -1,9 +1,6 @@
 """What all agents share: the `learn` loop, predictions, evaluation and saving."""
 
-import math
-import time
 from dataclasses import KW_ONLY, dataclass, fields
-from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -22,13 +19,16 @@ from netling.errors import (
 )
 from netling.progress import progress_stream
 from netling.rl import checked
+from netling.rl.callbacks import Callback, Logs, callbacks_of
+from netling.rl.checkpoints import AgentCheckpoint, Progress, State
 from netling.rl.history import EpisodeStats, Recording, RewardHistory
 from netling.rl.models import AgentModel
 from netling.rl.runner import EnvSource, Policy, Score
 from netling.rl.spaces import Actions, ArraySpec, Observations, actions_of
 from netling.rl.tensor_env import gymnasium_module
 from netling.run import Run
-from netling.serialization.records import to_json
+from netling.serialization.records import from_json, to_json
+from netling.training import checkpoints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,7 +79,9 @@ class Agent(Watched):
     n_eval_episodes: checked.OptionalCount = None
     verbose: int = 0
 
-    _unwatched = frozenset({"env", "history", "num_timesteps", "_source", "_random"})
+    _unwatched = frozenset(
+        {"env", "history", "num_timesteps", "stop_training", "_source", "_random"}
+    )
     default_steps: ClassVar[int] = 100_000  # what the command trains for
     algorithm: ClassVar[str]  # its name for the command and in model files
     model_class: ClassVar[type[AgentModel]]
@@ -101,6 +103,7 @@ class Agent(Watched):
         self.seed = self._seed = whole_number("seed", drawn, 0)
         self._random = np.random.default_rng([self._seed, 0])  # for `predict` alone
         self._source: EnvSource | None = None
+        self.stop_training = False
         self.actions: Actions
         model = None
         if isinstance(self.env, SavedAgent):
@@ -117,7 +120,9 @@ class Agent(Watched):
         with seeded(self._seed):
             self.model = self._build() if model is None else model
 
-    def learn(self, steps: int | None = None, *, total_timesteps: int | None = None) -> Self:
+    def learn(
+        self, steps: int | None = None, *, total_timesteps: int | None = None, callbacks: Any = ()
+    ) -> Self:
         """Train for `steps` more steps of the environment, rounded up to whole rollouts.
 
         Afterwards, also after Ctrl-C, the agent acts by the best policy that it has evaluated.
@@ -128,57 +133,104 @@ class Agent(Watched):
         if self.num_timesteps + steps > MOST_STEPS:
             raise InputError(f"An agent learns for at most {MOST_STEPS:,} steps, not {steps:,}.")
         self._check()
-        started = time.perf_counter()
+        callbacks, self.stop_training = callbacks_of(callbacks, self), False
         try:
             if steps:
-                self._learn(steps)
+                self._learn(steps, callbacks)
         except KeyboardInterrupt:
             raise Interrupted(self) from None
-        finally:
-            self.history.seconds += time.perf_counter() - started
         return self
 
-    def _learn(self, steps: int) -> None:
-        model, history = self.model, self.history
+    def _learn(self, steps: int, callbacks: list[Callback]) -> None:
         start, goal = span = self.num_timesteps, self.num_timesteps + steps
-        random = np.random.default_rng([self._seed, 1, start])
-        self.source_of().evaluation.row = None  # if it is the user's, it may have been played
-        self._begin(random)
         interval = self.eval_freq or max(steps // _EVALUATIONS, 1)
         chunk = max(1, min(steps // _CURVE_POINTS, _LONGEST_CHUNK, interval))
-        # Every evaluation has the same first states, which are not those of `evaluate`.
-        eval_seed = int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
-        evaluate = partial(self._evaluate_policy, eval_seed, interval // 2)
-        # The best policy is kept, so that a late collapse loses nothing.
-        best, best_mean = None, -math.inf
-        if start and self.eval_freq != 0:  # its old score is stale if the environment has changed
-            best, best_mean = model.policy_weights(), evaluate()[0]
-        due = start + interval
+        random = np.random.default_rng([self._seed, 1, start])
+        progress = Progress(start, goal, random, due=start + interval)
+        self.source_of().evaluation.row = None  # if it is the user's, it may have been played
+        with self.history.timed():
+            self._begin(random)
+            if start and self.eval_freq != 0:  # the old score is stale if the environment changed
+                progress.best = self.model.policy_weights()
+                progress.best_reward = self._evaluate_policy(self._eval_seed, interval // 2)[0]
+        checkpoint = self._resume(progress)
         try:
-            while self.num_timesteps < goal:
-                while self.num_timesteps < min(due, goal):
+            self._call(callbacks, "on_train_begin", progress)
+            while self.num_timesteps < goal and not self.stop_training:
+                with self.history.timed():
                     self._log(self._train(min(chunk, goal - self.num_timesteps), span, random))
-                if not model.is_finite():
-                    raise self.diverged()
-                step = self.num_timesteps
-                due = step + interval - (step - due) % interval
-                if self.eval_freq != 0:
-                    model.sync_policy()
-                    mean, eval_steps = evaluate()
-                    history.evaluations.append((step, mean))
-                    if mean >= best_mean:  # of equals, the later one has trained for longer
-                        best, best_mean = model.policy_weights(), mean
-                        history.best_step = step
-                    if self.eval_freq is None:  # spend at most a third of the steps on evaluation
-                        due = max(due, step + 2 * eval_steps)
-                if self.verbose:
-                    self._show_progress(goal)
+                self._call(callbacks, "on_progress", progress)
+                if self.num_timesteps >= min(progress.due, goal) or self.stop_training:
+                    with self.history.timed():
+                        logs = self._evaluate_and_keep_best(progress, interval)
+                    self._call(callbacks, "on_evaluation", progress, logs)
+                if checkpoint:
+                    checkpoint.note(is_last=self.num_timesteps >= goal)
         finally:
-            if best is not None:
-                model.restore_policy(best)
-            elif model.is_finite():
-                model.sync_policy()
-                history.best_step = None
+            if progress.best is not None:
+                self.model.restore_policy(progress.best)
+            elif self.model.is_finite():
+                self.model.sync_policy()
+                self.history.best_step = None
+            for each in callbacks:
+                each.on_train_end(self.num_timesteps, self.history.logs())
+
+    @property
+    def _eval_seed(self) -> int:
+        """Every evaluation has the same first states, which are not those of `evaluate`."""
+        return int(np.random.default_rng([self._seed, 2]).integers(2**20, 2**31))
+
+    def _evaluate_and_keep_best(self, progress: Progress, interval: int) -> Logs:
+        model, step, logs = self.model, self.num_timesteps, {}
+        if not model.is_finite():
+            raise self.diverged()
+        progress.due = step + interval - (step - progress.due) % interval
+        if self.eval_freq != 0:
+            model.sync_policy()
+            reward, eval_steps = self._evaluate_policy(self._eval_seed, interval // 2)
+            self.history.evaluations.append((step, reward))
+            if reward >= progress.best_reward:  # of equals, the later one has trained for longer
+                progress.best, progress.best_reward = model.policy_weights(), reward
+                self.history.best_step = step
+            if self.eval_freq is None:  # spend at most a third of the steps on evaluation
+                progress.due = max(progress.due, step + 2 * eval_steps)
+            logs = {"evaluation_reward": reward, "best_reward": progress.best_reward}
+        if self.verbose:
+            self._show_progress(progress.goal)
+        return logs
+
+    def _call(
+        self, callbacks: list[Callback], method: str, progress: Progress, logs: Logs | None = None
+    ) -> None:
+        if not callbacks:
+            return
+        if not self.model.is_finite():
+            raise self.diverged()
+        self.model.sync_policy()
+        settings = repr(self.settings)
+        for each in callbacks:
+            getattr(each, method)(self.num_timesteps, self.history.logs() | (logs or {}))
+        if repr(self.settings) != settings:  # compiled code holds the old ones
+            self._check()
+            self._begin(progress.random)
+
+    def _resume(self, progress: Progress) -> AgentCheckpoint | None:
+        """If the run keeps checkpoints, go on from this call's latest."""
+        if (store := checkpoints.current.get()) is None:
+            return None
+
+        def set_state(state: State) -> None:
+            progress.set_state(state["progress"])
+            self._set_state(state)
+
+        checkpoint = AgentCheckpoint(
+            store,
+            self.model,
+            f"{self!r} {self.settings} {progress.goal}",
+            lambda: self._get_state() | {"progress": progress.get_state()},
+        )
+        checkpoint.resume(set_state)
+        return checkpoint
 
     def _log(self, stats: EpisodeStats) -> None:
         self.num_timesteps += int(stats.steps)
@@ -336,6 +388,19 @@ class Agent(Watched):
 
     def _begin(self, random: np.random.Generator) -> None:
         """Get ready for a call of `learn`."""
+
+    def _get_state(self) -> State:
+        """All but the model's variables that the rest of training depends on."""
+        return {
+            "steps": self.num_timesteps,
+            "history": to_json(self.history),
+            "episodes": self.source_of().get_state(),
+        }
+
+    def _set_state(self, state: State) -> None:
+        self.num_timesteps = state["steps"]
+        self.history = from_json(RewardHistory, state["history"], "history")
+        self.source_of().set_state(state["episodes"])
 
     def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
         """Take at least `steps` steps."""

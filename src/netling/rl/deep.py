@@ -17,6 +17,7 @@ from netling.core.maths import where
 from netling.core.mode import no_grad, switched
 from netling.core.random import Generator
 from netling.core.tensor import Tensor
+from netling.core.variable import Variable
 from netling.errors import InputError, whole_number
 from netling.models.mlp import MOST_LAYERS
 from netling.nn import activations
@@ -28,6 +29,7 @@ from netling.rl.agent import (
     Agent,
     StepRange,
 )
+from netling.rl.checkpoints import State
 from netling.rl.history import EpisodeStats
 from netling.rl.models import DeepModel, Network
 from netling.rl.runner import EnvRunner, Policy
@@ -139,7 +141,8 @@ class DeepAgent(Agent):
         self.optimizer.rate.assign(self.learning_rate * remaining)
 
     def check_memory(self, steps: int, setting: str) -> None:
-        size = 4 * steps * (2 * self.observations.width + 4)
+        action_width = self.actions.size if self.continuous else 1
+        size = 4 * steps * (2 * self.observations.width + action_width + 3)
         if size > _MOST_BYTES:
             raise InputError(
                 f"Keeping {steps:,} steps would take {size / 2**30:,.1f} GiB, but the limit is "
@@ -198,6 +201,14 @@ class DeepAgent(Agent):
     def _prepare(self) -> None:
         """Make what depends on `rollout_size`."""
 
+    def _get_state(self) -> State:
+        return super()._get_state() | {"copies": [each.numpy() for each in self._loop.variables]}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        for variable, array in zip(self._loop.variables, state["copies"], strict=True):
+            variable.restore(np.array(array))
+
     def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
         return self._loop.train(-(-steps // self.rollout_size), span, random)
 
@@ -250,6 +261,7 @@ class GymnasiumLoop(Watched):
 
     def __init__(self, agent: DeepAgent, runners: list[EnvRunner], length: int) -> None:
         self._agent, self._runners, self._length = agent, runners, length
+        self.variables: list[Variable] = []  # the runners know the state of the environments
         self._programs = [Jitted(f, "cpu", warn=False) for f in (self._exploring, self._updating)]
 
     def _exploring(self, clock: Tensor, rows: Tensor) -> Tensor:
@@ -305,6 +317,7 @@ class NativeLoop(Watched):
         self._agent, self._env, self._count, self._length = agent, env, count, length
         n_eval = agent.n_eval_episodes or _NATIVE_EVAL_EPISODES
         self._envs = AutoresetEnv(env, count, Generator(seed))
+        self.variables = self._envs.variables
         self._rollout = [state_variable(zeros((length, count, *s), k)) for s, k in _fields(agent)]
         self._totals = state_variable(zeros((length, count)))
         self._stats = [state_variable(zeros((), kind)) for kind in (INT32, FLOAT32, BOOL)]

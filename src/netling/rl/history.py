@@ -1,9 +1,14 @@
 """What is kept of an agent's episodes: its reward curves, and recordings."""
 
 import base64
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from netling.core.dtypes import Array
 
 
 class EpisodeStats(NamedTuple):
@@ -33,6 +38,25 @@ class RewardHistory:
         """The curves that are not empty, by name."""
         both = {"training": self.training, "evaluation": self.evaluations}
         return {name: curve for name, curve in both.items() if curve}
+
+    def logs(self) -> dict[str, float]:
+        latest = {"training_reward": self.training[-1][1]} if self.training else {}
+        return {"episodes": self.episodes} | latest
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - started
+
+
+class Spread(NamedTuple):
+    """Reward curves of several seeds: `rewards` has a row for each, and a column for each step."""
+
+    steps: Array
+    rewards: Array
 
 
 @dataclass(frozen=True)

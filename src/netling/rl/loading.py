@@ -9,13 +9,16 @@ from netling.errors import InputError, ModelFileError
 from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, Random, SavedAgent, setting_names
 from netling.rl.dqn import DQN
 from netling.rl.ppo import PPO
+from netling.rl.sac import SAC
 from netling.rl.spaces import MOST_FEATURES, ArraySpec
 from netling.rl.tabular import SARSA, DynaQ, MonteCarlo, QLearning
+from netling.rl.td3 import TD3
 from netling.serialization.records import from_json, require_valid
 from netling.training.model import Model
 
 ALGORITHMS: dict[str, type[Agent]] = {
-    kind.algorithm: kind for kind in (PPO, DQN, QLearning, SARSA, MonteCarlo, DynaQ, Random)
+    kind.algorithm: kind
+    for kind in (PPO, DQN, SAC, TD3, QLearning, SARSA, MonteCarlo, DynaQ, Random)
 }
 _DTYPES = {str(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
 _MOST_AXES = 32

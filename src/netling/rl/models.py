@@ -7,7 +7,7 @@ outside of training. So the best policy can be kept without setting training bac
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.indexing import gather
 from netling.core.maths import clip, sqrt, square, where
+from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.models.mlp import hidden_layers
@@ -96,12 +97,12 @@ class DenseStack(Layer):
 
 
 class Network(Layer):
-    """From rows of observations to Q-values, to logits, or to the means of continuous actions."""
+    """From rows of observations to Q-values, to logits, or to what gives continuous actions."""
 
     def __init__(self, model: "DeepModel", gain: float, continuous: bool = False) -> None:
         super().__init__()
         self.features = ObservationEncoder(model.width, model.categories)
-        widths = [self.features.size, *model.net_arch, model.outputs]
+        widths = [self.features.size, *model.net_arch, model.outputs * model.outputs_per_action]
         self.stack = DenseStack(widths, model.activation, gain)
         # Continuous actions are drawn from a normal distribution around the outputs.
         self.log_std = self.add_weight((model.outputs,), "zeros") if continuous else None
@@ -174,6 +175,8 @@ class DeepModel(AgentModel):
 
     learner: Network
     policy: Network
+    outputs_per_action: ClassVar[int] = 1
+    continuous = False
 
     def __init__(
         self,
@@ -187,8 +190,8 @@ class DeepModel(AgentModel):
         self.net_arch, self.activation = tuple(net_arch), activation
 
     def fits_spaces(self, width: int, actions: Actions) -> bool:
-        fits = (self.width, self.outputs) == (width, actions.size)
-        return fits and actions.continuous == (self.policy.log_std is not None)
+        ours = self.width, self.outputs, self.continuous
+        return ours == (width, actions.size, actions.continuous)
 
 
 @serializable
@@ -212,17 +215,13 @@ class ActorCritic(DeepModel):
         return scaled * self.returns.std + self.returns.mean
 
 
-@serializable
-class QNetworks(DeepModel):
-    """The learner is the online Q-network, and `target` an older copy that gives its targets."""
+class OffPolicyModel(DeepModel):
+    """One that estimates Q-values, in units of a typical reward."""
 
     def __init__(self, **shape: Any) -> None:
         super().__init__(**shape)
-        self.learner, self.policy, self.target = (Network(self, 0.1) for _ in range(3))
-        self.target.set_weights(self.learner.get_weights())
         # The sum of the absolute rewards, and how many of them were not zero.
         self.paid, self.payments = (self.add_weight((), "zeros", trainable=False) for _ in range(2))
-        self.sync_policy()
 
     def update_reward_scale(self, rewards: Tensor) -> None:
         self.paid += abs(rewards).sum()
@@ -230,8 +229,67 @@ class QNetworks(DeepModel):
 
     @property
     def reward_scale(self) -> Tensor:
-        """The mean size of the rewards that were not zero. Q-values are in units of it."""
+        """The mean size of the rewards that were not zero."""
         return where(self.payments > 0, self.paid / self.payments, 1)
+
+
+@serializable
+class QNetworks(OffPolicyModel):
+    """The learner is the online Q-network, and `target` an older copy that gives its targets."""
+
+    def __init__(self, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.learner, self.policy, self.target = (Network(self, 0.1) for _ in range(3))
+        self.target.set_weights(self.learner.get_weights())
+        self.sync_policy()
+
+
+class TwinCritics(Layer):
+    """Two separate estimates of the Q-value of a continuous action in a state."""
+
+    def __init__(self, model: DeepModel) -> None:
+        super().__init__()
+        widths = [model.learner.features.size + model.outputs, *model.net_arch, 1]
+        self.first, self.second = (DenseStack(widths, model.activation, 0.1) for _ in range(2))
+
+    def forward(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        both = concatenate([features, actions], axis=1)
+        return self.first(both)[:, 0], self.second(both)[:, 0]
+
+
+class ActorTwinCritics(OffPolicyModel):
+    """The learner is the actor. The `target_critics` follow the `critics` slowly."""
+
+    continuous = True
+
+    def __init__(self, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.learner, self.policy = (Network(self, 0.01) for _ in range(2))
+        self.critics, self.target_critics = (TwinCritics(self) for _ in range(2))
+        self.target_critics.set_weights(self.critics.get_weights())
+        self.sync_policy()
+
+
+@serializable
+class SoftActorCritics(ActorTwinCritics):
+    """SAC's. The actor gives the means of the actions, and then their log standard deviations."""
+
+    outputs_per_action = 2
+
+    def __init__(self, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.log_ent_coef = self.add_weight((), "zeros")
+
+
+@serializable
+class DeterministicActorCritics(ActorTwinCritics):
+    """TD3's. `critic_steps` counts those since the actor's last."""
+
+    def __init__(self, **shape: Any) -> None:
+        super().__init__(**shape)
+        self.target_actor = Network(self, 0.01).stack
+        self.target_actor.set_weights(self.learner.stack.get_weights())
+        self.critic_steps = self.add_weight((), "zeros", trainable=False)
 
 
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from netling.core.dtypes import Array
 from netling.plotting import BLUE, ORANGE, drawing, tidy
-from netling.rl.history import RewardHistory
+from netling.rl.history import RewardHistory, Spread
 from netling.rl.models import TableModel
 from netling.rl.spaces import Actions, Observations
+from netling.text import counted
 
 _MOST_ACTIONS = 8  # that get a picture each
 _MOST_LABELS = 150  # cells that are large enough to write in
@@ -30,13 +31,30 @@ def plot_rewards(history: RewardHistory, title: str, path: str | PathLike[str] |
             axes.plot(*zip(*curve, strict=True), color=colour, marker=marker, label=label)
         if history.best_step is not None:
             axes.axvline(history.best_step, color="grey", linestyle=":", label="kept policy")
-        if history.curves():
-            axes.legend(frameon=False)
-        axes.set(xlabel="steps", ylabel="mean reward of an episode")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_title(title, parse_math=False)
-        tidy(axes)
+        _label_rewards(axes, title)
     return figure
+
+
+def plot_spread(spread: Spread, title: str, path: str | PathLike[str] | None) -> Figure:
+    steps, rewards = spread
+    with drawing((6.4, 3.8), path) as figure:
+        axes = figure.subplots()
+        axes.plot(steps, rewards.T, color=BLUE, linewidth=0.5, alpha=0.4)
+        label = f"median of {counted(len(rewards), 'seed')}"
+        axes.plot(steps, np.median(rewards, 0), color=BLUE, linewidth=2, label=label)
+        bounds = rewards.min(0), rewards.max(0)
+        axes.fill_between(steps, *bounds, color=BLUE, alpha=0.15, lw=0, label="lowest to highest")
+        _label_rewards(axes, title)
+    return figure
+
+
+def _label_rewards(axes: Axes, title: str) -> None:
+    if axes.lines:
+        axes.legend(frameon=False)
+    axes.set(xlabel="steps", ylabel="mean reward of an episode")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_title(title, parse_math=False)
+    tidy(axes)
 
 
 def plot_values(model: TableModel, space: Observations, actions: Actions, path: Any) -> Figure:

@@ -1,13 +1,14 @@
 """How an agent has turned out and what might improve it: as text, as JSON and as a page."""
 
 import io
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from netling.report import Illustration, Page, Series, TextTable, Tile, Tiles, line_chart
 from netling.report.blocks import Code
-from netling.rl.history import Recording, RewardHistory
+from netling.report.charts import Chart
+from netling.rl.history import Recording, RewardHistory, Spread
 from netling.rl.models import AgentModel, TableModel
 from netling.rl.runner import EnvSource, Policy
 from netling.rl.spaces import Actions, Observations
@@ -32,14 +33,23 @@ class TrainedAgent(Protocol):
     def policy(self) -> Policy: ...
 
 
+class SeedScores(NamedTuple):
+    """The mean reward of each seed's agent, and their curves unless no episode ever ended."""
+
+    means: dict[int, float]
+    spread: Spread | None
+
+
 class Assessment:
-    """An agent's score beside a random policy's.
+    """An agent's score beside a random policy's, and beside those of the `seeds` that it is among.
 
     `threshold` is the mean reward from which Gymnasium calls the environment solved.
     """
 
-    def __init__(self, agent: TrainedAgent, episodes: int = 20) -> None:
-        self.agent, runner = agent, agent.source_of().evaluation
+    def __init__(
+        self, agent: TrainedAgent, episodes: int = 20, seeds: SeedScores | None = None
+    ) -> None:
+        self.agent, self.seeds, runner = agent, seeds, agent.source_of().evaluation
         random = np.random.default_rng([0, 3, 0])  # the actions of `rl.Random(env, seed=0)`
         self.baseline = runner.play(lambda _: agent.actions.sample(random), 0, episodes)
         self.score = runner.play(agent.policy(), 0, episodes)
@@ -78,6 +88,16 @@ class Assessment:
             f"The mean reward of {len(self.score.rewards)} new episodes without exploration, after "
             f"{agent.num_timesteps:,} steps of learning in {figure(agent.history.seconds)} s."
         )
+
+    def of_seeds(self) -> list[str]:
+        if self.seeds is None:
+            return []
+        means, seed = list(self.seeds.means.values()), self.agent.settings["seed"]
+        return [
+            f"The {len(means)} seeds score {_span(means)}, with a median of "
+            f"{figure(float(np.median(means)))}. This agent, of seed {seed}, was the best on "
+            "other episodes."
+        ]
 
     def advice(self) -> list[str]:
         agent, notes = self.agent, []
@@ -125,10 +145,10 @@ class Assessment:
             "reward_threshold": self.threshold,
             "solved": None if self.threshold is None else self.solved,
             "advice": self.advice(),
-        }
+        } | ({"seed": self.agent.settings["seed"], "seeds": self.seeds.means} if self.seeds else {})
 
     def __str__(self) -> str:
-        return "\n".join([self.verdict, self.method, *self.advice()])
+        return "\n".join([self.verdict, self.method, *self.of_seeds(), *self.advice()])
 
 
 def _has_risen(rewards: list[float], span: float) -> bool:
@@ -155,6 +175,8 @@ def page_of(assessment: Assessment, recording: Recording | None) -> Page:
     level = None if assessment.threshold is None else (assessment.threshold, "solved")
     chart = line_chart("Reward", series, "steps", mark=mark, level=level) if series else None
     page.section("Learning", chart, _episode(recording) if recording else None)
+    if assessment.seeds is not None:
+        page.section("Seeds", *assessment.of_seeds(), _spread_chart(assessment.seeds.spread))
     if isinstance(agent.model, TableModel):
         from netling.rl.plotting import plot_values
 
@@ -168,6 +190,14 @@ def page_of(assessment: Assessment, recording: Recording | None) -> Page:
     return page.section(
         "What to do next", "To use the agent, and to keep it:", code, *assessment.advice()
     )
+
+
+def _spread_chart(spread: Spread | None) -> Chart | None:
+    if spread is None:
+        return None
+    rows = np.quantile(spread.rewards, [0.5, 0, 1], axis=0)
+    labelled = zip(("median", "lowest", "highest"), rows, strict=True)
+    return line_chart("Reward", [Series(*each, spread.steps) for each in labelled], "steps")
 
 
 def _span(rewards: list[float]) -> str:

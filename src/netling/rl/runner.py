@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,18 +14,12 @@ import numpy as np
 
 from netling.errors import InputError
 from netling.rl.spaces import HUGE, Actions, Observations, Row, actions_of, specs_of
-from netling.rl.tensor_env import CartPole, Pendulum, TensorEnv, gymnasium_module
+from netling.rl.tensor_env import TensorEnv, gymnasium_module
+from netling.rl.wrappers import RewardProbe, native_env_of, time_limit
 from netling.text import counted
 
 LONGEST_EPISODE = 10_000  # steps, where the environment has no time limit
 _COPY_ERRORS = TypeError, ValueError, AttributeError, RuntimeError, OSError, copy.Error, PickleError
-_NATIVE_ENVS: dict[str, type[TensorEnv]] = {"CartPoleEnv": CartPole, "PendulumEnv": Pendulum}
-# These attributes change during an episode, or do not affect the dynamics.
-_IGNORED_ATTRIBUTES = {
-    *("state", "last_u", "steps_beyond_terminated", "spec", "_np_random", "_np_random_seed"),
-    *("render_mode", "screen", "surf", "clock", "isopen"),
-}
-_METHODS = "step", "reset", "_get_obs"
 
 Policy = Callable[[Row], Any]  # gives the code of an action
 
@@ -65,16 +60,24 @@ class Score:
 
 
 class EnvRunner:
-    """`row` is the current observation, or None if the next step needs a `reset` first."""
+    """`row` is the current observation, or None if the next step needs a `reset` first.
+
+    An episode's `total` has the rewards as they were before any `NormalizeReward`.
+    """
 
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
         self.env, self.observations, self.actions = env, observations, actions
         self._limit = math.inf if time_limit(env) else LONGEST_EPISODE
         self.row: Row | None = None
         self.total, self.length = 0.0, 0  # of the current episode
+        self._probe = RewardProbe.of(env)
+        # An environment cannot be saved, but its episode can be played again from these.
+        self._start: int | dict[str, Any] | None = None  # its seed, or its random generator's state
+        self._codes: list[Any] = []
 
     def reset(self, seed: int | None = None) -> Row:
-        self.total, self.length = 0.0, 0
+        self.total, self.length, self._codes = 0.0, 0, []
+        self._start = _random_state(self.env) if seed is None else seed
         result = self.env.reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
             raise self._error(f"reset() must return (observation, info), but gave {result!r:.100}.")
@@ -91,7 +94,8 @@ class EnvRunner:
         One that has ended without terminating was truncated, as by a time limit.
         """
         self.row = None
-        result = self.env.step(self.actions.decode(code))
+        self._codes.append(code)
+        result = (self._probe or self.env).step(self.actions.decode(code))
         self.length += 1
         try:
             observation, reward, terminated, truncated, _ = result
@@ -106,9 +110,28 @@ class EnvRunner:
         if not -HUGE < reward < HUGE:
             raise self._error(f"A reward must be finite and below {HUGE:g}, but is {reward}.")
         row = self._read(observation)
-        self.total += reward
+        self.total += self._probe.reward if self._probe else reward
         self.row = None if ended else row
         return row, reward, terminated, ended
+
+    def get_state(self) -> dict[str, Any] | None:
+        if self.row is None:
+            return None
+        return {"start": self._start, "codes": np.array(self._codes), "row": self.row}
+
+    def set_state(self, state: dict[str, Any] | None) -> bool:
+        """Play the saved episode again. Returns whether that led to the same observation."""
+        if state is None:
+            return True
+        start = state["start"]
+        self.reset(start if isinstance(start, int) else 0)
+        if isinstance(start, dict):
+            self.env.np_random.bit_generator.state = start
+            self.reset()
+        for code in state["codes"]:
+            if self.row is not None:
+                self.step(code)
+        return bool(self.row == state["row"])
 
     def _read(self, observation: Any) -> Row:
         try:
@@ -170,6 +193,7 @@ class EnvSource:
         self.observations = Observations(specs_of(first.observation_space, "observation"))
         self.actions = actions_of(*specs_of(first.action_space, "action"))
         self._runners = [self._runner(first)]
+        self._training: list[EnvRunner] = []
         self.name: str = (
             first.spec.id if first.spec else type(self._tensor_env or first.unwrapped).__name__
         )
@@ -193,7 +217,23 @@ class EnvSource:
                 self._make = None  # it gives the same instance each time
                 return self.training(n_envs, default)
             self._runners.append(self._runner(made))
-        return self._runners[first : first + count]
+        self._training = self._runners[first : first + count]
+        return self._training
+
+    def get_state(self) -> list[dict[str, Any] | None]:
+        """The episodes that training is in the middle of."""
+        return [each.get_state() for each in self._training]
+
+    def set_state(self, states: list[dict[str, Any] | None]) -> None:
+        runners = self.training(len(states), len(states)) if states else []
+        repeated = [each.set_state(state) for each, state in zip(runners, states, strict=True)]
+        if not all(repeated):
+            print(
+                f"{self.name} did not repeat its episode from the same seed and actions, so the "
+                "agent will differ from one that was never stopped. An environment repeats if it "
+                "draws only from self.np_random, and reset() sets all of its state.",
+                file=sys.stderr,
+            )
 
     def native_env(self) -> TensorEnv | None:
         """The same environment in tensor operations, if there is one."""
@@ -218,6 +258,11 @@ class EnvSource:
             ) from error
 
 
+def _random_state(env: Any) -> dict[str, Any] | None:
+    generator = env.np_random
+    return dict(generator.bit_generator.state) if hasattr(generator, "bit_generator") else None
+
+
 def _from_id(name: str) -> Any:
     gymnasium = gymnasium_module()
     try:
@@ -238,49 +283,3 @@ def _hint(name: str) -> str:
     ids = {each.lower(): each for each in registry}
     close = [ids[each] for each in get_close_matches(name.lower(), ids, n=3, cutoff=0.7)]
     return f" Try {' or '.join(close or ['CartPole-v1', 'Pendulum-v1', 'FrozenLake-v1'])}."
-
-
-def native_env_of(env: Any) -> TensorEnv | None:
-    """The same environment in tensors, unless a wrapper, attribute, method or limit is unusual."""
-    from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
-
-    *wrappers, core = layers = wrapper_chain(env)
-    native = _NATIVE_ENVS.get(type(core).__name__)
-    if (
-        native is None
-        or not all(map(_is_as_installed, layers))
-        or not all(
-            type(each) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for each in wrappers
-        )
-        or time_limit(env) != native.max_episode_steps
-        or core.render_mode == "human"
-    ):
-        return None
-    standard = type(core)()
-    given, usual = (
-        {n: v for n, v in vars(e).items() if n not in _IGNORED_ATTRIBUTES} for e in (core, standard)
-    )
-    same = given.keys() == usual.keys() and all(np.array_equal(given[n], usual[n]) for n in usual)
-    spaces = [(each.observation_space, each.action_space) for each in (env, standard)]
-    return native() if same and spaces[0] == spaces[1] else None
-
-
-def _is_as_installed(layer: Any) -> bool:
-    """Whether the class is Gymnasium's own, and nobody has replaced a method that matters."""
-    methods = [getattr(layer, name) for name in _METHODS if hasattr(layer, name)]
-    homes = [getattr(each, "__globals__", {}).get("__name__", "") for each in methods]
-    return all(home.startswith("gymnasium.") for home in [type(layer).__module__, *homes])
-
-
-def wrapper_chain(env: Any) -> list[Any]:
-    """The wrappers from the outside in, and then the environment itself."""
-    from gymnasium import Wrapper
-
-    return [env, *wrapper_chain(env.env)] if isinstance(env, Wrapper) else [env]
-
-
-def time_limit(env: Any) -> int | None:
-    from gymnasium.wrappers import TimeLimit
-
-    limits = [each._max_episode_steps for each in wrapper_chain(env) if isinstance(each, TimeLimit)]
-    return min(limits, default=None)

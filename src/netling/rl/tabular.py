@@ -15,6 +15,7 @@ from netling.core.dtypes import Array
 from netling.errors import InputError, whole_number
 from netling.rl import checked
 from netling.rl.agent import Agent, StepRange
+from netling.rl.checkpoints import State
 from netling.rl.history import EpisodeStats
 from netling.rl.models import TableModel
 from netling.rl.runner import EnvRunner, Policy
@@ -114,6 +115,15 @@ class TabularAgent(Agent):
     def _begin(self, random: np.random.Generator) -> None:
         self.rng = Random(int(random.integers(2**63)))  # far quicker than NumPy for one number
 
+    def _get_state(self) -> State:
+        return super()._get_state() | {"rng": self.rng.getstate(), "action": self.next_action}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        version, words, spare = state["rng"]
+        self.rng.setstate((version, tuple(words), spare))
+        self.next_action = state["action"]
+
     def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
         (runner,) = self.source_of().training(1, 1)
         self._q, self._visits = (each.lay_out(writing=True) for each in self.model.learner.weights)
@@ -150,7 +160,7 @@ class TabularAgent(Agent):
         if self.actions.continuous:
             raise InputError(
                 f"A table needs discrete actions, but those of {self.env_name} are continuous. "
-                "Use the deep agent PPO."
+                "Use the deep agent PPO, SAC or TD3."
             )
         super()._check()
 
@@ -220,6 +230,13 @@ class MonteCarlo(TabularAgent):
             future = step.reward + self.gamma * future
             self.move_towards(step.state, step.action, future)
 
+    def _get_state(self) -> State:
+        return super()._get_state() | {"episode": self._episode}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._episode = list(map(Transition._make, state["episode"]))
+
 
 @dataclass(eq=False, repr=False)
 class DynaQ(QLearning):
@@ -242,13 +259,26 @@ class DynaQ(QLearning):
 
     def update(self, step: Transition) -> None:
         super().update(step)
+        self._remember(step)
+        for _ in range(self.planning_steps):
+            super().update(self.rng.choice(self.rng.choice(self._tried)))
+
+    def _remember(self, step: Transition) -> None:
         outcomes = self._model[step.state, step.action]
         if not outcomes:
             self._tried.append(outcomes)
         outcomes.append(step)
         del outcomes[:-_OUTCOMES]
-        for _ in range(self.planning_steps):
-            super().update(self.rng.choice(self.rng.choice(self._tried)))
+
+    def _get_state(self) -> State:
+        return super()._get_state() | {"model": [step for each in self._tried for step in each]}
+
+    def _set_state(self, state: State) -> None:
+        super()._set_state(state)
+        self._model.clear()
+        self._tried.clear()
+        for step in state["model"]:
+            self._remember(Transition._make(step))
 
 
 class Discretizer:

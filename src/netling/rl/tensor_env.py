@@ -141,6 +141,11 @@ class AutoresetEnv(Watched):
             self.rows = state_variable(self._vector.observe(first))
             self._length, self._total = (state_variable(zeros(count, k)) for k in (INT32, FLOAT32))
 
+    @property
+    def variables(self) -> list[Variable]:
+        """All that the next steps depend on."""
+        return [*self._state, self.rows, self._length, self._total, self._vector.random.state]
+
     def restart(
         self, which: Tensor, state: State | None = None, rows: Tensor | None = None
     ) -> None:

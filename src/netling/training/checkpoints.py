@@ -1,7 +1,7 @@
 """Checkpoints, from which a run that was killed goes on to the same result.
 
-Runs are repeatable, so one is resumed by doing it again: each `fit` in it finds its own checkpoint,
-and skips the epochs that are in there. Nothing outside the fit loop needs to know.
+Runs are repeatable, so one is resumed by doing it again: each `fit` in it, or each `learn` of an
+agent, finds its own checkpoint and skips the work that is in there. Nothing else needs to know.
 """
 
 import sys
@@ -47,7 +47,7 @@ class Checkpoints:
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """Checkpoint every `fit` on arrays in the block."""
+        """Checkpoint every `fit` on arrays, and every `learn`, in the block."""
         token = current.set(self)
         try:
             yield
@@ -56,6 +56,60 @@ class Checkpoints:
 
 
 current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=None)
+
+
+class CheckpointFile:
+    """The file of the next fit in a run. Its fingerprint says what that fit started from."""
+
+    def __init__(self, store: Checkpoints) -> None:
+        self.store = store
+        store.fits += 1
+        self.name = FILE_NAME.format(store.fits)
+        self._due = time.perf_counter() + FEWEST_SECONDS
+
+    @property
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    @property
+    def earlier(self) -> Path | None:
+        """The file that an earlier attempt has left."""
+        path = self.store.earlier and self.store.earlier / self.name
+        return path if path and path.exists() else None
+
+    def read(self, fingerprint: str) -> state_file.StateFile | None:
+        if (path := self.earlier) is None:
+            return None
+        try:
+            found = state_file.read(path)
+        except ModelFileError:
+            print(f"{path} is damaged, so its training is done again.", file=sys.stderr)
+            return None
+        if found.description.get("fingerprint") != fingerprint:
+            raise InputError(
+                Message(
+                    "The checkpoint {path} was made from other data, or by another version of "
+                    "netling. Restore the data, or start again with `overwrite=True` in place of "
+                    "`resume=True`.",
+                    path=path,
+                )
+            )
+        return found
+
+    def save(self, fingerprint: str, description: dict[str, Any], arrays: dict[str, Array]) -> bool:
+        """Whether it was written. Training goes on even if not."""
+        started, description = time.perf_counter(), description | {"fingerprint": fingerprint}
+        try:
+            state_file.write(self.store.make_folder() / self.name, description, arrays)
+        except OSError as error:
+            if not self.store.has_warned:
+                print(f"Cannot write a checkpoint: {error}. Training goes on.", file=sys.stderr)
+            self.store.has_warned = True
+            return False
+        finally:
+            now = time.perf_counter()
+            self._due = now + max(FEWEST_SECONDS, _PAUSE * (now - started))
+        return True
 
 
 class _FitState(NamedTuple):
@@ -68,7 +122,7 @@ class _FitState(NamedTuple):
     seconds: float
 
 
-class Checkpoint:
+class Checkpoint(CheckpointFile):
     """Of one fit, which starts from the values `first`."""
 
     def __init__(
@@ -80,14 +134,12 @@ class Checkpoint:
         sets: list[Rows],
         first: Values,
     ) -> None:
-        self.store, self.model, self.callbacks = store, model, callbacks
+        super().__init__(store)
+        self.model, self.callbacks = model, callbacks
         self.run, self.sets, self.first = run, sets, first
-        store.fits += 1
-        self.name = FILE_NAME.format(store.fits)
         self.epochs_written = 0
         self._latest: _FitState | None = None
         self._started = time.perf_counter()
-        self._due = self._started + FEWEST_SECONDS
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -98,26 +150,14 @@ class Checkpoint:
 
     def resume(self) -> None:
         """Bring the model, the callbacks and the history to where an earlier attempt left them."""
-        if self.store.earlier is None or not (path := self.store.earlier / self.name).exists():
+        found = self.earlier and self.read(self._fingerprint)  # which takes a pass over the data
+        if not found:
             return
-        try:
-            saved, arrays, _ = state_file.read(path)
-        except ModelFileError:
-            print(f"{path} is damaged, so its epochs are trained again.", file=sys.stderr)
-            return
-        if saved.get("fingerprint") != self._fingerprint:
-            raise InputError(
-                Message(
-                    "The checkpoint {path} was made from other data, or by another version of "
-                    "netling. Restore the data, or start again with `overwrite=True` in place of "
-                    "`resume=True`.",
-                    path=path,
-                )
-            )
+        saved, arrays, _ = found
         state_file.restore_variables(self.model, arrays)
         parts = {"array": arrays, "variable": state_file.variables_of(self.model)}
         for callback, state in zip(self.callbacks, saved["callbacks"], strict=True):
-            vars(callback).update(_unpacked(state, parts))
+            vars(callback).update(unpacked(state, parts))
         self.run.history, self.run.seconds = saved["history"], saved["seconds"]
         self.model.stop_training, self.epochs_written = saved["is_stopped"], self.run.epochs
         print(f"Resuming after epoch {self.run.epochs}.", file=sys.stderr)
@@ -128,55 +168,47 @@ class Checkpoint:
             {name: copy(value) for name, value in vars(each).items() if value is not self.model}
             for each in self.callbacks
         ]
-        now, run = time.perf_counter(), self.run
-        seconds = run.seconds + now - self._started
+        run = self.run
+        seconds = run.seconds + time.perf_counter() - self._started
         self._latest = _FitState(values, callbacks, run.epochs, self.model.stop_training, seconds)
-        if now >= self._due:
+        if self.is_due:
             self.write()
 
     def write(self) -> None:
-        """Write the latest state that was noted. Training goes on even if that fails."""
-        state, started = self._latest, time.perf_counter()
+        """Write the latest state that was noted."""
+        state = self._latest
         if state is None or state.epochs == self.epochs_written:
             return
         names = {variable: name for name, variable in state_file.variables_of(self.model).items()}
         arrays = {names[each]: np.asarray(value) for each, value in state.values.items()}
         description = {
-            "fingerprint": self._fingerprint,
-            "callbacks": [_packed(each, names, arrays) for each in state.callbacks],
+            "callbacks": [packed(each, names, arrays) for each in state.callbacks],
             "history": {name: each[: state.epochs] for name, each in self.run.history.items()},
             "is_stopped": state.is_stopped,
             "seconds": state.seconds,
         }
-        try:
-            state_file.write(self.store.make_folder() / self.name, description, arrays)
+        if self.save(self._fingerprint, description, arrays):
             self.epochs_written = state.epochs
-        except OSError as error:
-            if not self.store.has_warned:
-                print(f"Cannot write a checkpoint: {error}. Training goes on.", file=sys.stderr)
-            self.store.has_warned = True
-        now = time.perf_counter()
-        self._due = now + max(FEWEST_SECONDS, _PAUSE * (now - started))
 
 
-def _packed(value: Any, names: dict[Variable, str], arrays: dict[str, Array]) -> Any:
-    """A callback's attributes as JSON. Arrays among them are added to `arrays`."""
+def packed(value: Any, names: dict[Variable, str], arrays: dict[str, Array]) -> Any:
+    """State, such as a callback's attributes, as JSON. Arrays among them are added to `arrays`."""
     if isinstance(value, Variable):
         return {"variable": names[value]}
     if isinstance(value, dict):
-        return {"pairs": _packed([[*pair] for pair in value.items()], names, arrays)}
+        return {"pairs": packed([[*pair] for pair in value.items()], names, arrays)}
     if isinstance(value, list):
-        return [_packed(each, names, arrays) for each in value]
+        return [packed(each, names, arrays) for each in value]
     if hasattr(value, "__array__"):
-        arrays[name := f"callbacks/{len(arrays)}"] = np.asarray(value)
+        arrays[name := f"state/{len(arrays)}"] = np.asarray(value)
         return {"array": name}
     return value
 
 
-def _unpacked(value: Any, parts: dict[str, Any]) -> Any:
+def unpacked(value: Any, parts: dict[str, Any]) -> Any:
     if isinstance(value, list):
-        return [_unpacked(each, parts) for each in value]
+        return [unpacked(each, parts) for each in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    return dict(_unpacked(content, parts)) if kind == "pairs" else parts[kind][content]
+    return dict(unpacked(content, parts)) if kind == "pairs" else parts[kind][content]
