@@ -1,5 +1,7 @@
 import os
+import signal
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +32,13 @@ def private_cache():
         patch.setenv("NETLING_CACHE", folder)
         patch.setenv("MPLBACKEND", "agg")
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A job in the background inherits that Ctrl-C is ignored."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -380,6 +380,7 @@ def test_a_checkpoint_keeps_its_best_score_and_names_its_files(tmp_path):
 
 
 def test_a_diagnosis_leaves_the_layers_of_later_models_alone(tmp_path):
+    pytest.importorskip("h5py", reason="h5py is not installed")
     model = regression(keras)
     model.fit(X, Y, **IN_ORDER).diagnose()
     model.save(tmp_path / "model.keras")

@@ -9,7 +9,8 @@ from netling.serialization import state_file
 
 
 def in_each_version(kinds):
-    return pytest.mark.parametrize(("version", "kind"), model_files.with_versions(kinds))
+    pairs = [(version, kind) for kind in kinds for version in model_files.versions_of(kind)]
+    return pytest.mark.parametrize(("version", "kind"), pairs)
 
 
 @in_each_version(model_files.KINDS)

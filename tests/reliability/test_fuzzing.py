@@ -60,7 +60,7 @@ def test_an_unchanged_description_is_answered(tmp_path, kind):
 @settings(max_examples=settings().max_examples // 8)
 @given(st.data())
 def test_model_descriptions(tmp_path, kind, data):
-    source = model_files.path_of(kind, data.draw(st.sampled_from(model_files.VERSIONS)))
+    source = model_files.path_of(kind, data.draw(st.sampled_from(model_files.versions_of(kind))))
     places = st.sampled_from([*forging.places(state_file.read(source)[0])])
     changes = data.draw(st.lists(st.tuples(places, ODD), min_size=1, max_size=2))
     forging.forge(source, tmp_path / "forged", *changes)

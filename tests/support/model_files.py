@@ -49,15 +49,16 @@ KINDS = *NETWORKS, *TRAINED, *AGENTS
 FIRST_VERSIONS = {"sac": 2, "td3": 2, "dinov2": 2}  # of the kinds that version 1 did not have
 
 
-def with_versions(kinds):
-    return [(v, kind) for v in VERSIONS for kind in kinds if v >= FIRST_VERSIONS.get(kind, 1)]
+def versions_of(kind):
+    return range(FIRST_VERSIONS.get(kind, 1), LATEST + 1)
 
 
-def path_of(kind, version=1):
-    return FIXTURES / f"version-{version}" / f"{kind}.netling"
+def path_of(kind, version=None):
+    """By default of the oldest version."""
+    return FIXTURES / f"version-{version or versions_of(kind)[0]}" / f"{kind}.netling"
 
 
-def record_of(kind, version=1):
+def record_of(kind, version=None):
     """The `inputs` to ask about, their `answers`, and for a network `y` and the `next_loss`."""
     return json.loads(path_of(kind, version).with_suffix(".json").read_bytes())
 
