@@ -1,8 +1,9 @@
-"""Time netling's agents beside Stable-Baselines3's: python benchmarks/rl.py [JOB ...]
+"""Time netling's agents beside Stable-Baselines3's and rejax's: python benchmarks/rl.py [JOB ...]
 
 Each side runs in a process of its own with empty caches. Its first run is timed from before its
 import, and the processes then take turns at warm runs; the median is reported. A run makes a new
 agent and learns. netling's time includes the evaluations by which it keeps its best policy.
+rejax compiles its whole run with JAX, reuses that for warm runs, and evaluates nothing.
 
 With --seeds, the default settings are scored on Gymnasium's environments instead.
 """
@@ -13,6 +14,8 @@ import os
 import statistics
 import tempfile
 import time
+from itertools import count
+from types import SimpleNamespace
 from typing import NamedTuple
 
 
@@ -26,6 +29,10 @@ class Job(NamedTuple):
     n_envs: int = 1
     wrapped: bool = False  # which makes netling step Gymnasium's environment
 
+    @property
+    def env(self):
+        return "Pendulum-v1" if self.algorithm in ("SAC", "TD3") else "CartPole-v1"
+
 
 def identical(algorithm, steps, settings, n_envs=1, wrapped=False):
     """The same networks, batches, and numbers of steps and updates, without netling's additions."""
@@ -34,6 +41,8 @@ def identical(algorithm, steps, settings, n_envs=1, wrapped=False):
     theirs["policy_kwargs"] = {"net_arch": theirs.pop("net_arch")}
     if algorithm == "DQN":
         ours |= {"activation": "relu", "double": False, "loss": "huber", "n_steps": 1}
+    if algorithm in ("SAC", "TD3"):
+        ours |= {"n_steps": 1}
     return Job(algorithm, steps, theirs, ours, n_envs, wrapped)
 
 
@@ -56,6 +65,11 @@ DQN_ZOO = {
     "learning_starts": 1000, "train_freq": 256, "gradient_steps": 128, "target_update_interval": 10,
     "exploration_fraction": 0.16, "exploration_final_eps": 0.04,
 }
+SAC_DEFAULTS = {
+    "net_arch": [256, 256], "learning_rate": 3e-4, "batch_size": 256, "buffer_size": 1_000_000,
+    "learning_starts": 100, "train_freq": 1, "gradient_steps": 1, "tau": 0.005,
+}
+SAC_SMALL = SAC_DEFAULTS | {"net_arch": [64, 64]}
 # fmt: on
 JOBS = {
     "ppo": identical("PPO", 100_000, PPO_DEFAULTS),
@@ -66,12 +80,19 @@ JOBS = {
     "ppo-gymnasium-zoo": identical("PPO", 100_000, PPO_ZOO, n_envs=8, wrapped=True),
     "dqn": identical("DQN", 50_000, DQN_DEFAULTS),
     "dqn-zoo": identical("DQN", 50_000, DQN_ZOO),
+    "sac": identical("SAC", 10_000, SAC_SMALL),
+    "sac-100": identical("SAC", 10_000, SAC_SMALL | {"batch_size": 100, "learning_rate": 1e-3}),
+    "sac-gymnasium": identical("SAC", 10_000, SAC_SMALL, wrapped=True),
+    "sac-wide": identical("SAC", 10_000, SAC_DEFAULTS),
+    "td3": identical("TD3", 10_000, SAC_SMALL | {"learning_rate": 1e-3}),
 }
 # The algorithm, the environment, the steps, and the mean reward to reach.
 TARGETS = [
     ("PPO", "CartPole-v1", 100_000, 475),
     ("DQN", "CartPole-v1", 50_000, 475),
     ("PPO", "Pendulum-v1", 100_000, -200),
+    ("SAC", "Pendulum-v1", 20_000, -200),
+    ("TD3", "Pendulum-v1", 20_000, -200),
     ("PPO", "Acrobot-v1", 100_000, -100),
     ("QLearning", "CliffWalking-v1", 20_000, -13),
 ]
@@ -80,7 +101,7 @@ TARGETS = [
 def environment(job):
     import gymnasium
 
-    env = gymnasium.make("CartPole-v1")
+    env = gymnasium.make(job.env)
     return gymnasium.Wrapper(env) if job.wrapped else env
 
 
@@ -89,17 +110,57 @@ def with_netling(job, seed):
 
     kind = getattr(rl, job.algorithm)
     agent = kind(lambda: environment(job), seed=seed, **job.ours).learn(job.steps)
-    return agent, lambda: int(agent.optimizer.iterations)
+    last = getattr(agent.model, "critics", agent.model.learner).weights[-1]
+    return agent, lambda: int(agent.optimizer.slots[last]["step"])
 
 
 def with_sb3(job, seed):
+    import numpy as np
     import stable_baselines3
+    from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv
 
     envs = DummyVecEnv([lambda: environment(job)] * job.n_envs)
     kind = getattr(stable_baselines3, job.algorithm)
-    agent = kind("MlpPolicy", envs, seed=seed, device="cpu", **job.theirs).learn(job.steps)
-    return agent, lambda: int(next(iter(agent.policy.optimizer.state.values()))["step"])
+    settings = dict(job.theirs)
+    if job.algorithm == "TD3":  # it explores only if it is told how
+        settings["action_noise"] = NormalActionNoise(np.zeros(1), np.full(1, 0.2))
+    agent = kind("MlpPolicy", envs, seed=seed, device="cpu", **settings).learn(job.steps)
+    optimizer = getattr(agent, "critic", agent.policy).optimizer
+    return agent, lambda: int(next(iter(optimizer.state.values()))["step"])
+
+
+_REJAX_RUNS = {}
+
+
+def with_rejax(job, seed):
+    import jax
+    import rejax
+
+    given = job.theirs
+    rollout = job.n_envs * given["n_steps"]
+    if not _REJAX_RUNS:
+        steps = -(-job.steps // rollout) * rollout
+        ppo = rejax.PPO.create(
+            env=job.env,
+            agent_kwargs={"activation": "tanh"},  # and 64, 64
+            total_timesteps=steps,
+            eval_freq=steps,
+            num_envs=job.n_envs,
+            num_steps=given["n_steps"],
+            num_epochs=given["n_epochs"],
+            num_minibatches=rollout // given["batch_size"],
+            max_grad_norm=0.5,
+            **{name: given[name] for name in ("learning_rate", "gamma", "gae_lambda", "ent_coef")},
+        ).replace(eval_callback=lambda *_: ())
+        _REJAX_RUNS.update(ppo=ppo, train=jax.jit(ppo.train))
+    state, _ = jax.block_until_ready(_REJAX_RUNS["train"](jax.random.PRNGKey(seed)))
+    act, keys = jax.jit(_REJAX_RUNS["ppo"].make_act(state)), map(jax.random.PRNGKey, count())
+    agent = SimpleNamespace(
+        num_timesteps=int(state.global_step),
+        predict=lambda observation, deterministic: (int(act(observation, next(keys))), None),
+    )
+    return agent, lambda: int(state.actor_ts.step)
 
 
 def mean_reward(agent, job):
@@ -123,11 +184,16 @@ def serve(side, job, folder, connection):
         connection.send((seconds, agent.num_timesteps, updates(), mean_reward(agent, job)))
 
 
-def compare(title, job, rounds):
+PEERS = {"sb3": with_sb3, "rejax": with_rejax}
+
+
+def compare(title, job, rounds, peers):
     context, connections = multiprocessing.get_context("spawn"), {}
-    results = {"netling": [], "SB3": []}
+    has_rejax = job.algorithm == "PPO" and not job.wrapped
+    sides = {"netling": with_netling} | {n: PEERS[n] for n in peers if n != "rejax" or has_rejax}
+    results = {name: [] for name in sides}
     with tempfile.TemporaryDirectory() as folder:
-        for name, side in ("netling", with_netling), ("SB3", with_sb3):
+        for name, side in sides.items():
             connections[name], theirs = context.Pipe()
             context.Process(target=serve, args=(side, job, folder, theirs), daemon=True).start()
             theirs.close()
@@ -145,8 +211,11 @@ def compare(title, job, rounds):
         times.append((statistics.median(seconds[1:]), seconds[0]))
         print(f"{name:18}{times[-1][0]:8.3f}{seconds[0]:9.2f}{steps[0]:9,}{updates[0]:9,} ", end="")
         print(*(f" {each:.0f}" for each in rewards), sep="")
-    warm, first = (theirs / ours for ours, theirs in zip(*times, strict=True))
-    print(f"netling is {warm:.1f}x as fast warm, and {first:.1f}x on a first run.", flush=True)
+    for name, peer in zip(list(results)[1:], times[1:], strict=True):
+        warm, first = (theirs / ours for ours, theirs in zip(times[0], peer, strict=True))
+        print(
+            f"netling is {warm:.1f}x as fast as {name} warm, and {first:.1f}x at first.", flush=True
+        )
 
 
 def score_seeds(seeds):
@@ -167,6 +236,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--rounds", type=int, default=2, help="warm runs of each side")
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--seeds", type=int, help="score so many seeds instead of timing")
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
@@ -174,7 +244,7 @@ def main():
         score_seeds(range(options.first_seed, options.first_seed + options.seeds))
     else:
         for title in options.jobs:
-            compare(title, JOBS[title], options.rounds)
+            compare(title, JOBS[title], options.rounds, options.peers)
 
 
 if __name__ == "__main__":

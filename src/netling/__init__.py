@@ -23,7 +23,6 @@ extensions.register(
     "serializable layers",
     "netling.public",
     "netling.models.tabular_blend",
-    "netling.models.transfer",
     "netling.models.forecasting.blend",
     "netling.rl.models",
     "netling.playground.terms",

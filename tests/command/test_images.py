@@ -159,7 +159,7 @@ def test_bad_input_gives_one_message(netling, random):
         (["two", "--target", "y"], "this is a folder"),
         (["two", "--model", "vit"], "cnn, mlp"),
         (["two", "--fine-tune"], "Add --pretrained"),
-        (["two", "--pretrained", "resnet50"], "takes resnet18, or a folder"),
+        (["two", "--pretrained", "resnet50"], "takes dinov2-small or resnet18, or a folder"),
         (["two", "--pretrained", "empty"], "Expected model.safetensors"),
         (["rows.npz", "--model", "cnn"], "Expected images"),
         (["penguins", "--model", "cnn"], "is for images"),

@@ -215,7 +215,8 @@ def test_a_submission_with_folds_intervals_and_explanations(netling, houses):
     rows = pd.read_csv(facts["out_of_fold"])
     assert (rows.actual - rows.prediction).abs().mean() == pytest.approx(facts["score"])
     options = "--keep id,n --interval 0.8 --explain"
-    lines = netling("predict", "run", "houses.csv", *options.split()).out.splitlines()
+    printed = netling("predict", "run", "houses.csv", *options.split()).out
+    lines = printed.removeprefix("\ufeff").splitlines()  # on Windows, that tells Excel the encoding
     assert lines[0].startswith("id,n,prediction,lower,upper,baseline,contribution_면적,")
     assert lines[8].startswith("0007,7.10,")
     assert "no column 'key'" in netling("predict", "run", "houses.csv", "--keep=key", status=2).err

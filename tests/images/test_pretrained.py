@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 import netling as nl
 from netling.images import resnet
+from netling.models import transfer
 
 DIGITS = nl.datasets.load("digits")
 
@@ -19,7 +20,7 @@ DIGITS = nl.datasets.load("digits")
 @pytest.fixture(scope="module")
 def imagenet():
     try:
-        return resnet.downloaded()
+        return resnet.WEIGHTS.path()
     except nl.InputError as error:
         pytest.skip(f"ResNet-18's weights are out of reach: {error}")
 
@@ -77,17 +78,26 @@ def test_the_logits_are_pytorchs(torch, request, random, weights, size):
     np.testing.assert_allclose(found, pytorchs_logits(torch, path, x), rtol=0, atol=1e-3)
 
 
-def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrained, tmp_path):
-    data = DIGITS.x[:20], DIGITS.y[:20] % 2
+def kernels(network):
+    return [each for each in network.get_weights() if each.ndim == 4]
+
+
+@pytest.mark.parametrize("helps", [True, False])
+def test_fine_tuning_is_kept_only_if_it_helps_and_the_file_holds_all(
+    helps, untrained, tmp_path, monkeypatch
+):
+    data = DIGITS.x[:40], DIGITS.y[:40] % 2
+    losses = iter([np.ones(6), np.array([0.7, 0.8, 0.9] * 2 if helps else [0.2, 1.6] * 3)])
+    monkeypatch.setattr(transfer._Transfer, "_row_losses", lambda *_: next(losses))
     result = nl.train(data, pretrained=untrained, fine_tune=True, epochs=1)
     result.model.save(tmp_path / "model.netling")
     model = nl.load(tmp_path / "model.netling")
-
-    def kernels(network):
-        return [each for each in network.get_weights() if each.ndim == 4]
-
     before = kernels(nl.images.resnet18(untrained))
-    assert list(map(np.array_equal, before, kernels(model))) == [True] * 18 + [False] * 2
+    assert list(map(np.array_equal, before, kernels(model))) == [True] * 10 + [not helps] * 10
+    assert ("was undone" in str(result)) != helps
+    if not helps:
+        frozen = nl.train(data, pretrained=untrained)
+        np.testing.assert_allclose(result.held_out.outputs, frozen.held_out.outputs, atol=1e-3)
     x = result.held_out.images[..., 0]
     np.testing.assert_allclose(nl.softmax(model.predict(x)), result.held_out.outputs, atol=1e-4)
     onnxruntime = pytest.importorskip("onnxruntime")
@@ -95,6 +105,13 @@ def test_fine_tuning_changes_the_last_block_alone_and_the_file_holds_all(untrain
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     chances = session.run(None, {"input": x.astype("f4")})[1]
     np.testing.assert_allclose(chances, result.held_out.outputs, atol=1e-4)
+
+
+def test_fine_tuning_that_does_harm_is_undone(untrained):
+    data = DIGITS.x[:60], DIGITS.y[:60] % 2
+    result = nl.train(data, pretrained=untrained, fine_tune=True, learning_rate=0.01, epochs=1)
+    assert "was undone" in str(result)
+    np.testing.assert_equal(kernels(result.model.network), kernels(nl.images.resnet18(untrained)))
 
 
 def shapes(count, random):
@@ -125,7 +142,9 @@ def test_other_weights_are_refused(untrained, tmp_path):
 
 
 def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
-    served = tmp_path / f"hub/timm/resnet18.a1_in1k/resolve/{resnet._REVISION}/model.safetensors"
+    served = (
+        tmp_path / f"hub/timm/resnet18.a1_in1k/resolve/{resnet.WEIGHTS.revision}/model.safetensors"
+    )
     served.parent.mkdir(parents=True)
     served.write_bytes(b"weights")
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")
@@ -136,8 +155,8 @@ def test_the_download_is_checked_and_kept(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         with pytest.raises(nl.InputError, match=r"checksum is wrong.*put that file into"):
             nl.images.resnet18()
-        monkeypatch.setattr(resnet, "_CHECKSUM", sha256(b"weights").hexdigest())
-        path = resnet.downloaded()
+        weights = resnet.WEIGHTS._replace(checksum=sha256(b"weights").hexdigest())
+        path = weights.path()
         server.shutdown()
-    assert resnet.downloaded().read_bytes() == b"weights"
+    assert weights.path().read_bytes() == b"weights"
     assert path.is_relative_to(tmp_path / "cache")

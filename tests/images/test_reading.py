@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import netling as nl
-from netling.images import similarity
+from netling.images import reading, similarity
 
 ROWS, COLUMNS = np.mgrid[:48, :64]
 PICTURE = np.stack([ROWS * 5, COLUMNS * 4, (ROWS + COLUMNS) * 2], -1).astype(np.uint8)
@@ -126,7 +126,7 @@ def test_unreadable_images_are_named_skipped_and_counted(tmp_path):
         "empty.jpg": (b"", "empty"),
         "large.png": (png_that_claims(10_000), "too many pixels"),
         "page.jpg": (b"<html>", "no image"),
-        "phone.HEIC": (b"\0\0\0\x18ftypheic", "export it as JPEG"),
+        "phone.HEIC": (b"\0\0\0\x18ftypheic", "damaged" if reading._can_read_heic() else ".[heic]"),
     }
     for name, (content, _) in bad.items():
         (tmp_path / "a" / name).write_bytes(content)
@@ -138,6 +138,21 @@ def test_unreadable_images_are_named_skipped_and_counted(tmp_path):
         assert reason in note.rpartition(name)[2]
     with pytest.raises(nl.InputError, match=r"cut\.jpg"):
         nl.images.read([tmp_path / "a/good.png", tmp_path / "a/cut.jpg"])
+
+
+def test_a_phones_heic_is_read_upright(tmp_path, monkeypatch):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    upright = np.zeros((96, 64, 3), np.uint8)
+    upright[:48, :32] = 250, 40, 40
+    (exif := Image.Exif())[0x0112] = 6  # the phone was held upright
+    heif = pillow_heif.from_pillow(Image.fromarray(np.rot90(upright)))
+    heif.save(path := tmp_path / "IMG_0001.HEIC", quality=95, exif=exif.tobytes())
+    assert reading.usual_size([str(path)]) == (96, 64)
+    assert np.abs(nl.images.read(path, (96, 64))[0] - upright.astype(int)).mean() < 3
+    monkeypatch.setattr(reading, "_can_read_heic", lambda: False)
+    monkeypatch.delitem(Image.OPEN, "HEIF")
+    with pytest.raises(nl.InputError, match=r'pip install "\.\[heic\]"'):
+        nl.images.read(path)
 
 
 def test_hidden_folders_and_stray_files_make_no_class(tmp_path):

@@ -54,7 +54,7 @@ def test_an_agent_learns_on(version, kind):
     assert not all(map(np.array_equal, weights, agent.model.learner.get_weights()))
 
 
-@in_each_version(["pretrained"])
+@in_each_version(model_files.PRETRAINED)
 def test_a_pretrained_model_opens_from_its_description_and_drawn_weights(version, kind, tmp_path):
     record = model_files.record_of(kind, version)
     state_file.write(

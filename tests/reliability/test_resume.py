@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 import netling as nl
-from netling.models import transfer
+from netling.images import resnet
 from netling.progress import ProgressBar
 from netling.serialization import state_file
 from netling.training import checkpoints
@@ -84,7 +84,7 @@ def tiny_resnet(weights, include_top):
 def test_every_kind_resumes_to_the_same_result(
     netling, stopping, monkeypatch, tmp_path, make_data, options, after
 ):
-    monkeypatch.setattr(transfer, "resnet18", tiny_resnet)
+    monkeypatch.setattr(resnet, "resnet18", tiny_resnet)
     command = "train", make_data(tmp_path), "--epochs", 5, *options.split(), "--json"
     with stopping(how=None) as unbroken:
         expected = outcome(netling(*command, "--out", "whole").out)

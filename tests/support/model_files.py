@@ -45,6 +45,7 @@ TRAINED = {
     ),
 }
 NETWORKS = "convolutional", "recurrent", "playground"
+PRETRAINED = {"pretrained": "resnet18", "dinov2": "dinov2-small"}
 KINDS = *NETWORKS, *TRAINED, *AGENTS
 FIRST_VERSIONS = {"sac": 2, "td3": 2, "dinov2": 2}  # of the kinds that version 1 did not have
 
@@ -141,7 +142,7 @@ def _agent(kind, path):
 
 
 def drawn(shapes):
-    """Stand-ins for ResNet-18's 45 MB of weights, by a formula that is the same everywhere."""
+    """Stand-ins for a backbone's many MB of weights, by a formula that is the same everywhere."""
     arrays = {}
     for name, shape in shapes.items():
         size = np.prod(shape, dtype=int)
@@ -153,10 +154,10 @@ def drawn(shapes):
     return arrays
 
 
-def _add_pretrained(scratch):
+def _add_pretrained(kind, scratch):
     """All of a file but its weights. This needs the real ones once."""
     path, data = scratch / "model", generated_data.image_folder(scratch)
-    nl.train(data, pretrained="resnet18", epochs=1).model.save(path)
+    nl.train(data, pretrained=PRETRAINED[kind], epochs=1).model.save(path)
     description, arrays, _ = state_file.read(path)
     shapes = {name: each.shape for name, each in arrays.items() if name.startswith("weights/")}
     state_file.write(path, description, drawn(shapes))
@@ -165,8 +166,8 @@ def _add_pretrained(scratch):
         "shapes": shapes,
         "inputs": _file(min(data.rglob("*.png"))),
     }
-    record["answers"] = answers("pretrained", nl.load(path), record["inputs"], scratch).tolist()
-    path_of("pretrained", LATEST).with_suffix(".json").write_text(json.dumps(record) + "\n")
+    record["answers"] = answers(kind, nl.load(path), record["inputs"], scratch).tolist()
+    path_of(kind, LATEST).with_suffix(".json").write_text(json.dumps(record) + "\n")
 
 
 def _add(kind, scratch):
@@ -190,6 +191,7 @@ if __name__ == "__main__":
     for missing in (each for each in KINDS if not path_of(each, LATEST).exists()):
         with tempfile.TemporaryDirectory() as folder:
             _add(missing, Path(folder))
-    if not path_of("pretrained", LATEST).with_suffix(".json").exists():
-        with tempfile.TemporaryDirectory() as folder:
-            _add_pretrained(Path(folder))
+    for kind in PRETRAINED:
+        if not path_of(kind, LATEST).with_suffix(".json").exists():
+            with tempfile.TemporaryDirectory() as folder:
+                _add_pretrained(kind, Path(folder))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from netling.cli import outputs
 from netling.cli.app import app
@@ -32,7 +33,22 @@ def _with_device_and(kind: type) -> Callable[[Command], Command]:
     return with_options(Config, kind, only=lambda option: option.name in names)
 
 
-@app.command()
+class _Train(TyperCommand):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        """`--pretrained` may stand alone, which Typer cannot declare."""
+        if "--pretrained" not in arguments:
+            return super().parse_args(context, arguments)
+        after = arguments.index("--pretrained") + 1
+        rest = arguments[after:]
+        alone = [*arguments[:after], "auto", *rest]
+        if not rest or rest[0].startswith("-"):
+            return super().parse_args(context, alone)
+        # In `train --pretrained photos`, the word that follows is the data.
+        has_data = isinstance(self.make_parser(context).parse_args([*arguments])[0]["data"], str)
+        return super().parse_args(context, arguments if has_data else alone)
+
+
+@app.command(cls=_Train)
 @with_options(Config, Hyperparameters, ReadOptions)
 def train(
     data: Data,

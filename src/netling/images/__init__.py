@@ -1,4 +1,4 @@
-"""Reading images, preprocessing and augmentation layers, and a pretrained ResNet."""
+"""Reading images, preprocessing and augmentation layers, and pretrained networks."""
 
 from netling.images.augmentation import (
     RandomBrightness,
@@ -9,6 +9,7 @@ from netling.images.augmentation import (
     RandomTranslation,
     RandomZoom,
 )
+from netling.images.dinov2 import dinov2_small
 from netling.images.layers import CenterCrop, ChannelsLast, Resizing
 from netling.images.reading import Images, load, read
 from netling.images.resnet import resnet18
@@ -25,6 +26,7 @@ __all__ = [
     "RandomTranslation",
     "RandomZoom",
     "Resizing",
+    "dinov2_small",
     "load",
     "read",
     "resnet18",

@@ -16,8 +16,7 @@ from netling.errors import InputError
 TRAINING, VALIDATION, TEST = "training", "validation", "test"
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
-    *(".heic", ".heif"),  # they cannot be read, but their owner should hear of that
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
 )
 _SPLIT_NAMES = {
     TRAINING: re.compile(

@@ -1,11 +1,13 @@
-"""Layers that bring images into the shape that a network expects."""
+"""Layers that bring images into the shape that a network expects, and its features out."""
 
 from typing import Any
 
+from netling.core.shapes import concatenate
 from netling.core.tensor import Tensor
 from netling.data.images import channels_last
 from netling.errors import InputError, one_of, whole_number
 from netling.nn.layer import Layer
+from netling.nn.layers import in_turn
 from netling.nn.resizing import INTERPOLATIONS, resized
 from netling.nn.windows import Spatial
 from netling.serialization.configuration import serializable
@@ -63,3 +65,15 @@ class CenterCrop(Spatial):
                 f"of shape {x.shape[1:]}. Put a Resizing before it."
             )
         return x.shape[1] - self.height, x.shape[2] - self.width
+
+
+@serializable
+class Branches(Layer):
+    """Passes its input along each list of layers, and joins the results into one flat row."""
+
+    def __init__(self, paths: list[list[Layer]], **options: Any) -> None:
+        super().__init__(**options)
+        self.paths = paths
+
+    def forward(self, x: Tensor) -> Tensor:
+        return concatenate([in_turn(path, x).reshape(len(x), -1) for path in self.paths], 1)

@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netling.backends.settings import get_threads
 from netling.core.dtypes import FLOAT32, UINT8, Array
-from netling.errors import InputError, whole_number
+from netling.errors import InputError, needs_extra, whole_number
 from netling.images import folders
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _Path = str | os.PathLike[str]
 MOST_BYTES = 8 * 2**30
 MOST_PIXELS = 80_000_000  # to decode for one image; a JPEG is decoded at a fraction of its size
 # Not all of Pillow's formats: EPS, for one, would start another program.
-_FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000"
+_FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000", "HEIF"
 _SAMPLE = 200  # files that tell the usual size
 _PIXELS_LOOKED_AT = 4096  # in each of them
 _TINY = 4096  # bytes
@@ -227,8 +228,20 @@ def _quietly() -> Iterator[None]:
     from PIL import Image
 
     Image.init()
+    _can_read_heic()
     with warnings.catch_warnings(action="ignore"):
         yield
+
+
+@cache
+def _can_read_heic() -> bool:
+    """Registers the plugin for it with Pillow, if that extra is installed."""
+    try:
+        import pillow_heif
+    except ImportError:
+        return False
+    pillow_heif.register_heif_opener()
+    return True
 
 
 def _top(values: Array) -> int:
@@ -266,6 +279,6 @@ def _reason(path: str, error: Exception) -> str:
         return "it has too many pixels; shrink it"
     if not isinstance(error, UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
-    if path.lower().endswith((".heic", ".heif")):
-        return "HEIC is not supported; export it as JPEG"
+    if path.lower().endswith((".heic", ".heif")) and not _can_read_heic():
+        return needs_extra("HEIC needs pillow-heif", "heic").rstrip(".")
     return "it is damaged, or no image" if os.path.getsize(path) else "it is empty"

@@ -1,25 +1,26 @@
 """ResNet-18 (He, Zhang, Ren and Sun, 2015) in netling's layers, with weights from ImageNet."""
 
+import math
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from netling.core import random
-from netling.datasets import downloads
 from netling.errors import InputError, ModelFileError
+from netling.images.pretrained import Backbone, HubWeights, Stages, imagenet_scaling
+from netling.images.reading import Size
 from netling.nn.convolution import Conv2D
 from netling.nn.layer import Layer
-from netling.nn.layers import Activation, Dense, Rescaling, Residual
+from netling.nn.layers import Activation, Dense, Residual
 from netling.nn.normalization import BatchNormalization
 from netling.nn.pooling import GlobalAveragePooling2D, MaxPool2D
 from netling.training.sequential import Sequential
 
-_REPOSITORY, _FILE = "timm/resnet18.a1_in1k", "model.safetensors"
-_REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
-_CHECKSUM = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
-# The mean and standard deviation of ImageNet's red, green and blue, in bytes.
-_MEAN, _STD = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+WEIGHTS = HubWeights(
+    "timm/resnet18.a1_in1k",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+)
+_HALFWAY = 9  # the layers up to the end of the second stage
 
 
 def resnet18(weights: str | PathLike[str] | None = None, include_top: bool = True) -> Sequential:
@@ -28,8 +29,8 @@ def resnet18(weights: str | PathLike[str] | None = None, include_top: bool = Tru
     Without `include_top` it ends with 512 features. `weights` is a safetensors file or its folder,
     with the names that timm and torchvision use. By default, timm's are downloaded once.
     """
-    path = downloaded() if weights is None else _find(weights)
-    layers: list[Layer] = [Rescaling(1 / _STD, -_MEAN / _STD), *_normalized(64, 7, 2)]
+    path = WEIGHTS.path(weights)
+    layers: list[Layer] = [imagenet_scaling(), *_normalized(64, 7, 2)]
     layers += [Activation("relu"), MaxPool2D(3, strides=2, padding=1)]
     names = {"conv1": "layers.1", "bn1": "layers.2"}
     for stage, filters in enumerate((64, 128, 256, 512), 1):
@@ -73,19 +74,17 @@ def _block(filters: int, stride: int) -> Residual:
     return Residual(body, _normalized(filters, 1, stride) if stride > 1 else None, "relu")
 
 
-def downloaded() -> Path:
-    """The file with timm's weights, which is fetched on first use."""
-    return downloads.fetch_weights(_REPOSITORY, _REVISION, _FILE, _CHECKSUM)
+def _stages(weights: Path | None, size: Size) -> Stages:
+    layers = resnet18(weights, include_top=False).layers
+    return Stages(layers[:_HALFWAY], [], layers[_HALFWAY:])
 
 
-def _find(weights: str | PathLike[str]) -> Path:
-    path = Path(weights).expanduser()
-    if not path.is_dir():
-        return path
-    found = [path / _FILE] if (path / _FILE).is_file() else sorted(path.glob("[!.]*.safetensors"))
-    if len(found) != 1:
-        raise ModelFileError(
-            f"Expected {_FILE} of {_REPOSITORY} in {path}, but it has {len(found)} such files. "
-            "Name the file itself. Files of torch.save can hold code and are not read."
-        )
-    return found[0]
+def _side(size: Size, count: int) -> int:
+    """ImageNet's 224 pixels; fewer if the images are tiny, or so many that it would take long."""
+    wanted = min(4 * math.sqrt(size[0] * size[1]), 224 * (1000 / count) ** 0.25, 224)
+    return max(round(wanted / 32), 2) * 32
+
+
+RESNET18 = Backbone(
+    "resnet18", "ResNet-18", WEIGHTS, "conv1.weight", _stages, _side, fine_tuning_rate=5e-5
+)

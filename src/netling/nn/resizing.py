@@ -28,5 +28,10 @@ def resized(x: Tensor, height: int, width: int, interpolation: str, antialias: b
         return x
     across = resize_weights(x.shape[2], width, interpolation, antialias)
     down = resize_weights(x.shape[1], height, interpolation, antialias)
+    return resized_by(x, down, across)
+
+
+def resized_by(x: Tensor, down: Array, across: Array) -> Tensor:
+    """The same, by given weights for each axis."""
     planes = x.transpose(0, 3, 1, 2) @ across
     return (planes.transpose(0, 1, 3, 2) @ down).transpose(0, 3, 2, 1)

@@ -9,7 +9,7 @@ from netling.core.dtypes import FLOAT32, Shape
 from netling.core.indexing import check_range, gather
 from netling.core.maths import maximum
 from netling.core.tensor import Operand, Tensor
-from netling.errors import InputError, whole_number
+from netling.errors import InputError, number, whole_number
 from netling.nn import activations, initializers, masking
 from netling.nn.attention import MultiHeadAttention
 from netling.nn.layer import Layer
@@ -32,7 +32,7 @@ class TransformerBlock(Layer):
 
     The network has `hidden_dim` units, by default four times the input's width. With `causal`, no
     step sees a later one. `norm_first` normalizes what goes into each part, as GPT does, and
-    otherwise each sum is normalized.
+    otherwise each sum is normalized. `epsilon` is that of `LayerNormalization`.
     """
 
     pytorch_layout = PyTorchLayout(
@@ -53,6 +53,7 @@ class TransformerBlock(Layer):
         activation: str | activations.Activation | None = "gelu",
         causal: bool = False,
         norm_first: bool = True,
+        epsilon: float = 1e-5,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -60,6 +61,7 @@ class TransformerBlock(Layer):
         self.hidden_dim = None if hidden_dim is None else whole_number("hidden_dim", hidden_dim)
         self.dropout, self.activation = Dropout(dropout).rate, activations.get(activation)
         self.causal, self.norm_first = causal, norm_first
+        self.epsilon = number("epsilon", epsilon)
 
     def build(self, input_shape: Shape) -> None:
         _check_axes(self, input_shape)
@@ -71,10 +73,10 @@ class TransformerBlock(Layer):
             )
         key_dim = width // self.num_heads
         self.attention = MultiHeadAttention(self.num_heads, key_dim, dropout=self.dropout)
-        self.attention_norm = LayerNormalization()
+        self.attention_norm = LayerNormalization(epsilon=self.epsilon)
         self.hidden_dense = Dense(self.hidden_dim or 4 * width, self.activation)
         self.output_dense = Dense(width)
-        self.dense_norm = LayerNormalization()
+        self.dense_norm = LayerNormalization(epsilon=self.epsilon)
 
     def forward(self, x: Tensor, attention_mask: Operand | None = None) -> Tensor:
         def attend(x: Tensor) -> Any:

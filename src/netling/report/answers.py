@@ -13,6 +13,7 @@ from netling.text import amount, counted
 
 _MOST_CHARTS, _MOST_CLASSES, _CONFUSIONS = 4, 26, 15
 _MISTAKES, _PICTURES = 8, 12
+_ORANGE = np.array([1, 0.45, 0])
 
 
 class Answers(NamedTuple):
@@ -27,6 +28,7 @@ class Answers(NamedTuple):
     cells: Mapping[str, Sequence[object]] | None = None  # some of the rows' inputs, by column
     output: str = ""  # its name, if the model has several
     decisions: Array | None = None  # if the class with the highest probability need not win
+    heat_maps: Callable[[Array], Array] | None = None  # of these rows' pictures, from 0 to 1
 
     @property
     def guesses(self) -> Array:
@@ -148,6 +150,17 @@ def _add_mistakes(page: Page, answers: Answers) -> None:
         block = TextTable(header, list(rows.values())[:_MISTAKES])
     heading = f"The worst mistakes{_of_output(answers)}"
     page.section(heading, f"{text} Some may be errors in the data.", block)
+    if pictures is not None and answers.heat_maps is not None:
+        grey = np.asarray(pictures[worst], FLOAT64).mean(-1, keepdims=True)
+        heat = 0.7 * answers.heat_maps(worst)[..., None]
+        lit = (1 - heat) * (grey - grey.min()) / (np.ptp(grey) or 1) + heat * _ORANGE
+        page.section(
+            "Where the model looked",
+            "The same mistakes as class activation maps: what is orange spoke for the predicted "
+            "class. If that is mostly the background or a label, the model may have learnt a "
+            "shortcut, and needs examples without it.",
+            Pictures(lit, [caption(row)[1:2] for row in worst.tolist()]),
+        )
 
 
 def _cell(value: object) -> str:

@@ -66,7 +66,7 @@ class Misfit(ModelFileError):
 def load(
     model: SavedModel, path: str | PathLike[str], names: Mapping[str, str], strict: bool
 ) -> LoadReport:
-    tensors = _read(Path(path).expanduser())
+    tensors = read_tensors(Path(path).expanduser())
     # DataParallel puts `module.` before every name, and torch.compile adds `_orig_mod.`.
     wrappers = r"(?<![^.])_orig_mod\."
     if not hasattr(model, "module") and all(
@@ -115,7 +115,17 @@ def load(
     return report
 
 
-def _read(path: Path) -> dict[str, Array]:
+def tensor_names(path: Path) -> list[str]:
+    """Without reading their values, unless that is needed to say what is wrong with the file."""
+    with (
+        suppress(OSError, safetensors.SafetensorError),
+        safetensors.safe_open(path, "numpy") as file,
+    ):
+        return list(file.keys())
+    return list(read_tensors(path))
+
+
+def read_tensors(path: Path) -> dict[str, Array]:
     if not path.is_file():
         raise ModelFileError(f"There is no file of weights at {path}. Check the path.")
     try:

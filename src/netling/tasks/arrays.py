@@ -18,6 +18,7 @@ from netling.hashing import checksum
 from netling.images import folders, load, similarity
 from netling.images.reading import Size
 from netling.models import dense, transfer
+from netling.models.backbones import Pretrained
 from netling.models.cnn import cnn
 from netling.models.task import TrainingTask, UntrainedModel
 from netling.preprocessing.arrays import ArrayPreprocessor, ImagePreprocessor
@@ -81,7 +82,9 @@ class ArrayProblem(Problem):
     def choose_model(self, task: TrainingTask, preprocessing: Preprocessing) -> UntrainedModel:
         config = self.config
         if config.pretrained:
-            return transfer.transfer_learning(task, config.pretrained, config.fine_tune)
+            pretrained = Pretrained.named(config.pretrained)
+            count = len(self.rows) + len(self.test or ())
+            return transfer.transfer_learning(task, pretrained, count, config.fine_tune)
         return cnn(task) if config.model == "cnn" else dense.for_arrays(task)
 
     def explain(self, result: Result, split: Split, scored: Predictor) -> None:
@@ -114,8 +117,8 @@ class ImageFolderProblem(ArrayProblem):
         if config.task == REGRESSION:
             raise InputError("A folder of images gives classes. For regression, use an .npz file.")
         self.config = config = replace(config, model=config.model or "cnn")
-        if config.pretrained:
-            transfer.weights_of(config.pretrained)  # before reading, which takes a while
+        # Before reading, which takes a while.
+        self._pretrained = Pretrained.named(config.pretrained) if config.pretrained else None
         self.images = images = load(folder, self._size_for)
         is_training = images.parts == folders.TRAINING
         if (count := is_training.sum()) < _FEWEST_IMAGES:
@@ -135,10 +138,14 @@ class ImageFolderProblem(ArrayProblem):
 
     def _size_for(self, usual: Size, count: int) -> Size:
         """The images' usual shape, with at most the area that the network is made for."""
-        config = self.config
-        side = transfer.side_for(usual, count) if config.pretrained else _SIDES[str(config.model)]
+        side: float = _SIDES[str(self.config.model)]
+        if self._pretrained is not None:
+            seen = self._pretrained.backbone_for(count).size_for(usual, count)
+            if math.prod(seen) <= math.prod(usual):
+                return seen
+            side = math.sqrt(math.prod(seen))  # the network enlarges them, which saves memory
         zoom = min(side / math.sqrt(usual[0] * usual[1]), 1)
-        height, width = (min(max(round(length * zoom), 8), 4 * side) for length in usual)
+        height, width = (min(max(round(length * zoom), 8), round(4 * side)) for length in usual)
         return height, width
 
     def hold_out(self) -> Split:

@@ -60,10 +60,13 @@ class Config:
     holidays: str | None = declared("A country whose public holidays count: KR.", data="series")
     gaps: str | None = declared("Steps without a row: missing, or zero.", data="series")
     model: str | None = declared("For images: cnn, or mlp for dense layers.", data="images")
-    pretrained: str | PathLike[str] | None = declared(
-        "For images: resnet18, or the folder of its weights.", data="images", typed_as=str
+    pretrained: bool | str | PathLike[str] | None = declared(
+        "For images: start from a pretrained network. It may be followed by dinov2-small, "
+        "resnet18, or the folder of their weights.",
+        data="images",
+        typed_as=str,
     )
-    fine_tune: bool = declared("Train its last block too.", False, data="images")
+    fine_tune: bool = declared("Train its later layers too, if that helps.", False, data="images")
     effort: int | None = declared("Work so many times as hard for a better model.", data="tables")
     test_share: float | None = declared("Share of rows held out as the test set.")
     folds: int | None = declared("Score by cross-validation on so many folds.", data="tables")
@@ -109,15 +112,15 @@ class Config:
         if not isinstance(self.holidays, str | None):
             raise InputError(Message("`holidays` takes a country's code, such as `holidays=KR`."))
         self._check_target_options()
-        conflict = None
+        self.pretrained, conflict = self.pretrained or None, None
         if self.time is not None and self.group is not None and not self.forecasts:
             conflict = "Rows can be held out by `time` or by `group`, but not by both."
         elif self.forecasts and self.task == CLASSIFICATION:
             conflict = "A forecast is a regression. Drop `task`, or `window` and `horizon`."
         elif self.pretrained is not None and self.model == "mlp":
-            conflict = "`pretrained` gives a CNN, so it cannot go with `model=mlp`."
+            conflict = "`pretrained` brings its own network, so it cannot go with `model=mlp`."
         elif self.fine_tune and self.pretrained is None:
-            conflict = "`fine_tune` needs a network to start from. Add `pretrained=resnet18`."
+            conflict = "`fine_tune` needs a network to start from. Add `pretrained=True`."
         elif self.folds is not None and self.test_share is not None:
             conflict = "With `folds` every row is held out once, so drop `test_share`."
         elif self.threshold is not None and self.costs is not None:

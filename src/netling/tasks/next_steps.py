@@ -8,7 +8,10 @@ from netling.tasks.evaluation import Evaluation
 from netling.text import printable
 
 _MANY_ROWS = 10_000  # with fewer, more rows gain more than more work does
-_SMALLEST_PHOTO = 32  # pixels a side; a pretrained network finds little in less
+_SMALLEST_PHOTO = 24  # pixels a side; a pretrained network finds little in less
+_FEW_IMAGES = 5000  # to learn from scratch
+_ENOUGH_TO_TUNE = 1000
+_OF_FEW_IMAGES = "overfitting", "no_better_than_baseline"
 _NEW_DATA = {  # by the kind of predictor: in words, in a command, and in Python
     "table": ("new rows with the same columns", "new_rows.csv", "new_rows"),
     "arrays": ("new inputs of the same shape", "new_inputs.npy", "new_inputs"),
@@ -48,9 +51,24 @@ def _argument(path: str) -> str:
 
 def best_change(result: Evaluation) -> str:
     """What is wrong comes first. Without a fault, it is what usually gains most on such data."""
+    if _lacks_pretraining(result) and all(f.code in _OF_FEW_IMAGES for f in result.findings):
+        advice = "These are few images to learn from scratch. Add `pretrained=True`."
+        return worded(Message(advice), result.interface)
     if result.findings:
         return result.findings[0].advice
     return worded(_without_a_fault(result), result.interface)
+
+
+def _lacks_pretraining(result: Evaluation) -> bool:
+    if result.scores is None or result.scores.metrics.get("accuracy") == 1:
+        return False
+    is_small = result.scores.unit == "images" and 0 < (result.training_rows or 0) <= _FEW_IMAGES
+    return is_small and _may_be_photos(result) and not result.options.get("pretrained")
+
+
+def _may_be_photos(result: Evaluation) -> bool:
+    images = result.held_out.images if result.held_out else None
+    return images is not None and min(images.shape[1:3]) >= _SMALLEST_PHOTO
 
 
 def _without_a_fault(result: Evaluation) -> str:
@@ -92,15 +110,14 @@ def _for_a_table(result: Evaluation) -> str:
 
 
 def _for_photos(result: Evaluation) -> str | None:
-    images = result.held_out.images if result.held_out else None
-    if images is None or min(images.shape[1:3]) < _SMALLEST_PHOTO:
+    if not _may_be_photos(result):
         return None
     if not result.options.get("pretrained"):
         if result.options.get("model") == "mlp":
             return Message("Drop `model=mlp`: a CNN usually does better on images.")
-        return Message("If these are photos, start from `pretrained=resnet18`.")
-    if not result.options.get("fine_tune"):
-        return Message("Train the pretrained network's last block too, with `fine_tune=True`.")
+        return Message("If these are photos, start from a pretrained network: `pretrained=True`.")
+    if not result.options.get("fine_tune") and (result.training_rows or 0) >= _ENOUGH_TO_TUNE:
+        return Message("Train the pretrained network's later layers too, with `fine_tune=True`.")
     return None
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from netling.core.dtypes import Array
 from netling.data.series.frequency import DAY
+from netling.images.heat_maps import heat_maps
+from netling.images.layers import ChannelsLast
 from netling.preprocessing.columns import ENCODERS
 from netling.report import Page, Series, TextTable, Tile, Tiles, line_chart, sections
 from netling.report.answers import Answers, add_answers
@@ -39,7 +41,7 @@ def report_of(result: Evaluation) -> Page:
         if isinstance(head, MultiLabel):
             page.section(f"Predictions for {rows}", _details(result, scores))
         else:
-            answers = _answers(result.held_out, head)
+            answers = _with_heat_maps(_answers(result.held_out, head), result)
             heading = f"The backtest: {rows} beside what came true" if result.is_forecast else None
             add_answers(page, answers, rows, _details(result, scores), heading=heading)
     effects = summary.format_importance(result.importance)
@@ -185,6 +187,19 @@ def _answers(held: HeldOut, head: Head) -> Answers:
     names = ["Predicted against actual"] if len(head.names) == 1 else head.names
     answers = Answers(held.truth, held.outputs, head.classes, names, held.names, images, held.cells)
     return answers._replace(decisions=held.decisions)
+
+
+def _with_heat_maps(answers: Answers, result: Evaluation) -> Answers:
+    """For the classifiers that netling builds with convolutions or from a pretrained network."""
+    if (pictures := answers.pictures) is None or answers.classes is None:
+        return answers
+    layers = getattr(result.model.network, "layers", [])
+    if not layers or not isinstance(layers[0], ChannelsLast):
+        return answers
+
+    return answers._replace(
+        heat_maps=lambda at: heat_maps(layers, pictures[at], answers.guesses[at])
+    )
 
 
 def _details(result: Evaluation, scores: Scores) -> TextTable | None:

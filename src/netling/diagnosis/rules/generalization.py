@@ -148,6 +148,8 @@ class Overfitting(Rule):
         has_turned = kept_falling and has_risen and gap > rise
         least = (0.14 if _is_oversized(context) else 0.4) * held.baseline
         is_apart = gap > max(least, 0.85 * end) and context.kept_epoch is None
+        if is_apart and context.is_pretrained:  # a gap that the run began with is not its doing
+            is_apart = held.training_curve[0] - held.training_curve[-1] > gap / 2
         if not (has_turned or is_apart) or min(held.training_loss, curve[best]) < 0:
             return None
         of_output = output.of_output if output else ""
