@@ -255,10 +255,16 @@ def test_sac_and_td3_update_as_stable_baselines3_does(name, options, torch, scri
         pairs = [(model.learner.stack, [*actor.latent_pi, head])]
     else:
         pairs = [(model.learner.stack, actor.mu), (model.target_actor, theirs.actor_target.mu)]
-    for twins, peer in (model.critics, theirs.critic), (model.target_critics, theirs.critic_target):
-        pairs += zip([twins.first, twins.second], peer.q_networks, strict=True)
     checks = [copy_weights(torch, *pair) for pair in pairs]
+    critics = [(model.critics, theirs.critic), (model.target_critics, theirs.critic_target)]
 
+    def stacked(peer):
+        both = zip(*(each.parameters() for each in peer.q_networks), strict=True)
+        arrays = [torch.stack(pair).detach().numpy() for pair in both]
+        return [a.swapaxes(1, 2) for a in arrays[::2]] + [a[:, None] for a in arrays[1::2]]
+
+    for twins, peer in critics:
+        twins.set_weights(stacked(peer))
     seen, reached, noise = torch.randn(32, 5), torch.randn(32, 5), 2 * torch.randn(32, 2)
     actions, rewards, done = (
         torch.rand(32, 2) * 2 - 1,
@@ -277,6 +283,9 @@ def test_sac_and_td3_update_as_stable_baselines3_does(name, options, torch, scri
         step(*(each.numpy() for each in (seen, actions, rewards, reached, 0.9 * (1 - done))))
     for check in checks:
         check()
+    for twins, peer in critics:
+        for found, expected in zip(twins.get_weights(), stacked(peer), strict=True):
+            np.testing.assert_allclose(found, expected, atol=2e-5)
     if name == "SAC" and "ent_coef" not in options:
         assert model.log_ent_coef.item() == pytest.approx(theirs.log_ent_coef.item(), abs=1e-5)
         assert (model.log_ent_coef.item() > 0) == ("target_entropy" in options)

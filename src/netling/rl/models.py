@@ -15,8 +15,9 @@ from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import FLOAT32, Array, Shape
 from netling.core.indexing import gather
 from netling.core.maths import clip, sqrt, square, where
-from netling.core.shapes import concatenate
+from netling.core.shapes import concatenate, stack
 from netling.core.tensor import Tensor
+from netling.core.variable import Variable
 from netling.errors import InputError
 from netling.models.mlp import hidden_layers
 from netling.nn.initializers import orthogonal
@@ -245,16 +246,30 @@ class QNetworks(OffPolicyModel):
 
 
 class TwinCritics(Layer):
-    """Two separate estimates of the Q-value of a continuous action in a state."""
+    """Two separate estimates of the Q-value of a continuous action in a state.
+
+    Their weights are stacked along a first axis, so that each network can keep to one core.
+    """
 
     def __init__(self, model: DeepModel) -> None:
         super().__init__()
         widths = [model.learner.features.size + model.outputs, *model.net_arch, 1]
-        self.first, self.second = (DenseStack(widths, model.activation, 0.1) for _ in range(2))
+        first, second = (DenseStack(widths, model.activation, 0.1).layers for _ in range(2))
+        self.kernels = [
+            Variable(stack([one.kernel, other.kernel]).numpy())
+            for one, other in zip(first, second, strict=True)
+        ]
+        self.biases = [self.add_weight((2, 1, width), "zeros") for width in widths[1:]]
+        self.activations = [layer.activation for layer in first]
 
-    def forward(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        both = concatenate([features, actions], axis=1)
-        return self.first(both)[:, 0], self.second(both)[:, 0]
+    def forward(self, features: Tensor, actions: Tensor, count: int = 2) -> Tensor:
+        """A row of values from each of the first `count` critics."""
+        x = concatenate([features, actions], axis=1)
+        for kernel, bias, activation in zip(
+            self.kernels, self.biases, self.activations, strict=True
+        ):
+            x = activation(x @ kernel[:count] + bias[:count])
+        return x[..., 0]
 
 
 class ActorTwinCritics(OffPolicyModel):

@@ -58,8 +58,7 @@ class SAC(ContinuousOffPolicyAgent):
             # The lower of two estimates, since the actor seeks out a critic's overestimates.
             future = minimum(*model.target_critics(reached, next_actions))
             targets = batch.rewards + batch.discounts * (future - ent_coef * next_log_prob)
-        first, second = model.critics(states, batch.actions)
-        (0.5 * (square(first - targets) + square(second - targets)).mean()).backward()
+        square(model.critics(states, batch.actions) - targets).mean().backward()
         self.optimizer.step(model.critics)
         self.update_target(model.target_critics, model.critics)
 

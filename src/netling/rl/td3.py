@@ -52,13 +52,11 @@ class TD3(ContinuousOffPolicyAgent):
             next_actions = clip(tanh(model.target_actor(reached)) + noise, -1, 1)
             future = minimum(*model.target_critics(reached, next_actions))
             targets = batch.rewards + batch.discounts * future
-        first, second = model.critics(states, batch.actions)
-        (square(first - targets) + square(second - targets)).mean().backward()
+        square(model.critics(states, batch.actions) - targets).sum(0).mean().backward()
         self.optimizer.step(model.critics)
 
         def train_actor(_: Tensor) -> None:
-            value, _ = model.critics(states, tanh(actor(states)))
-            (-value.mean()).backward()
+            (-model.critics(states, tanh(actor(states)), count=1).mean()).backward()
             self.optimizer.step(actor)
             model.critics.zero_grad()  # the actor's loss passed through them
             self.update_target(model.target_critics, model.critics)
