@@ -56,6 +56,8 @@ INSTANCES = {
     ),
     "sweep": (sweeps.Sweep, ""),
     "agent": (nl.rl.Agent, "default_steps diverged policy source_of"),
+    "agent_callback": (nl.rl.Callback, ""),
+    "runs": (nl.rl.SeedRuns, "spread"),
     "tabular_agent": (TabularAgent, "explore move_towards policy start_episode update values"),
     "env": (nl.rl.TensorEnv, ""),
 }

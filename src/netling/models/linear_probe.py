@@ -1,6 +1,6 @@
 """A linear head on frozen features, by ridge regression with leave-one-out cross-validation.
 
-With few rows this beats logistic regression, even at that one's best penalty. It works on the
+With few rows it is at least as accurate as logistic regression. It works on the
 rows' dot products, so the number of features costs next to nothing.
 """
 
