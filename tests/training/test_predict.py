@@ -143,3 +143,31 @@ def test_a_result_does_not_depend_on_which_types_came_before(make, random):
     if make is Parity:
         with pytest.raises(nl.InputError, match="32 bits"):
             model.predict(large << 8)
+
+
+@pytest.mark.parametrize("kind", ["dense", "tokens", "large images"])
+def test_every_number_of_rows_gives_the_same_rows_at_first_and_later(kind, random):
+    layers, x = {
+        "dense": ([nl.Dense(9, "tanh")], random.normal(size=(300, 5))),
+        "tokens": (
+            [nl.Embedding(7, 3, mask_zero=True), nl.GRU(4)],
+            random.integers(0, 7, (300, 6)),
+        ),
+        "large images": (
+            [nl.Conv2D(32, 1), nl.GlobalMaxPool2D()],
+            random.random((40, 128, 128, 1)),
+        ),
+    }[kind]
+    model = nl.Sequential([*layers, nl.Dense(2)])
+    first = model.predict(x[:11])
+    np.testing.assert_array_equal(model.predict(x[:11]), first)
+    bad = x[:11] * 1.0
+    bad[10] = np.nan
+    with pytest.raises(nl.InputError):
+        model.predict(bad)
+    model.set_weights([1.5 * each for each in model.get_weights()])
+    expected = model(x).numpy()
+    counts = [*range(1, 20), 33, 40, 192, 193, 256, 258, 300]
+    results = [model.predict(x[-count:]) for count in counts]  # none may overwrite an earlier one
+    for count, result in zip(counts, results, strict=True):
+        np.testing.assert_allclose(result, expected[-count:], atol=1e-5)

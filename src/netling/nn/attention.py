@@ -108,12 +108,13 @@ class _Projection(Layer):
         )
         self.bias = self.add_weight(self.units, self.bias_initializer) if self.use_bias else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, scale: float = 1.0) -> Tensor:
         self.check_features(x, self.kernel.shape[self.axes - 1])
         kernel = self.kernel.reshape(-1, math.prod(self.units))
         x = x.reshape(*x.shape[:2], len(kernel)) @ kernel
         if self.bias is not None:
             x = x + self.bias.flatten()
+        x = x if scale == 1 else x * scale  # here it is part of the matmul's kernel
         return x.reshape(*x.shape[:2], *self.units)
 
 
@@ -186,11 +187,11 @@ class MultiHeadAttention(Layer):
         _check_sequences(self, query, value, key)
         of_queries = _mask_of(query, query_mask)
         of_keys = _both(_mask_of(value, value_mask), _mask_of(key, key_mask))
-        query = self.query_dense(_zeroed(query, of_queries)).transpose(0, 2, 1, 3)
+        query = self.query_dense(_zeroed(query, of_queries), scale=1 / math.sqrt(self.key_dim))
         key = self.key_dense(_zeroed(key, of_keys)).transpose(0, 2, 3, 1)
         value = self.value_dense(_zeroed(value, of_keys)).transpose(0, 2, 1, 3)
 
-        scores = query / math.sqrt(self.key_dim) @ key
+        scores = query.transpose(0, 2, 1, 3) @ key
         allowed = None if of_keys is None else of_keys[:, None, None]
         if of_queries is not None:
             allowed = _both(allowed, of_queries[:, None, :, None])

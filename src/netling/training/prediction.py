@@ -1,4 +1,4 @@
-"""Running a model over any number of rows with two compiled programs: for one row, and for many.
+"""Running a model over any number of rows with three programs: for one row, for some, and for many.
 
 That splits and pads batches, so a model that mixes rows is compiled for the rows that it is given.
 A few rows of an unusual shape, such as a text that grows by a token, are not worth compiling for.
@@ -46,8 +46,10 @@ from netling.errors import InputError, OutOfRangeError, TooLargeError
 from netling.hashing import checksum
 from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
+from netling.training.some_rows import SomeRows
 
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
+_USUAL_BATCH = 64  # rows at least, unless they are too large for that
 _LARGEST_BATCH = 2**23  # elements of the input, or of any layer's output
 _ENOUGH_WORK = 2**21  # multiplications, beside which a call costs nothing
 _EAGER_CALLS = 64  # for one shape; they take about as long as compiling for it does
@@ -87,7 +89,7 @@ def suitable_batch(model: BaseModel, x: Tree, any_rows: bool = False) -> int:
     """How many rows to run at a time, for `x` or for any number of rows like it."""
     if not isinstance(x, BRANCHES):
         model.output_shape_for(x.shape[1:])
-    usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), 64), 256)
+    usual = min(max(_ENOUGH_WORK // (model.count_params() or 1), _USUAL_BATCH), 256)
     size = min(
         usual, _LARGEST_BATCH // _widest_row(model, x), usual if any_rows else 2 * count_rows(x) - 1
     )
@@ -121,6 +123,7 @@ class _Programs(NamedTuple):
     one: CompiledCall
     many: CompiledCall
     are_alike: bool  # False if the code treats a single row differently
+    some: SomeRows | None
 
     def converted(self, x: Array) -> Array | None:
         """`x` as the programs take it. None if it may be invalid, or meant for other programs."""
@@ -134,13 +137,25 @@ class _Programs(NamedTuple):
             return None
         if x.dtype is not FLOAT32:
             x = without_warnings().run(x.astype, FLOAT32)
-        is_checked = len(x) == 1 or (len(x) <= _FEW_ROWS and self.are_alike)  # by one row's program
+        is_checked = len(x) == 1 or len(x) <= self.most_below_a_batch  # by the programs for those
         return x if is_checked or np.count_nonzero(np.isfinite(x)) == x.size else None
+
+    @property
+    def most_singly(self) -> int:
+        """So many rows are quicker one by one. A large one makes good use of the CPU by itself."""
+        few = _FEW_ROWS if self.size >= _USUAL_BATCH else max(self.size * 3 // 4, _FEW_ROWS)
+        return few if self.are_alike else 0
+
+    @property
+    def most_below_a_batch(self) -> int:
+        return self.size * 3 // 4 if self.some else self.most_singly
 
     def of_array(self, x: Array) -> Array:
         """The one result for a converted, contiguous array, from the programs of `batches`."""
         count = len(x)
-        if count <= _FEW_ROWS and self.are_alike:
+        if count <= self.most_below_a_batch:
+            if self.some:
+                return self.some(x)
             return np.concatenate([self.one.runner([x[n : n + 1]])[0] for n in range(count)])
         if count <= self.size:
             return self.many.runner([_filled_up(x, self.size)])[0][:count].copy()
@@ -148,10 +163,13 @@ class _Programs(NamedTuple):
 
     def batches(self, count: int) -> list[_Batch]:
         size, run_one, run_many = self.size, partial(_run, self.one), partial(_run, self.many)
-        few_rows = _FEW_ROWS if self.are_alike or count == 1 else 0
-        whole = count if count % size > few_rows else count - count % size
-        batches: list[_Batch] = [(start, size, run_many) for start in range(0, whole, size)]
-        return batches + [(row, 1, run_one) for row in range(whole, count)]
+        rest = count % size
+        if rest > self.most_below_a_batch and count > 1:
+            rest = 0  # the last batch is filled up
+        batches: list[_Batch] = [(start, size, run_many) for start in range(0, count - rest, size)]
+        if (some := self.some) and rest > 1:
+            return [*batches, (count - rest, rest, lambda x: [some(x)])]
+        return batches + [(row, 1, run_one) for row in range(count - rest, count)]
 
 
 class Prediction:
@@ -258,7 +276,7 @@ class Prediction:
         return [np.asarray(output.data) for output in self._many(self.model, x)]
 
     def _programs_for(self, x: Tree, outputs: Tree) -> _Programs:
-        """Both are compiled at once, so that no later number of rows has to wait for one."""
+        """All are compiled at once, so that no later number of rows has to wait for one."""
         key, ready = _key_of(x), self._ready
         if ready is None or ready.key != key or not ready.one.guard.holds():
             size = suitable_batch(self.model, x, any_rows=True)
@@ -271,24 +289,27 @@ class Prediction:
             is_plain = is_plain and not self.model._input_spec.is_large
             is_plain = is_plain and self._has_own_shapes(x)  # the shortest way is never eager
             one_row = (1, *x.shape[1:]) if is_plain and not keeps_float64(self.model) else None
-            are_alike = size == 1 or self._agree(
-                partial(_run, one, row), partial(_run, many, batch)
-            )
-            ready = _Programs(key, one_row, key[0][1], set(), size, one, many, are_alike)
+            are_alike, some = True, None
+            if size > 1:
+                alone, among = self._first_row(one, row), self._first_row(many, batch)
+                are_alike = all(map(_agree, alone, among))
+                if one_row and are_alike and size >= _USUAL_BATCH and self.model.device == "cpu":
+                    some = SomeRows(_flat_outputs_if_finite, self.model, batch, among[0])
+            ready = _Programs(key, one_row, key[0][1], set(), size, one, many, are_alike, some)
             self._ready = ready
         return ready
 
-    def _agree(self, *runs: Callable[[], list[Array]]) -> bool:
-        """Whether their first rows do. Each gets the random numbers that `predict` will."""
-        state, results = self.model.random.state, []
+    def _first_row(self, call: CompiledCall, x: Tree) -> list[Array]:
+        """Of each output. It is computed with the random numbers that `predict` will get."""
+        state = self.model.random.state
         before = state.hold()
-        for run in runs:
-            results.append([output[0] for output in run()])
-            state.restore(before)
-        return all(
-            one.shape == other.shape and np.allclose(one, other, 1e-3, 1e-5)
-            for one, other in zip(*results, strict=True)
-        )
+        outputs = [output[0] for output in _run(call, x)]
+        state.restore(before)
+        return outputs
+
+
+def _agree(one: Array, other: Array) -> bool:
+    return one.shape == other.shape and np.allclose(one, other, 1e-3, 1e-5)
 
 
 def _key_of(x: Tree) -> list[tuple[Shape, DType]]:

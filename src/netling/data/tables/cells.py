@@ -23,10 +23,14 @@ NO_VALUE = (
 )
 FLAG = r"(?:\*| ?[pe]\)| [bep])?"  # after a value in statistics: provisional, estimated, a break
 SPACES = " \t\r\n\x00\x1a\xa0\u2009\u200b\u202f\u3000\ufeff"
+FEW_CELLS = 64  # so many are quicker in Python, since any text function of Polars takes 50 us
 
 
 def stripped(cells: pl.Series) -> pl.Series:
     """Text without the spaces around it, and null where nothing else is left."""
+    if len(cells) <= FEW_CELLS:
+        texts = [(cell or "").strip(SPACES) or None for cell in cells.to_list()]
+        return pl.Series(cells.name, texts, pl.String)
     text = cells.str.strip_chars(SPACES)
     return text.set(text.eq_missing(""), None) if (text == "").any() else text
 

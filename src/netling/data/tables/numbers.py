@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from netling.data.tables.cells import FLAG, MISSING, SPACES, stripped, without
+from netling.data.tables.cells import FEW_CELLS, FLAG, MISSING, SPACES, stripped, without
 from netling.data.tables.names import PADDED
 
 CURRENCY = "[$€£¥₩\\\\]|USD|KRW|EUR"  # Korean Windows shows the backslash as a won sign
@@ -35,6 +35,7 @@ KOREAN_AMOUNT = (
     r"^(?P<minus>-)?₩?(?P<terms>(?:(?:[0-9][0-9,]*(?:\.[0-9]+)?)? ?[십백천만억조] ?)+[0-9,]*)"
     rf" ?(?P<counted>{COUNTED})?$"
 )
+MARK = "[0-9][.,][0-9]"
 BARE = r"^-?[0-9.,]+$"
 # Codes such as 00123, and integers that float64 would round, have to stay text.
 CODE = r"^(?:0[0-9]+|[0-9]{16,})$"
@@ -184,7 +185,9 @@ def table_decimal(columns: Iterable[pl.Series]) -> str | None:
     """The decimal mark on which the first rows of all numeric columns agree."""
     marks = set()
     for cells in columns:
-        if not (has_mark := cells.str.contains("[0-9][.,][0-9]")).any():
+        if len(cells) <= FEW_CELLS and not re.search(MARK, " ".join(filter(None, cells.to_list()))):
+            continue
+        if not (has_mark := cells.str.contains(MARK)).any():
             continue
         digits, _ = split_units(cells.filter(has_mark))
         if digits.has_nulls():

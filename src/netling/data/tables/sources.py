@@ -113,7 +113,9 @@ def read_frame(source: Any, options: ReadOptions, expected: ExpectedColumns) -> 
     if not height:
         raise InputError("The table has no rows of data.")
     frame = pl.DataFrame(cells)
-    decimal = table_decimal(cells[:1000] for cells in frame[:, :100] if cells.dtype == pl.String)
+    decimal = table_decimal(
+        each.head(1000) for each in [*cells.values()][:100] if each.dtype == pl.String
+    )
     return RawTable(frame, np.arange(1, height + 1), options, decimal=decimal)
 
 
@@ -174,4 +176,4 @@ def to_cells(name: str, values: Any) -> pl.Series:
             f"Column {name!r} holds {cells.dtype}, where single numbers, dates or texts were "
             "expected. Remove the column, or split it into several."
         )
-    return stripped(cells.cast(pl.String))
+    return stripped(cells if cells.dtype == pl.String else cells.cast(pl.String))
