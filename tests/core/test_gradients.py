@@ -94,6 +94,11 @@ CASES = {
     "soft cross_entropy": (lambda x, t: nl.CrossEntropy(0.1)(x, t), (3, 4), (3, 4)),
     "binary_cross_entropy": (lambda x, t: nl.binary_cross_entropy(nl.sigmoid(x), t), (5,), (5,)),
     "Dense": (nl.Dense(3, "tanh"), (2, 4)),
+    "scan that skips a sequence's rows": (
+        lambda a, b: nl.scan(lambda s, r: ((r[0] * 2,), s), [a], [b, b], reverse=True)[1][0],
+        (2,),
+        (3, 2),
+    ),
     "scan": (lambda a, b: nl.scan(lambda s, r: ((s[0] * r[0],), s), [a], [b])[1][0], (2,), (3, 2)),
     "LayerNormalization": (nl.LayerNormalization(), (3, 4)),
     "BatchNormalization": (nl.BatchNormalization(), (5, 3)),

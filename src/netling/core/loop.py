@@ -108,10 +108,23 @@ def scan(
     if mode.trace is not None:
         return _traced_scan(mode.trace, step, first, whole, bool(reverse))
     iterations, order = [], -1 if reverse else 1
-    for iteration in range(len(whole[0]))[::order]:
-        first, outputs = _checked(step, first, tuple(each[iteration] for each in whole))
+    for rows in list(zip(*map(_rows_of, whole), strict=True))[::order]:
+        first, outputs = _checked(step, first, rows)
         iterations.append(outputs)
     return first, tuple(map(stack, zip(*iterations[::order], strict=True)))
+
+
+def _rows_of(sequence: Tensor) -> list[Tensor]:
+    """The rows as results of one operation. As slices, each would get a gradient of full size."""
+    if not sequence.requires_grad or sequence.companions:
+        return list(sequence)
+    blank = zeros(sequence.shape[1:], sequence.dtype)
+
+    def gradients(received: dict[int, Tensor], _: Set[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        return [(sequence, stack([received.get(n, blank) for n in range(len(sequence))]))]
+
+    operation = MultiOutput([sequence], gradients)
+    return [operation.result(*each) for each in enumerate(sequence.detach())]
 
 
 def _checked(step: StepFunction, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
@@ -120,8 +133,8 @@ def _checked(step: StepFunction, state: Tensors, rows: Tensors) -> tuple[Tensors
     if len(parts) != 2 or not all(isinstance(part, tuple | list) for part in parts):
         raise InputError(f"scan's step must return two tuples of tensors, but gave {result!r:.80}.")
     following, outputs = (tuple(as_tensor(x).read() for x in part) for part in parts)
-    before, after = ([f"{x.dtype}{list(x.shape)}" for x in each] for each in (state, following))
-    if before != after:
+    if [(x.dtype, x.shape) for x in state] != [(x.dtype, x.shape) for x in following]:
+        before, after = ([f"{x.dtype}{list(x.shape)}" for x in each] for each in (state, following))
         raise InputError(f"A step must keep the state's shapes, {before}, but it gave {after}.")
     return following, outputs
 
