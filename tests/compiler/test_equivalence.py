@@ -139,6 +139,24 @@ def test_a_long_sum_stays_accurate():
         np.testing.assert_allclose(nl.sum(x, axis), exact, rtol=2e-7)
 
 
+@pytest.mark.usefixtures("vectors")
+@pytest.mark.parametrize("shape", [(3001, 7), (1024, 32), (700, 75), (3, 200, 130), (16384, 24)])
+def test_large_reductions_of_columns(shape, random):
+    x = random.integers(-9, 10, shape).astype(np.float32)
+    found = nl.jit(lambda x: ((x * x).sum(-2) + 1, x.max(-2), x.sum()))(x)
+    for actual, expected in zip(found, ((x * x).sum(-2) + 1, x.max(-2), x.sum()), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.usefixtures("vectors")
+@pytest.mark.parametrize("length", [8, 15, 16, 31, 32, 33, 70])
+@pytest.mark.parametrize("dtype", ["float32", "int32", "uint8", "bool"])
+def test_every_second_element(length, dtype, random):
+    x = random.integers(0, 2 if dtype == "bool" else 200, (3, length)).astype(dtype)
+    for start, actual in enumerate(nl.jit(lambda x: (x[:, ::2], x[:, 1::2]))(x)):
+        np.testing.assert_array_equal(actual, x[:, start::2])
+
+
 SPECIAL = [0, -0.0, 1, -1, 0.5, 2, -2, 3, -3, 88.7, 89, -86, 1e-30, -1e-30, 1e30, -1e30]
 SPECIAL += [np.inf, -np.inf, np.nan]
 UNARY = "negative absolute floor sqrt exp expm1 log log1p sin cos tanh erf".split()  # noqa: SIM905
@@ -160,6 +178,15 @@ def test_functions_are_accurate_to_a_few_last_places(name, random):
     function = getattr(maths, name)
     exact = function(nl.tensor(x, "float64")).astype("float32")
     np.testing.assert_allclose(nl.jit(function)(x), exact, rtol=5e-7)
+    np.testing.assert_allclose(function(x), exact, rtol=5e-7)
+
+
+def test_a_large_choice_keeps_every_bit(random):
+    a, b = random.choice(np.float32(SPECIAL), (2, 70, 60))
+    condition = random.random((70, 60)) < 0.5
+    for pair in (a, b), (a[0], b[:, :1]), (a.T.copy().T, np.float32(0)), (np.float32(np.nan), b):
+        actual = nl.where(condition, *pair).numpy()
+        assert actual.tobytes() == np.where(condition, *pair).tobytes()
 
 
 @pytest.mark.usefixtures("vectors")

@@ -16,6 +16,7 @@ from random_graphs import assert_compiled_equals_eager
 import netling as nl
 from netling.backends.cpu import program, threads
 from netling.backends.cpu.codegen import matmul as matmul_code
+from netling.backends.cpu.codegen import reductions
 from netling.backends.cpu.passes import density, fusion, recompute, simplify, winograd
 from netling.backends.cpu.schedule import calls, costs, lowering, matmul, memory
 from netling.core.dtypes import ALIGNMENT
@@ -85,7 +86,7 @@ def guard_every_buffer(patch, at_end):
 
 def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
-    for module in calls, fusion, matmul, simplify:
+    for module in calls, fusion, matmul, reductions, simplify:
         patch.setattr(module, "L1_CACHE", 32)
     for module in costs, lowering, matmul, recompute, simplify, matmul_code:
         patch.setattr(module, "L2_CACHE", 128)

@@ -18,9 +18,11 @@ from netling.core.shortcut import with_shortcut
 from netling.core.tensor import Operand, Tensor, apply
 from netling.errors import InputError
 
-# A minimax fit of -log(1 - erf(x)) / x on [0, 4]; the relative error of erf is 3.6e-8.
-ERF = [1.12837921, 0.636616497, 0.102814406, -0.019321695, 0.00020567614, 0.00125178317,
-       -0.000381016447, 4.07105035e-05]  # fmt: skip
+# A minimax fit of erf(x) / x on [0, 4] by a fraction in x * x, which passes 1 / x before the limit.
+ERF_ABOVE = [1.12837914, 0.193545872, 0.0531018577, 0.00388338079, 2.84567091e-4, 1.98678048e-6]
+ERF_BELOW = [1.0, 0.504858118, 0.115350339, 0.0152073234, 0.0011855808, 3.74202187e-5]
+ERF_LIMIT = 4.5
+_MANY_CHOICES = 2048
 
 
 @lru_cache(1024)
@@ -84,9 +86,17 @@ def _erf(x: Array) -> Array:
     """NumPy has none."""
     if x.dtype != FLOAT32:
         return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-    size = np.minimum(abs(x), 4)
-    tail = np.expm1(-size * np.polyval(np.array(ERF[::-1], FLOAT32), size))
-    return np.asarray(np.copysign(tail, x))
+    x = np.clip(x, -ERF_LIMIT, ERF_LIMIT)
+    above, below = (np.polyval(np.array(c[::-1], FLOAT32), x * x) for c in (ERF_ABOVE, ERF_BELOW))
+    return np.asarray(np.clip(x * above / below, -1, 1))
+
+
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    """NumPy branches on each element, and a ReLU's are unpredictable. Masking bits does not."""
+    if condition.size < _MANY_CHOICES or a.dtype != FLOAT32:
+        return np.where(condition, a, b)
+    a, b = a.view(INT32), b.view(INT32)
+    return np.asarray((a ^ b) * condition ^ b).view(FLOAT32)
 
 
 def _extreme_gradient(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
@@ -142,7 +152,7 @@ right_shift = _elementwise("right_shift")
 
 _WHERE = _primitive(
     "where",
-    np.where,
+    _where,
     None,
     lambda g, y, condition, a, b: where(condition, g, 0),
     lambda g, y, condition, a, b: where(condition, 0, g),

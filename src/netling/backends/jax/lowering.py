@@ -60,6 +60,7 @@ _EXCEPTIONS: dict[str, Callable[..., Any]] = {
     "scatter_add": _scatter_add,
     "sum": lambda x, axes: x.sum(axes, x.dtype, keepdims=True),  # JAX has no float64 by default
     "unslice": _unslice,
+    "where": jnp.where,
 }
 
 

@@ -88,24 +88,35 @@ def each_vector(
     builder: KernelBuilder, shape: Sequence[int], exact_tail: bool
 ) -> Iterator[Position]:
     """Loop over this thread's share of the vectors that cover `shape`."""
+    for (position,) in each_block(builder, shape, exact_tail, 1):
+        yield position
+
+
+def each_block(
+    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool, vectors: int
+) -> Iterator[list[Position]]:
+    """The same in blocks of so many neighbouring vectors. A row's last block may be shorter."""
     *rows, length = shape
     lanes = builder.target.lanes_for(length)
-    vectors = -(-length // lanes)
-    short = length % lanes if exact_tail else 0
+    length += 0 if exact_tail else -length % lanes
+    size = vectors * lanes
 
-    def vector(row: Sequence[Index], number: Index, count: int) -> Position:
-        return Position(builder, [*row, builder.times(number, lanes)], lanes, count)
+    def block(row: Sequence[Index], number: Index, count: int) -> list[Position]:
+        first = Position(builder, [*row, builder.times(number, size)], lanes, min(count, lanes))
+        starts = range(lanes, count, lanes)
+        return [first, *(first.shifted(at, count=min(count - at, lanes)) for at in starts)]
 
     if math.prod(rows) > 1:
         for number in builder.parallel_range(math.prod(rows)):
             row = builder.unravel(number, rows)
-            for column, count in builder.blocks(length if short else vectors * lanes, lanes):
-                yield vector(row, column, count)
+            for column, count in builder.blocks(length, size):
+                yield block(row, column, count)
         return
     row = [0] * len(rows)
-    for number in builder.parallel_range(vectors):
-        if short and vectors > 1:
-            for is_whole in builder.branches(builder.compare(number, "<", vectors - 1)):
-                yield vector(row, number, lanes) if is_whole else vector(row, vectors - 1, short)
+    whole, short = divmod(length, size)
+    for number in builder.parallel_range(whole + bool(short)):
+        if whole and short:
+            for is_whole in builder.branches(builder.compare(number, "<", whole)):
+                yield block(row, number, size) if is_whole else block(row, whole, short)
         else:
-            yield vector(row, number, short or lanes)
+            yield block(row, number, short or size)

@@ -226,6 +226,10 @@ class KernelBuilder(FunctionBuilder):
         element = stored_type(access.dtype)
         if stride == 0 or lanes == 1:
             return _repeated(self.code, access.dtype, pointer, lanes)
+        if stride == 2 and count == lanes:  # as pooling reads; a gather takes several times as long
+            halves = pointer, self.moved(pointer, lanes - 1, element)  # they end at the last lane
+            first, second = (self.load(access, each, 1, lanes, lanes) for each in halves)
+            return first.shuffled([2 * n + (2 * n >= lanes) for n in range(lanes)], second)
         if stride != 1:
             return self.gather(access.dtype, pointer, _steps(stride, lanes), count)
         width = lanes if access.padded else count

@@ -12,7 +12,7 @@ from netling.backends.cpu.codegen.movement import (
     write_row_pointers,
     write_transposition,
 )
-from netling.backends.cpu.codegen.reductions import Reducer
+from netling.backends.cpu.codegen.reductions import write_reduction
 from netling.backends.cpu.codegen.rows import write_running_total, write_top_k
 from netling.backends.cpu.codegen.runtime import write_peak, write_runner, write_worker
 from netling.backends.cpu.codegen.sparse import SparseMatMulWriter, write_non_zeros
@@ -26,7 +26,6 @@ from netling.backends.cpu.kernels import (
     RunningTotal,
     TopK,
     Transposition,
-    loads,
 )
 from netling.backends.cpu.target import CpuTarget
 
@@ -84,6 +83,4 @@ def _write_fused(builder: KernelBuilder, kernel: Kernel) -> None:
         for position in each_vector(builder, shape, exact_tail):
             write_gather(kernel, anchor, position)
     else:
-        exact_tail |= anchor.along_rows or needs_exact_tail(loads(anchor.body), len(shape) - 1)
-        for position in each_vector(builder, shape, exact_tail):
-            run_body(kernel, position, Reducer(anchor, position).result())
+        write_reduction(builder, kernel, anchor)

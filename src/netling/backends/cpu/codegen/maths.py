@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector
-from netling.core.maths import ERF
+from netling.core.maths import ERF_ABOVE, ERF_BELOW, ERF_LIMIT
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _LOG_2_HIGH = 0.693359375  # so few bits that a multiple of it is exact
@@ -41,21 +41,16 @@ def exp(x: Vector) -> Vector:
     return half * (rest * 2 + 2)
 
 
-def _bounded_expm1(x: Vector) -> Vector:
-    half, rest = _exp_parts(x)
+def expm1(x: Vector) -> Vector:
+    half, rest = _exp_parts(x.clamped(-20, 89))
     return (half * rest + (half - 0.5)) * 2
 
 
-def tanh(x: Vector) -> Vector:
-    x = x.clamped(-10, 10)
+def _s_curve(x: Vector, limit: float, above: Sequence[float], below: Sequence[float]) -> Vector:
+    """An odd function that runs from -1 to 1, as `x` times a fraction in `x * x`."""
+    x = x.clamped(-limit, limit)
     square = x * x
-    return (x * _polynomial(square, _TANH_ABOVE) / _polynomial(square, _TANH_BELOW)).clamped(-1, 1)
-
-
-def erf(x: Vector) -> Vector:
-    size = abs(x)
-    size = size.unless(size > 4, 4)
-    return _bounded_expm1(-size * _polynomial(size, ERF)).call("copysign", x)
+    return (x * _polynomial(square, above) / _polynomial(square, below)).clamped(-1, 1)
 
 
 def log(x: Vector) -> Vector:
@@ -151,13 +146,13 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     "floor": lambda x: x.call("floor"),
     "sqrt": lambda x: x.call("sqrt"),
     "exp": exp,
-    "expm1": lambda x: _bounded_expm1(x.clamped(-20, 89)),
+    "expm1": expm1,
     "log": log,
     "log1p": log1p,
     "sin": lambda x: _shifted_sine(x, 0),
     "cos": lambda x: _shifted_sine(x, 0.5),
-    "tanh": tanh,
-    "erf": erf,
+    "tanh": lambda x: _s_curve(x, 10, _TANH_ABOVE, _TANH_BELOW),
+    "erf": lambda x: _s_curve(x, ERF_LIMIT, ERF_ABOVE, ERF_BELOW),
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,

@@ -4,11 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from netling.backends.cpu.codegen.body import Position, evaluate
+from netling.backends.cpu.codegen.body import (
+    Position,
+    each_block,
+    evaluate,
+    needs_exact_tail,
+    run_body,
+)
 from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
-from netling.backends.cpu.kernels import Reduction
+from netling.backends.cpu.kernels import Kernel, Reduction, loads
+from netling.backends.cpu.target import L1_CACHE
 from netling.core.reductions import LONG_SUM
 
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
@@ -17,12 +24,24 @@ _CHAINS = 4  # independent totals, so that an addition does not wait for the one
 _SHORT_PROLOGUE = 6  # instructions; longer ones hide that wait by themselves
 
 
-class Reducer:
-    """Writes the reduction for one vector of outputs."""
+def write_reduction(builder: KernelBuilder, kernel: Kernel, anchor: Reduction) -> None:
+    shape = kernel.shape
+    exact_tail = anchor.along_rows or needs_exact_tail(kernel.accesses)
+    exact_tail |= needs_exact_tail(loads(anchor.body), len(shape) - 1)
+    # With one vector at a time, rows that leave the cache would be fetched again for each vector.
+    is_large = shape[-1] * math.prod(anchor.shape) > L1_CACHE
+    vectors = _CHAINS if is_large and not anchor.along_rows else 1
+    for positions in each_block(builder, shape, exact_tail, vectors):
+        for position, total in zip(positions, Reducer(anchor, positions).results(), strict=True):
+            run_body(kernel, position, total)
 
-    def __init__(self, anchor: Reduction, position: Position) -> None:
-        self.anchor, self.position = anchor, position
-        self.builder: KernelBuilder = position.builder
+
+class Reducer:
+    """Writes the reduction for neighbouring vectors of outputs. Along rows, it takes only one."""
+
+    def __init__(self, anchor: Reduction, positions: Sequence[Position]) -> None:
+        self.anchor, self.positions = anchor, positions
+        self.builder: KernelBuilder = positions[0].builder
         self.combine = ELEMENTWISE[_COMBINE[anchor.operation]]
         self.dtype = anchor.body[-1].dtype
         terms = math.prod(anchor.shape) // (self.builder.target.lanes if anchor.along_rows else 1)
@@ -31,51 +50,61 @@ class Reducer:
         low, high = _LIMITS.get(self.dtype, (-math.inf, math.inf))
         self.neutral = {"sum": 0, "max": low, "min": high}[anchor.operation]
 
-    def result(self) -> Vector:
-        total = self.along_rows() if self.anchor.along_rows else self.across_rows()
-        return total.converted("fptrunc", "float32") if self.dtype == "float64" else total
+    def results(self) -> list[Vector]:
+        totals = [self.along_rows()] if self.anchor.along_rows else self.across_rows()
+        if self.dtype == "float64":
+            return [each.converted("fptrunc", "float32") for each in totals]
+        return totals
 
-    def term(self, indices: Sequence[Index], lanes: int, count: int, axis: int) -> Vector:
-        value = evaluate(self.anchor.body, Position(self.builder, indices, lanes, count, axis))[-1]
+    def term(self, position: Position) -> Vector:
+        value = evaluate(self.anchor.body, position)[-1]
         return value if value.dtype == self.dtype else cast(value, self.dtype)
 
     def start(self, lanes: int) -> Vector:
         return Vector.full(self.builder.code, self.dtype, lanes, self.neutral)
 
-    def total(self, count: int, lanes: int, term: Callable[[Index], Vector]) -> Vector:
-        """Combine `term(0)` to `term(count - 1)`."""
-        builder = self.builder
+    def totals(
+        self, count: int, lanes: int, terms: Callable[[Index], list[Position]]
+    ) -> list[Vector]:
+        """For each vector of outputs, combine its place in `terms(0)` to `terms(count - 1)`."""
+        builder, width = self.builder, len(self.positions)
+
+        def with_terms(totals: list[Vector], places: list[Position]) -> list[Vector]:
+            return list(map(self.combine, totals, map(self.term, places)))
+
         chains = 1
         if len(self.anchor.body) <= _SHORT_PROLOGUE and count >= 16:
-            chains = _CHAINS if count >= 64 or not count % _CHAINS else 1
-        totals = [self.start(lanes)] * chains
+            chains = _CHAINS // width if count >= 64 or not count % _CHAINS else 1
+        totals = [self.start(lanes)] * (chains * width)
         for iteration in builder.range(0, count // chains, totals):
             first = builder.times(iteration, chains)
-            for chain in range(chains):
-                totals[chain] = self.combine(totals[chain], term(builder.add(first, chain)))
-        while len(totals) > 1:
-            totals = [*totals[2:], self.combine(*totals[:2])]
+            places = [each for n in range(chains) for each in terms(builder.add(first, n))]
+            totals[:] = with_terms(totals, places)
+        while len(totals) > width:
+            totals = [*totals[2 * width :], *map(self.combine, totals, totals[width : 2 * width])]
         for number in builder.range(count - count % chains, count, totals):
-            totals[0] = self.combine(totals[0], term(number))
-        return totals[0]
+            totals[:] = with_terms(totals, terms(number))
+        return totals
 
-    def across_rows(self) -> Vector:
+    def across_rows(self) -> list[Vector]:
         """Each lane accumulates its own output."""
-        position, shape = self.position, self.anchor.shape
+        first, shape = self.positions[0], self.anchor.shape
 
-        def term(number: Index) -> Vector:
-            indices = [*position.indices, *self.builder.unravel(number, shape)]
-            return self.term(indices, position.lanes, position.count, len(position.indices) - 1)
+        def terms(number: Index) -> list[Position]:
+            indices = [*first.indices, *self.builder.unravel(number, shape)]
+            row = Position(self.builder, indices, first.lanes, first.count, len(first.indices) - 1)
+            return [row.shifted(*x.shift, *[0] * len(shape), count=x.count) for x in self.positions]
 
-        return self.total(math.prod(shape), position.lanes, term)
+        return self.totals(math.prod(shape), first.lanes, terms)
 
     def along_rows(self) -> Vector:
         """Each output takes whole vectors, whose lanes are combined at the end."""
         builder = self.builder
-        lanes = self.position.lanes
-        *row, column = self.position.indices
+        (position,) = self.positions
+        lanes = position.lanes
+        *row, column = position.indices
         results = [self.start(lanes)]
-        for lane in builder.range(0, self.position.count, results):
+        for lane in builder.range(0, position.count, results):
             total = self.one_output([*row, builder.add(column, lane)])
             if lanes > 1:
                 is_here = builder.splat(lane, lanes).equals(
@@ -91,15 +120,15 @@ class Reducer:
         lanes = builder.target.lanes_for(length)
         whole, short = divmod(length, lanes)
 
-        def term(row: list[Index], number: Index, count: int = lanes) -> Vector:
-            return self.term([*output, *row, builder.times(number, lanes)], lanes, count, -1)
+        def place(row: list[Index], number: Index, count: int = lanes) -> list[Position]:
+            return [Position(builder, [*output, *row, builder.times(number, lanes)], lanes, count)]
 
         totals = [self.start(lanes)]
         for number in builder.range(0, math.prod(outer), totals):
             row = builder.unravel(number, outer)
-            total = self.total(whole, lanes, partial(term, row))
+            (total,) = self.totals(whole, lanes, partial(place, row))
             if short:
-                end = term(row, whole, short)
+                end = self.term(*place(row, whole, short))
                 inside = Vector.lane_numbers(builder.code, lanes) < short
                 total = self.combine(total, end.where(inside, self.neutral))
             totals[0] = self.combine(totals[0], total)
