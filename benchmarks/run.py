@@ -135,7 +135,6 @@ def main():
     from peak import peak_operations
 
     peak = peak_operations()
-    print(f"Peak in float32, measured on all cores: {peak / 1e9:.0f} GFLOPS.")
     print("A ratio is that library's time over netling's. 'Of peak' counts products with zero too.")
     names = [
         "netling",
@@ -148,11 +147,13 @@ def main():
         job = job_named(title)
         able = [name for name in names if getattr(job, f"suits_{name}", True)]
         results = measure(job, able, options.rounds, options.mnist)
+        peak = max(peak, peak_operations())  # one measurement can fall into a slow spell
         report(title, job, results, peak)
         if lead := lead_over_peers(results):
             leads[title] = lead
     if len(leads) > 1:
         summarize(leads)
+    print(f"Peak in float32, measured on all cores: {peak / 1e9:.0f} GFLOPS.")
 
 
 if __name__ == "__main__":
