@@ -22,7 +22,7 @@ from netling.errors import InputError
 ERF_ABOVE = [1.12837914, 0.193545872, 0.0531018577, 0.00388338079, 2.84567091e-4, 1.98678048e-6]
 ERF_BELOW = [1.0, 0.504858118, 0.115350339, 0.0152073234, 0.0011855808, 3.74202187e-5]
 ERF_LIMIT = 4.5
-_MANY_CHOICES = 2048
+_MANY_CHOICES = 2048  # below it, `np.where` is quicker than three passes over the bits
 
 
 @lru_cache(1024)
