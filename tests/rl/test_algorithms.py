@@ -5,8 +5,8 @@ from gymnasium import spaces
 
 import netling as nl
 from netling import rl
-from netling.rl.deep import Clock, Rollout
 from netling.rl.off_policy import Transitions
+from netling.rl.rollouts import Clock, Rollout
 
 TABULAR = rl.QLearning, rl.SARSA, rl.MonteCarlo, rl.DynaQ
 

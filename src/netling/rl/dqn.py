@@ -15,9 +15,9 @@ from netling.core.tensor import Tensor
 from netling.errors import InputError, choose
 from netling.nn.losses import huber, mse
 from netling.rl import checked
-from netling.rl.deep import Clock, Rollout
 from netling.rl.models import Network, QNetworks, of_actions
 from netling.rl.off_policy import OffPolicyAgent, Transitions
+from netling.rl.rollouts import Clock, Rollout
 
 _LOSSES = {"mse": mse, "huber": huber}
 

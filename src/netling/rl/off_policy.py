@@ -20,8 +20,9 @@ from netling.nn.layer import Layer
 from netling.rl import checked
 from netling.rl.agent import MOST_STEPS
 from netling.rl.checkpoints import State
-from netling.rl.deep import Clock, DeepAgent, Rollout
+from netling.rl.deep import DeepAgent
 from netling.rl.models import OffPolicyModel
+from netling.rl.rollouts import Clock, Rollout
 from netling.rl.spaces import HUGE
 
 _ROLLOUT = 64  # steps of all environments together, by default

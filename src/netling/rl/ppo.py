@@ -15,8 +15,9 @@ from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.nn.activations import log_softmax
 from netling.rl import checked
-from netling.rl.deep import Clock, DeepAgent, Rollout
+from netling.rl.deep import DeepAgent
 from netling.rl.models import ActorCritic, DeepModel, Network, of_actions
+from netling.rl.rollouts import Clock, Rollout
 
 # The defaults, of which continuous actions get twice as much.
 _ROLLOUT = 1024  # steps of all environments together

@@ -12,9 +12,9 @@ from netling.core.maths import clip, exp, log, minimum, square, tanh
 from netling.core.mode import no_grad
 from netling.core.tensor import Tensor
 from netling.errors import number
-from netling.rl.deep import Clock
 from netling.rl.models import Network, SoftActorCritics
 from netling.rl.off_policy import ContinuousOffPolicyAgent, Transitions
+from netling.rl.rollouts import Clock
 
 
 @dataclass(eq=False, repr=False)

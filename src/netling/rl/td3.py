@@ -12,9 +12,9 @@ from netling.core.maths import clip, minimum, square, tanh
 from netling.core.mode import no_grad
 from netling.core.tensor import Tensor
 from netling.rl import checked
-from netling.rl.deep import Clock
 from netling.rl.models import DeterministicActorCritics, Network
 from netling.rl.off_policy import ContinuousOffPolicyAgent, Transitions
+from netling.rl.rollouts import Clock
 
 
 @dataclass(eq=False, repr=False)
