@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -25,13 +26,32 @@ with suppress(ImportError):  # tests/backends runs without it, on a bare machine
 SHARED_MNIST = Path(__file__).parents[2] / "shared" / "data" / "mnist"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache():
-    """Tests neither use nor fill the user's cache."""
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NETLING_CACHE", folder)
-        patch.setenv("MPLBACKEND", "agg")
-        yield folder
+def pytest_configure(config):
+    """Set the environment, which xdist's workers inherit."""
+    if hasattr(config, "workerinput"):
+        return
+    cache, patch = tempfile.TemporaryDirectory(), pytest.MonkeyPatch()
+    config.add_cleanup(cache.cleanup)
+    config.add_cleanup(patch.undo)
+    patch.setenv("NETLING_CACHE", cache.name)  # tests neither use nor fill the user's
+    patch.setenv("MPLBACKEND", "agg")
+    if config.getoption("numprocesses", None):
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # idle threads spin on the other workers' cores
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests share fixtures and compiled code, so one worker runs them all."""
+    from xdist.scheduler import LoadFileScheduling
+
+    return LoadFileScheduling(config, log)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_survivors():
+    """Spare the garbage collector the libraries' millions of objects, a seventh of all time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -64,7 +64,7 @@ def _serving():
 
 
 @pytest.fixture(scope="module")
-def server(private_cache):
+def server():
     with _serving() as process:
         yield process
 
