@@ -94,6 +94,7 @@ CASES = {
     "soft cross_entropy": (lambda x, t: nl.CrossEntropy(0.1)(x, t), (3, 4), (3, 4)),
     "binary_cross_entropy": (lambda x, t: nl.binary_cross_entropy(nl.sigmoid(x), t), (5,), (5,)),
     "Dense": (nl.Dense(3, "tanh"), (2, 4)),
+    "some of the rows": (lambda x: sum(a * b for a, b in zip(x, x[2:], strict=False)), (5, 2)),
     "scan that skips a sequence's rows": (
         lambda a, b: nl.scan(lambda s, r: ((r[0] * 2,), s), [a], [b, b], reverse=True)[1][0],
         (2,),

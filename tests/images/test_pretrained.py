@@ -107,6 +107,12 @@ def test_fine_tuning_is_kept_only_if_it_helps_and_the_file_holds_all(
     np.testing.assert_allclose(chances, result.held_out.outputs, atol=1e-4)
 
 
+def test_the_report_says_that_pretrained_layers_were_not_trained(untrained, tmp_path):
+    result = nl.train((DIGITS.x[:60], DIGITS.y[:60] % 2), pretrained=untrained)
+    result.report(tmp_path / "report.html")
+    assert "On top of the frozen pretrained layers" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_fine_tuning_that_does_harm_is_undone(untrained):
     data = DIGITS.x[:60], DIGITS.y[:60] % 2
     result = nl.train(data, pretrained=untrained, fine_tune=True, learning_rate=0.01, epochs=1)

@@ -1,15 +1,26 @@
 """NumPy's indexing, built from slices and one gather along the first axis."""
 
 import math
+from collections.abc import Iterator, Set
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
+from netling.core.autodiff import MultiOutput
 from netling.core.creation import arange, as_tensor, of_one_type, zeros
 from netling.core.dtypes import BOOL, FLOAT32, INT32, UINT32, Array
 from netling.core.graph import Node, Primitive
 from netling.core.maths import common_shape, where
-from netling.core.shapes import as_axes, broadcast_to, expand_dims, reshape, take_ranges, transpose
+from netling.core.shapes import (
+    as_axes,
+    broadcast_to,
+    expand_dims,
+    reshape,
+    stack,
+    take_ranges,
+    transpose,
+)
 from netling.core.tensor import Operand, Tensor, apply, override
 from netling.errors import InputError, OutOfRangeError, TracingError, whole_number
 
@@ -73,6 +84,19 @@ def put(x: Tensor, index: Operand, row: Operand) -> Tensor:
     if index.shape or not x.ndim or not len(x):
         raise InputError(f"put needs rows and one index, but got shapes {x.shape}, {index.shape}.")
     return apply(_PUT, x, index, broadcast_to(as_tensor(row, x.dtype).astype(x.dtype), x.shape[1:]))
+
+
+def rows_of(x: Tensor) -> Iterator[Tensor]:
+    """Eagerly, the rows are results of one operation, as each slice's gradient has `x`'s size."""
+    count, whole = len(x), x.read()
+    if not whole.requires_grad or x.companions or isinstance(whole.data, Node):
+        return (x[index] for index in range(count))
+    blank = zeros(x.shape[1:], x.dtype)
+
+    def gradients(received: dict[int, Tensor], _: Set[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        return [(whole, stack([received.get(index, blank) for index in range(count)]))]
+
+    return starmap(MultiOutput([whole], gradients).result, enumerate(whole.detach()))
 
 
 def check_range(indices: Tensor, limit: int, message: str) -> None:

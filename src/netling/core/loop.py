@@ -108,23 +108,10 @@ def scan(
     if mode.trace is not None:
         return _traced_scan(mode.trace, step, first, whole, bool(reverse))
     iterations, order = [], -1 if reverse else 1
-    for rows in list(zip(*map(_rows_of, whole), strict=True))[::order]:
+    for rows in list(zip(*whole, strict=True))[::order]:
         first, outputs = _checked(step, first, rows)
         iterations.append(outputs)
     return first, tuple(map(stack, zip(*iterations[::order], strict=True)))
-
-
-def _rows_of(sequence: Tensor) -> list[Tensor]:
-    """The rows as results of one operation. As slices, each would get a gradient of full size."""
-    if not sequence.requires_grad or sequence.companions:
-        return list(sequence)
-    blank = zeros(sequence.shape[1:], sequence.dtype)
-
-    def gradients(received: dict[int, Tensor], _: Set[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        return [(sequence, stack([received.get(n, blank) for n in range(len(sequence))]))]
-
-    operation = MultiOutput([sequence], gradients)
-    return [operation.result(*each) for each in enumerate(sequence.detach())]
 
 
 def _checked(step: StepFunction, state: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:

@@ -76,6 +76,7 @@ _METHODS: dict[str, Any] = {
     "__eq__": _for_numbers_only(maths.equal),
     "__ne__": _for_numbers_only(_not_equal),
     "__getitem__": lambda x, key: (override("index", x) or indexing.select)(x, key),
+    "__iter__": indexing.rows_of,
     "__array_ufunc__": numpy_functions.array_ufunc,
     "__array_function__": numpy_functions.array_function,
     "backward": autodiff.backward,

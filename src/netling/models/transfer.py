@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -76,6 +77,13 @@ class _Transfer:
         self.validation_outputs: list[Array] = []
 
     def train(self, fine_tune: bool) -> History:
+        """The last run, with the seconds of all the work. The features take most of them."""
+        started = time.perf_counter()
+        run = self._train(fine_tune)
+        run.seconds = time.perf_counter() - started
+        return run
+
+    def _train(self, fine_tune: bool) -> History:
         features = _on_features([*self.early, self.branches], self.task)
         tuned = self._fine_tune_if_it_helps(features) if fine_tune else None
         if tuned is not None:

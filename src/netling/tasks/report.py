@@ -55,7 +55,7 @@ def report_of(result: Evaluation) -> Page:
         sections.add_learning(page, run, run.layers)
     page.section("The data", *result.worded_notes, _columns(result))
     if run is not None:
-        network = summary.describe_blend(result.blend) or _settings(run)
+        network = summary.describe_blend(result.blend) or _settings(run, result)
         text = f"{network} The same seed gives the same model on the same machine."
         sections.add_settings(
             page, result.interface.train_call(result.source, result.options), text
@@ -106,16 +106,18 @@ def _dependence(found: Dependence, lines: dict[str, Array], what: str, every: Ar
     return Bars(sorted(bars, key=lambda bar: -bar[1]), name)
 
 
-def _settings(run: Run) -> str:
+def _settings(run: Run, result: Evaluation) -> str:
     if run.record is None or (optimizer := run.record.model.optimizer) is None:
         return ""
     rate = "a scheduled learning rate"
     if optimizer.schedule is None:
         rate = f"a learning rate of {optimizer.learning_rate:g}"
-    return (
-        f"A network of {counted(run.record.model.count_params(), 'weight')} was trained by "
-        f"{type(optimizer).__name__} with {rate}, in batches of {run.record.options['batch_size']}."
-    )
+    weights = counted(run.record.model.count_params(), "weight")
+    trained = f"A network of {weights} was"
+    if result.options.get("pretrained"):
+        trained = f"On top of the frozen pretrained layers, a network of {weights} was"
+    batches = f"batches of {run.record.options['batch_size']}"
+    return f"{trained} trained by {type(optimizer).__name__} with {rate}, in {batches}."
 
 
 def _title(result: Evaluation) -> str:
