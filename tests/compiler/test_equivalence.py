@@ -250,7 +250,8 @@ def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     ]
     sources = {"runner": False, "worker": False}
     sources |= {call.kernel: number % 3 == 0 for number, call in enumerate(calls)}
-    code = b"".join(native.machine_code(sources, target))
+    names = {each: f"f{number}" for number, each in enumerate(sources)}
+    code = b"".join(native.machine_code(sources, names, target))
     machine = code[18:20] if code[:4] == b"\x7fELF" else code[4:8]
     assert machine in ([b"\xb7\0", b"\x0c\0\0\x01"] if target.is_arm else [b"\x3e\0"])
     assert len(code) > 10_000

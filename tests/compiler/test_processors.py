@@ -26,7 +26,8 @@ nl.jit(lambda x: nl.tanh(x @ x).sum())(np.ones((5, 5), np.float32))
 for target in map(CpuTarget._make, ast.literal_eval(sys.stdin.read())):
     print(target, flush=True)
     kernels = [call.kernel for call in schedule_graph(graphs[0], target, [1])[0]]
-    assert native.machine_code(dict.fromkeys(["runner", *kernels], False), target)
+    names = {each: f"f{number}" for number, each in enumerate(["runner", *kernels])}
+    assert native.machine_code(dict.fromkeys(names, False), names, target)
 """
 
 

@@ -1,9 +1,7 @@
 """From functions in LLVM IR to addresses that can be called."""
 
 import os
-import queue
 import threading
-import time
 import weakref
 from collections.abc import Hashable, Mapping
 from functools import cache
@@ -11,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
-from llvmlite import binding, ir
+from llvmlite import binding
 
 import netling.core
 from netling.backends.cpu import cache as disk
-from netling.backends.cpu.codegen.dispatch import Definition, write_function
-from netling.backends.cpu.target import IS_LLVM_15, CpuTarget
+from netling.backends.cpu.codegen.dispatch import Definition
+from netling.backends.cpu.llvm import machine, machine_code
+from netling.backends.cpu.target import CpuTarget
 from netling.hashing import fingerprint
 
 
@@ -79,69 +78,10 @@ def _object_files(
                 objects.append(code)
             else:
                 new[definition] = definitions[definition]
-    for code in machine_code(new, target) if new else []:
+    for code in machine_code(new, names, target) if new else []:
         disk.write([names[each] for each in new if disk.defines(code, names[each])], code)
         objects.append(code)
     return objects
-
-
-def machine_code(definitions: Mapping[Definition, bool], target: CpuTarget) -> list[bytes]:
-    """Object files with one function for each definition.
-
-    LLVM compiles each file on a second thread while Python writes the next. More threads would gain
-    nothing, as llvmlite lets one call into LLVM at a time. A file costs a millisecond, so each
-    takes several functions.
-    """
-    jobs: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
-    objects: list[bytes] = []
-    errors: list[Exception] = []
-
-    def compile_jobs() -> None:
-        # The IR is already vectorized and unrolled for fixed shapes, so no optimizer is run.
-        try:
-            for text, emitter in iter(jobs.get, None):
-                with _new_context() as own, binding.parse_assembly(text, own) as module:
-                    module.verify()  # faulty IR would abort the process later on
-                    objects.append(emitter.emit_object(module))
-        except Exception as error:
-            errors.append(error)
-
-    emitters = machine(target), machine(target, quick=True)
-    llvm = threading.Thread(target=compile_jobs)
-    llvm.start()
-    try:
-        for rare, emitter in enumerate(emitters):
-            pending = [each for each in definitions if definitions[each] == rare]
-            while pending:
-                module = ir.Module()
-                module.triple = target.triple
-                while pending and (len(module.globals) < 4 or not jobs.empty()):
-                    definition = pending.pop(0)
-                    write_function(
-                        module, _name(definition, bool(rare), target), definition, target
-                    )
-                    time.sleep(0)  # between its calls, the other thread needs the interpreter
-                jobs.put((str(module), emitter))
-    finally:
-        jobs.put(None)
-    llvm.join()
-    if errors:
-        raise errors[0]
-    return objects
-
-
-def _new_context() -> Any:
-    if IS_LLVM_15:  # llvmlite's public switch to opaque pointers would hold for numba too
-        return binding.ContextRef(binding.ffi.lib.LLVMPY_ContextCreate(True))
-    return binding.create_context()
-
-
-def machine(target: CpuTarget, quick: bool = False) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=0 if quick else 2, codemodel="jitdefault", jit=True
-    )
 
 
 @cache
