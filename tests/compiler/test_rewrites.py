@@ -86,6 +86,14 @@ def test_a_normalization_written_by_hand_shares_its_sums_and_stores_little(axes,
     assert max(found) < 1e-5
 
 
+def test_many_one_hot_labels_are_computed_where_they_are_used(random):
+    labels = random.integers(500, size=3000)
+    loss = with_gradients(lambda scores: nl.cross_entropy(scores, labels))
+    found, counts = errors(loss, random.normal(size=(3000, 500)))
+    assert counts["recompute"]
+    assert max(found) < 1e-4
+
+
 def test_a_factor_that_prevents_an_overflow_stays_within_its_sum():
     def sums(x):
         scaled = x * (1 / abs(x).max(1, keepdims=True))

@@ -25,6 +25,18 @@ def test_losses_match_pytorch(torch, random):
         assert ours(nl.tensor(scores), targets).item() == pytest.approx(value, rel=1e-7)
 
 
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.2}, {"ignore_index": 2}])
+def test_two_derivatives_of_cross_entropy_with_labels_match_pytorch(options, torch, random):
+    scores, labels = random.standard_normal((6, 4)) * 3, np.arange(6) % 4
+    ours, theirs = nl.tensor(scores), torch.tensor(scores, requires_grad=True)
+    first = nl.grad(nl.CrossEntropy(**options)(ours, labels), ours)
+    loss = torch.nn.functional.cross_entropy(theirs, torch.tensor(labels), **options)
+    (expected,) = torch.autograd.grad(loss, theirs, create_graph=True)
+    np.testing.assert_allclose(first, expected.detach(), atol=1e-7)
+    (expected,) = torch.autograd.grad(expected.square().sum(), theirs)
+    np.testing.assert_allclose(nl.grad(nl.square(first).sum(), ours), expected, atol=1e-7)
+
+
 def test_a_column_of_predictions_is_aligned_and_nothing_else_is_broadcast():
     assert nl.mse([[1.0], [2.0]], [1, 4]).item() == nl.mse([1.0, 2.0], [[1], [4]]).item() == 2
     for shape in [(3,), (3, 1), (2,), (1, 2), ()]:
@@ -51,7 +63,10 @@ def test_probabilities_from_elsewhere():
 
 
 def test_a_class_ruled_out_by_minus_infinity_is_harmless():
-    assert nl.cross_entropy([[0.0, 0.0, -np.inf]], [0]).item() == pytest.approx(np.log(2))
+    scores = nl.tensor([[0.0, 0.0, -np.inf]])
+    loss = nl.cross_entropy(scores, [0])
+    assert loss.item() == pytest.approx(np.log(2))
+    assert nl.grad(loss, scores).tolist() == [[-0.5, 0.5, 0]]
 
 
 def test_weights_multiply_rows():

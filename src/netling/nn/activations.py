@@ -84,21 +84,22 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
 
 
 @with_gradient(lambda g, y, x, axis: y * (g - (g * y).sum(axis, keepdims=True)))
-def _softmax(x: Tensor, axis: int) -> Tensor:
+def plain_softmax(x: Tensor, axis: int) -> Tensor:
+    """`softmax`, without the logits and the bound that a loss may ask for."""
     exponentials = exp(_shifted(x, axis))
     return exponentials / exponentials.sum(axis, keepdims=True)
 
 
 def softmax(x: Operand, axis: int = -1) -> Tensor:
     """Probabilities that sum to 1 along `axis`. A cross-entropy loss still computes from `x`."""
-    result = _softmax(x, axis)
+    result = plain_softmax(x, axis)
     if axis in (-1, result.ndim - 1):
         set_logits(result, "softmax", as_tensor(x).read())
     set_bound(result, Bound(Kind.SHARES, is_constant=result.shape[axis] == 1))
     return result
 
 
-@with_gradient(lambda g, y, x, axis: g - _softmax(x, axis) * g.sum(axis, keepdims=True))
+@with_gradient(lambda g, y, x, axis: g - plain_softmax(x, axis) * g.sum(axis, keepdims=True))
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = _shifted(x, axis)
     return shifted - log(exp(shifted).sum(axis, keepdims=True))

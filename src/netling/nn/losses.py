@@ -15,7 +15,7 @@ from netling.core.mode import switched
 from netling.core.tensor import Operand, Tensor
 from netling.core.tracing import Trace
 from netling.errors import InputError, OutOfRangeError, choose, number, whole_number
-from netling.nn.activations import log_softmax, softplus
+from netling.nn.activations import log_softmax, plain_softmax, softplus
 from netling.nn.arguments import Function, predictions_first
 from netling.nn.logits import logits_of
 from netling.nn.masking import mask_of, reweighted
@@ -133,6 +133,19 @@ class Huber(OneTargetPerOutput):
         return _huber(predictions - aligned(predictions, targets), self.delta)
 
 
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    logarithms = log_softmax(logits)
+    set_bound(logarithms, None)  # a loss has no use for one, and following it takes time
+    # A class that is ruled out by a score of minus infinity must not give 0 * infinity.
+    return -(targets * clip(logarithms, -1e38)).sum(-1)
+
+
+# Targets that come from labels sum to 1, which gives the gradient its well-known short form.
+@with_gradient(lambda g, y, logits, targets: g[..., None] * (plain_softmax(logits, -1) - targets))
+def _label_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    return _cross_entropy(logits, targets)
+
+
 class CrossEntropy(Loss):
     """For one class out of several: labels from 0, or rows of probabilities such as one-hot.
 
@@ -174,7 +187,7 @@ class CrossEntropy(Loss):
 
     def _terms(self, predictions: Tensor, targets: Tensor) -> Tensor:
         classes = predictions.shape[-1] if predictions.ndim else 1
-        if self._has_labels(targets.shape, predictions.shape):
+        if has_labels := self._has_labels(targets.shape, predictions.shape):
             targets = one_hot(targets.reshape(predictions.shape[:-1]), classes)
         if self.label_smoothing:
             targets = targets * (1 - self.label_smoothing) + self.label_smoothing / classes
@@ -182,10 +195,7 @@ class CrossEntropy(Loss):
             predictions = logits.values
         elif not self.from_logits or are_probabilities(predictions):
             predictions = log(clip(predictions, 1e-30))
-        logarithms = log_softmax(predictions)
-        set_bound(logarithms, None)  # a loss has no use for one, and following it takes time
-        # A class that is ruled out by a score of minus infinity must not give 0 * infinity.
-        return -(targets * clip(logarithms, -1e38)).sum(-1)
+        return (_label_cross_entropy if has_labels else _cross_entropy)(predictions, targets)
 
     def check(self, targets: Array, predictions: Shape) -> None:
         classes, has_labels = predictions[-1], self._has_labels(targets.shape, predictions)

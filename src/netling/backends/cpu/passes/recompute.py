@@ -11,7 +11,7 @@ from netling.backends.analysis import kind_of
 from netling.backends.cpu.target import L2_CACHE
 from netling.core.graph import Graph, Node
 
-_CHEAP = "add", "subtract", "multiply"
+_CHEAP = "add", "subtract", "multiply", "equal", "cast"
 _LONGEST_CHAIN = 3
 
 
@@ -25,7 +25,7 @@ def recompute(graph: Graph) -> Graph:
 
     def copy(node: Node, reader: Node) -> Node:
         inputs = tuple(copy(each, reader) if each in cheap else new[each] for each in node.inputs)
-        attributes = {"reader": reader.position} if node in cheap else node.attributes
+        attributes = node.attributes | ({"reader": reader.position} if node in cheap else {})
         return result.add(node.operation, inputs, attributes, node.shape, node.dtype)
 
     for node in nodes:
@@ -37,7 +37,10 @@ def recompute(graph: Graph) -> Graph:
 
 
 def _cheap_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:
-    """Large nodes that are a few steps from one array that is stored in any case."""
+    """Large nodes that are a few steps from one array that is stored in any case.
+
+    Or from small ones alone, as one-hot labels are.
+    """
     readers: dict[Node, set[Node]] = defaultdict(set)
     for node in nodes:
         for value in node.inputs:
@@ -48,7 +51,10 @@ def _cheap_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:
         if node.operation not in _CHEAP or node.size <= L2_CACHE // 2 or node in results:
             continue
         large = [each for each in node.inputs if each.size == node.size]
-        if len(large) != 1 or not all(_can_take_in(each, node) for each in readers[node]):
+        if len(large) > 1 or not all(_can_take_in(each, node) for each in readers[node]):
+            continue
+        if not large:
+            steps[node] = 1
             continue
         source = large[0]
         is_stored = any(kind_of(each) != "elementwise" for each in readers[source])
