@@ -77,7 +77,7 @@ class EnsembleBlend(Layer):
             return mean_loss(task, rows, _centred(task, rows, mean(counts, sample)))
 
         counts = np.zeros(len(ensembles))
-        for _ in range(_PICKS):
+        for _ in range(_PICKS if len(ensembles) > 1 else 1):
             counts = min(counts + np.eye(len(ensembles)), key=loss)
         used, blended = np.flatnonzero(counts).tolist(), mean(counts, slice(None))
         self._keep([ensembles[index] for index in used], counts[used], own_scales[used])

@@ -44,8 +44,9 @@ def side_by_side(left: Values, right: Values) -> Values:
 def softmax(logits: Values) -> Values:
     if not isinstance(logits, np.ndarray):
         return logits.apply("Softmax", axis=1)
+    logits = np.asfortranarray(logits)  # NumPy is slow to reduce along short rows
     grown = np.exp(logits - logits.max(1, keepdims=True))
-    return grown / grown.sum(1, keepdims=True)
+    return np.divide(grown, grown.sum(1, keepdims=True), order="C")
 
 
 def sigmoid(logits: Values) -> Values:
