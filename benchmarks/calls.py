@@ -16,10 +16,13 @@ from jobs import job_named, make_data
 
 import netling as nl
 
+WARM_UP = 20  # calls, by which an eager step has compiled what it is going to
 
-def seconds(call):
+
+def seconds(call, warm_up=1):
     """The best of five spells, which is the one that was disturbed least."""
-    call()
+    for _ in range(warm_up):
+        call()
     count = max(int(0.05 / timeit.timeit(call, number=1)), 1)
     return min(timeit.repeat(call, number=count, repeat=5)) / count
 
@@ -89,7 +92,7 @@ def main():
         print(f"\n{title}: {job}")
         with tempfile.TemporaryDirectory() as folder:
             for name, ours, peer, theirs in pairs(job, Path(folder)):
-                our_time, their_time = seconds(ours), seconds(theirs)
+                our_time, their_time = seconds(ours, WARM_UP), seconds(theirs, WARM_UP)
                 print(f"{name:16}{our_time * 1e6:12,.1f} us   {peer}: {their_time / our_time:.2f}x")
     for arguments in ["-c", "pass"], ["-c", "import netling"], ["-m", "netling", "--help"]:
         command = [sys.executable, *arguments]

@@ -89,7 +89,10 @@ class Jitted:
     def _call_directly(self, arguments: Any, named: Any) -> Any:
         """With tensors for arguments, and with the history that they would have in a trace."""
         leaves: list[Any] = []
-        with switched("history", True if mode.trace is None else mode.history):
+        with (
+            switched("history", True if mode.trace is None else mode.history),
+            switched("run_eagerly", self._eager or mode.run_eagerly),
+        ):
             structure = _flatten((arguments, named), leaves)
             arguments, named = _unflatten(structure, map(_as_tensor, leaves))
             return self._function(*arguments, **named)

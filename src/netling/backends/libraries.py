@@ -3,6 +3,7 @@
 import gc
 import sys
 from functools import lru_cache
+from inspect import unwrap
 from types import FunctionType
 
 # These give a class nothing that reads its attributes behind the user's back.
@@ -60,5 +61,5 @@ def hides_its_state(value: object) -> bool:
 @lru_cache(256)
 def _names_known_to(kind: type) -> frozenset[str]:
     """The attributes that a class defines, or that its own methods mention."""
-    methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
+    methods = [unwrap(each) for each in vars(kind).values() if isinstance(each, FunctionType)]
     return frozenset(vars(kind)).union(*(each.__code__.co_names for each in methods))

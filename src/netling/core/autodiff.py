@@ -22,6 +22,7 @@ from netling.core.shapes import broadcast_to, reshape
 from netling.core.tensor import Operand, Origin, Tensor, apply, remember
 from netling.core.untracked import DeadEnd
 from netling.errors import InputError
+from netling.provenance import is_built_in
 
 # Tensors in reverse topological order, each before its inputs, and with those inputs.
 History = dict[Tensor, Sequence[Tensor]]
@@ -29,6 +30,7 @@ JointRule = Callable[[dict[int, Tensor], Set[Tensor]], Iterable[tuple[Tensor, Te
 Result = TypeVar("Result")
 
 CONSTANT = Origin((), (), {})  # of a tensor that once needed a gradient, and now has no history
+_NO_VALUE = zeros(()).data
 
 _NO_VARIABLE = (
     "requires_grad was set on a plain tensor, which keeps no gradient. Make it with "
@@ -62,7 +64,7 @@ class MultiOutput(Tensor):
     __slots__ = ("rule",)
 
     def __init__(self, inputs: Sequence[Tensor], rule: JointRule) -> None:
-        super().__init__(zeros(()).data, copy=False)
+        super().__init__(_NO_VALUE, copy=False)
         self.rule = rule
         self.requires_grad = mode.recording and any(each.requires_grad for each in inputs)
         self.origin = Origin((), inputs, {})
@@ -231,7 +233,7 @@ def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Calla
     """
 
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        is_built_in = str(function.__module__).startswith("netling.")
+        is_own = is_built_in(function)
 
         @wraps(function)
         def differentiable(x: Operand, *settings: Any, **named: Any) -> Tensor:
@@ -239,7 +241,7 @@ def with_gradient(rule: GradientRule) -> Callable[[Callable[..., Tensor]], Calla
             x = x.read() if x.data.dtype.kind == "f" else x.astype(FLOAT32)
             given = (*settings, *named.values())
             # netling's own activations use no other tensors, so their steps need no history.
-            if is_built_in and not (given and any(isinstance(each, Tensor) for each in given)):
+            if is_own and not (given and any(isinstance(each, Tensor) for each in given)):
                 computed = _without_history(function, x.detach(), *settings, **named).read()
             else:
                 computed = function(x.detach(), *settings, **named).read()

@@ -2,6 +2,7 @@
 
 import math
 from contextvars import Context
+from ctypes import addressof, c_char
 from functools import cache
 from typing import Any
 
@@ -74,7 +75,14 @@ def as_array(value: Any, floats: DType = FLOAT32) -> Array:
     return narrow if (narrow == array).all() else array.astype(floats)
 
 
+def address_of(array: Array) -> int:
+    try:
+        return addressof(c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # the quicker way above takes no read-only or empty array
+        return int(array.ctypes.data)
+
+
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialized array that starts on a cache line."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, UINT8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % ALIGNMENT)

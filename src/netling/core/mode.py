@@ -12,6 +12,7 @@ class Mode(threading.local):
     blocks: tuple[object, ...] = ()  # one for each `no_grad` block that is open
     training: bool | None = None  # None leaves it to `recording`
     step_follows: bool = False  # whether an optimizer is sure to learn from the current call
+    run_eagerly: bool = False  # whether the model being run has asked that nothing be compiled
     adapting: Any = None  # the `Normalization` whose inputs are being collected
     trace: Any = None  # the `tracing.Trace` that operations are recorded in, while compiling
     generator: Any = None  # the `random.Generator` of the model being run

@@ -21,6 +21,7 @@ from netling.diagnosis.source import (
 from netling.nn.initializers import INITIALIZERS
 from netling.nn.input import Input
 from netling.nn.layer import Layer
+from netling.provenance import is_built_in
 from netling.training.model import Model
 from netling.training.record import RunRecord
 from netling.training.sequential import Sequential
@@ -77,7 +78,7 @@ class ModelSpec:
                 slot.parts = [description]
         self.is_chain = (
             isinstance(self.model, Sequential)
-            and type(self.model).__module__.startswith("netling.")  # no subclass of the user's
+            and is_built_in(type(self.model))  # no subclass of the user's
             and len(self.slots) == len(places)
             and all(slot.is_built_anew and slot.path.count(".") <= 1 for slot in self.slots)
         )

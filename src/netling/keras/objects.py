@@ -19,6 +19,7 @@ from netling.core.tensor import Tensor
 from netling.errors import choose
 from netling.keras.support import refuse, unsupported
 from netling.nn.layer import Layer
+from netling.provenance import is_built_in
 
 Named = TypeVar("Named", bound=Callable[..., Any])
 Config = dict[str, Any]
@@ -47,11 +48,6 @@ def automatic_name(kind: str, counts: Counter[str] = _name_counts) -> str:
 
 def restart_names() -> None:
     _name_counts.clear()
-
-
-def is_built_in(value: Any) -> bool:
-    """Whether a class or function is the face's or nl's, and not the user's."""
-    return str(getattr(value, "__module__", "")).startswith("netling.")
 
 
 def _module_of(value: Any) -> str:

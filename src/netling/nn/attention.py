@@ -22,6 +22,7 @@ from netling.nn.layer import Layer
 from netling.nn.layers import Dropout
 from netling.nn.mask import bare
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
+from netling.nn.repeated import compiled_when_repeated
 
 _ROLES = "query", "key", "value", "output"
 _FAR_BELOW = -1e30  # not infinite, which would give NaN for a query that has no key
@@ -165,6 +166,7 @@ class MultiHeadAttention(Layer):
         query = [settings.pop("query")] if "query" in settings else []
         return super().__call__(*query, *inputs, **settings)
 
+    @compiled_when_repeated
     def forward(
         self,
         query: Tensor,

@@ -14,6 +14,7 @@ from netling.errors import InputError, one_of, whole_number
 from netling.nn import activations, initializers, masking
 from netling.nn.mask import extent
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
+from netling.nn.repeated import compiled_when_repeated
 from netling.nn.resizing import INTERPOLATIONS, resized
 from netling.nn.windows import Sizes, Spatial, Windowed, steps_between
 
@@ -49,6 +50,7 @@ class _Filtering(Windowed):
         outputs = self._add_kernels()
         self.bias = self.add_weight([outputs], self.bias_initializer) if self.use_bias else None
 
+    @compiled_when_repeated
     def forward(self, x: Tensor) -> Tensor:
         self.check_axes(x.shape)
         self.check_features(x, self.channels)

@@ -27,6 +27,7 @@ from netling.nn.added_losses import added_losses
 from netling.nn.attributes import find, replaceable
 from netling.nn.pytorch_layout import PyTorchLayout
 from netling.nn.symbolic import Call, Result, note_call, symbols_in
+from netling.provenance import is_built_in
 
 Kind = TypeVar("Kind")
 SYMBOLIC = "_first_call", "_ends"  # the attributes that hold symbolic tensors
@@ -234,8 +235,8 @@ class Layer(Watched):
     def _takes_one_tensor(self) -> bool:
         """Whether this is a built-in `forward` that says so. Others may expect the list."""
         first = next(iter(inspect.signature(self.forward).parameters.values()))
-        is_built_in = self.forward.__module__.startswith("netling.")
-        return is_built_in and first.annotation in (Tensor, "Tensor") and not self.parts(Layer)
+        says_so = first.annotation in (Tensor, "Tensor")
+        return says_so and is_built_in(self.forward) and not self.parts(Layer)
 
     def add_weight(
         self,

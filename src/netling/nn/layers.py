@@ -18,6 +18,9 @@ from netling.nn import activations, initializers, masking
 from netling.nn.input import Input as Input
 from netling.nn.layer import Layer
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
+from netling.nn.repeated import compiled_when_repeated
+
+_FEW_PRODUCTS = 2**17  # beyond, NumPy's matmul starts threads that stay busy and hinder ours
 
 
 class Dense(Layer):
@@ -52,8 +55,13 @@ class Dense(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_features(x, len(self.kernel))
+        return self._large_output(x) if x.size * self.units > _FEW_PRODUCTS else self._output(x)
+
+    def _output(self, x: Tensor) -> Tensor:
         x = x @ self.kernel
         return self.activation(x if self.bias is None else x + self.bias)
+
+    _large_output = compiled_when_repeated(_output)
 
 
 class Activation(Layer):

@@ -19,6 +19,7 @@ from netling.nn import initializers, masking
 from netling.nn.layer import Layer
 from netling.nn.moving_averages import AveragingWeight, track
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
+from netling.nn.repeated import compiled_when_repeated
 
 _FLOAT64_NOISE = 1e-15  # relative differences that are only rounding errors
 _SCALE_AND_SHIFT = {"gamma": PyTorchSource("weight"), "beta": PyTorchSource("bias")}
@@ -95,6 +96,7 @@ def _affine(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
 class LayerNormalization(_ScaledAndShifted):
     """Standardizes each row by itself along `axis`, then scales and shifts it by learnt amounts."""
 
+    @compiled_when_repeated
     def _normalized(self, x: Tensor) -> Tensor:
         axes = range(-len(self.features), 0)
         x, *_ = _standardized(x, lambda each: each.mean(axes, keepdims=True), self.epsilon)
@@ -120,6 +122,7 @@ class GroupNormalization(_ScaledAndShifted):
                 f"{self.groups} equal groups. Choose a divisor of the number of channels."
             )
 
+    @compiled_when_repeated
     def _normalized(self, x: Tensor) -> Tensor:
         channels = x.shape[-1]
         groups = channels if self.groups == -1 else self.groups
@@ -174,6 +177,16 @@ class BatchNormalization(_ScaledAndShifted):
             gamma = 1 if self.gamma is None else self.gamma
             scale = gamma / sqrt(self.moving_variance + self.epsilon)
             return _affine(x - self.moving_mean, scale, self.beta)
+        x, *statistics = self._standardized_over_batch(x)
+        weights = [weight for weight in (self.gamma, self.beta) if weight is not None]
+        values = track(weights, (self.moving_mean, self.moving_variance), statistics, self.momentum)
+        return self._scaled(
+            x, values[0] if self.scale else None, values[-1] if self.center else None
+        )
+
+    @compiled_when_repeated
+    def _standardized_over_batch(self, x: Tensor) -> tuple[Tensor, ...]:
+        """`x` standardized, and the mean and variance that the moving averages are to follow."""
         axes = tuple(range(x.ndim - len(self.features)))
         real = masking.count_real(x, axes)
         x, mean, variance = _standardized(
@@ -182,10 +195,11 @@ class BatchNormalization(_ScaledAndShifted):
         with no_grad():
             if self.unbiased:
                 variance = variance * (real / maximum(real - 1, 1))
-            statistics = [each.reshape(self.features).detach() for each in (mean, variance)]
-        weights = [weight for weight in (self.gamma, self.beta) if weight is not None]
-        values = track(weights, (self.moving_mean, self.moving_variance), statistics, self.momentum)
-        return _affine(x, values[0] if self.scale else None, values[-1] if self.center else None)
+            return x, *(each.reshape(self.features).detach() for each in (mean, variance))
+
+    @compiled_when_repeated
+    def _scaled(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+        return _affine(x, gamma, beta)
 
 
 def unit_length(x: Tensor, axis: int | Sequence[int]) -> Tensor:

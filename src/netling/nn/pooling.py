@@ -14,6 +14,7 @@ from netling.core.shapes import expand_dims, take_ranges
 from netling.core.tensor import Tensor
 from netling.errors import InputError
 from netling.nn import masking
+from netling.nn.repeated import compiled_when_repeated
 from netling.nn.windows import Sizes, Spatial, Windowed, padded
 
 _FEW_TAPS = 9  # up to so many, one pass over all of a window beats one along each axis
@@ -54,6 +55,7 @@ class _Pooling(Windowed):
                 f"{pool_size}, but is {padding}: some windows would hold nothing else."
             )
 
+    @compiled_when_repeated
     def _pooled(self, x: Tensor, fill_value: float) -> Tensor:
         padding = self.padding_for(x.shape, self.pool_size, (1,) * self.rank)
         return self._reduced(padded(of_one_type([x], FLOAT32)[0], padding, fill_value))

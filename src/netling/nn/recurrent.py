@@ -20,6 +20,7 @@ from netling.nn.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, State
 from netling.nn.layer import Layer
 from netling.nn.layers import Dropout
 from netling.nn.mask import bare
+from netling.nn.repeated import compiled_when_repeated
 
 
 class _Memory:
@@ -95,10 +96,7 @@ class RNN(Layer):
         sequences = [x.transpose(1, 0, 2)]  # scan runs along the first axis
         if mask is not None:
             sequences.append(mask.T[..., None])
-        cell: Callable[..., Any] = self.cell
-        if self.recurrent_dropout and is_training():
-            cell = partial(cell, kept=Dropout(self.recurrent_dropout)(ones(state[0].shape)))
-        state, stacked = scan(partial(self._step, cell), state, sequences, self.go_backwards)
+        state, stacked = self._through_steps(state, tuple(sequences))
         if self.stateful:
             for kept, part in zip(self._memory.of([s.shape for s in state]), state, strict=True):
                 kept.assign(part)
@@ -113,6 +111,13 @@ class RNN(Layer):
             else:
                 output = _last_real_step(output, mask)
         return (output, *state) if self.return_state else output
+
+    @compiled_when_repeated
+    def _through_steps(self, state: State, sequences: State) -> tuple[State, State]:
+        cell: Callable[..., Any] = self.cell
+        if self.recurrent_dropout and is_training():
+            cell = partial(cell, kept=Dropout(self.recurrent_dropout)(ones(state[0].shape)))
+        return scan(partial(self._step, cell), state, sequences, self.go_backwards)
 
     def _step(self, cell: Callable[..., Any], state: State, rows: State) -> tuple[State, State]:
         result = cell(rows[0], state)

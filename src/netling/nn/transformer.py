@@ -17,6 +17,7 @@ from netling.nn.layers import Dense, Dropout
 from netling.nn.mask import extent
 from netling.nn.normalization import LayerNormalization
 from netling.nn.pytorch_layout import PyTorchLayout
+from netling.nn.repeated import compiled_when_repeated
 
 
 def _check_axes(layer: Layer, shape: Shape) -> None:
@@ -78,6 +79,7 @@ class TransformerBlock(Layer):
         self.output_dense = Dense(width)
         self.dense_norm = LayerNormalization(epsilon=self.epsilon)
 
+    @compiled_when_repeated
     def forward(self, x: Tensor, attention_mask: Operand | None = None) -> Tensor:
         def attend(x: Tensor) -> Any:
             return self.attention(x, attention_mask=attention_mask, use_causal_mask=self.causal)

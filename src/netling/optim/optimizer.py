@@ -1,9 +1,10 @@
 """What all optimizers share: the learning rate, clipping, weight decay and bookkeeping."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
+from netling.backends.differentiable import NativeFunction
 from netling.backends.guards import Watched
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, INT32
@@ -13,6 +14,7 @@ from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn.layer import Layer
+from netling.nn.repeated import NotCompilable, calls_to, kind_of, may_compile, settings_of
 
 Schedule = Callable[[Tensor], Operand]
 Owner = Layer | Variable | Iterable[Layer | Variable]
@@ -127,20 +129,57 @@ class Optimizer(Watched):
 
     def _apply(self, gradients: dict[Variable, Tensor], spared: set[Variable]) -> None:
         rate = self._current_rate()
-        for weight, gradient in zip(gradients, self._clipped(gradients.values()), strict=True):
-            slots = self.slots_of(weight)
-            state = WeightState(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
-            state.step += 1
-            advance = self.update if weight in spared else self._decay_and_update
-            changed = {weight: advance(weight.read(), gradient, state)}
-            if weight.constraint is not None:
-                changed[weight] = weight.constraint(changed[weight])
-            changed |= {slot: getattr(state, name) for name, slot in slots.items()}
-            for variable, value in changed.items():
-                if self.lazy and variable is not slots["step"] and variable.shape == weight.shape:
-                    value = where(gradient == 0, variable, value)
-                variable.assign(value)
-        self.iterations += 1
+        gradients = dict(zip(gradients, self._clipped(gradients.values()), strict=True))
+        done = self._step_compiled(gradients, rate, spared) if may_compile() else ()
+        for weight, gradient in gradients.items():
+            if weight not in done:
+                self._step_weight(weight, gradient, rate, weight in spared)
+        if not done:
+            self.iterations += 1
+
+    def _step_weight(
+        self, weight: Variable, gradient: Tensor, rate: Tensor, is_spared: bool
+    ) -> None:
+        slots = self.slots_of(weight)
+        state = WeightState(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
+        state.step += 1
+        advance = self.update if is_spared else self._decay_and_update
+        changed = {weight: advance(weight.read(), gradient, state)}
+        if weight.constraint is not None:
+            changed[weight] = weight.constraint(changed[weight])
+        changed |= {slot: getattr(state, name) for name, slot in slots.items()}
+        for variable, value in changed.items():
+            if self.lazy and variable is not slots["step"] and variable.shape == weight.shape:
+                value = where(gradient == 0, variable, value)
+            variable.assign(value)
+
+    def _step_compiled(
+        self, gradients: dict[Variable, Tensor], rate: Tensor, spared: set[Variable]
+    ) -> Collection[Variable]:
+        """Step in native code, if eager code keeps asking for this. Returns the weights done."""
+        plain = {weight: each for weight, each in gradients.items() if _is_plain(weight)}
+        if not plain:
+            return ()
+        try:
+            kind = [settings_of(self, []), kind_of(rate)]
+        except NotCompilable:
+            return ()
+        for weight in plain:
+            kind.append((id(weight), weight in spared, *map(id, self.slots_of(weight).values())))
+
+        def step(rate: Tensor, *gradients: Tensor) -> None:
+            for weight, gradient in zip(plain, gradients, strict=True):
+                self._step_weight(weight, gradient, rate, weight in spared)
+            self.iterations.assign_add(1)
+
+        calls, inputs = calls_to(self), [rate, *plain.values()]
+        if not calls.counts:  # a resumed run changes over at the same step as an unbroken one
+            calls.count(tuple(kind), int(self.iterations))
+        if compiled := calls.code_for(tuple(kind), lambda: NativeFunction(step, inputs)):
+            compiled(inputs)
+            return plain
+        calls.count(tuple(kind))
+        return ()
 
     def _decay_and_update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
         return self.update(*self.decay(weight, gradient, state), state)
@@ -182,6 +221,12 @@ class Optimizer(Watched):
 def _clip_factor(gradients: list[Tensor], limit: float) -> Tensor:
     norm = sqrt(sum(square(each).sum() for each in gradients))
     return minimum(limit / (norm + 1e-6), 1)
+
+
+def _is_plain(weight: Variable) -> bool:
+    """Whether its step is only arithmetic in float32, with no constraint or moving averages."""
+    assigns_plainly = type(weight).assign is Variable.assign
+    return assigns_plainly and weight.constraint is None and weight.data.dtype == FLOAT32
 
 
 def _is_bias_or_norm(weight: Variable, name: str) -> bool:

@@ -18,6 +18,7 @@ from netling.errors import (
     whole_number,
 )
 from netling.progress import progress_stream
+from netling.provenance import is_built_in
 from netling.rl import checked
 from netling.rl.callbacks import Callback, Logs, callbacks_of
 from netling.rl.checkpoints import AgentCheckpoint, Progress, State
@@ -93,7 +94,7 @@ class Agent(Watched):
                 f"rl.{cls.__name__}('CartPole-v1', seed=0). It needs no {arguments[0]!r}."
             )
         names = ["env", *setting_names(cls)]
-        if _is_built_in(cls):  # a user's subclass may take more
+        if is_built_in(cls):  # a user's subclass may take more
             for name in settings.keys() - names:
                 one_of("setting", name, names)
         return super().__new__(cls)
@@ -328,7 +329,7 @@ class Agent(Watched):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `nl.load` opens. It holds no environment and no replay buffer."""
         # A file holds no code, so a user's subclass is saved as the algorithm that it extends.
-        built_in = next(each for each in type(self).__mro__ if _is_built_in(each))
+        built_in = next(each for each in type(self).__mro__ if is_built_in(each))
         if not hasattr(built_in, "algorithm"):
             raise ModelFileError(
                 f"Cannot save a {type(self).__name__}, since a model file holds no code. Derive it "
@@ -444,10 +445,6 @@ class Random(Agent):
 def setting_names(kind: Any) -> list[str]:
     """The hyperparameters of an agent or of its class."""
     return [each.name for each in fields(kind) if each.name != "env"]
-
-
-def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("netling.")
 
 
 def _is_whole_float(value: Any) -> bool:

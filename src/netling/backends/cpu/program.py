@@ -26,7 +26,7 @@ from netling.backends.cpu.target import CpuTarget, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads, is_profiling
 from netling.core.changes import changes
-from netling.core.dtypes import UINT8, UINT32, Array, aligned_empty
+from netling.core.dtypes import UINT8, UINT32, Array, address_of, aligned_empty
 from netling.core.free_memory import require_memory
 from netling.core.graph import Graph, Node
 from netling.core.indexing import CHECK
@@ -214,10 +214,7 @@ class Executable:
 
     def bind(self, slot: int, array: Array) -> None:
         """Use the array's memory for a slot. The caller keeps the array alive."""
-        try:
-            self.table[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-        except (TypeError, ValueError):  # the quicker way above takes no read-only or empty array
-            self.table[slot] = array.ctypes.data
+        self.table[slot] = address_of(array)
 
     def _run(self, pool: int, threads: int, grain: int = 0) -> int:
         self.settings[:] = [self.program.length, pool, threads, grain, 0]

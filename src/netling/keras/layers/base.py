@@ -23,6 +23,7 @@ from netling.nn.attributes import replaceable
 from netling.nn.input import Input
 from netling.nn.mask import bare
 from netling.nn.symbolic import mapped, note_call
+from netling.provenance import is_built_in
 
 Kind = TypeVar("Kind")
 # An activation, initializer, regularizer or constraint, or its name.
@@ -63,7 +64,7 @@ class Layer(Configurable, nl.Layer):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "build" in vars(cls) and not objects.is_built_in(cls):
+        if "build" in vars(cls) and not is_built_in(cls):
             cls.build = _marking_built(cls.build)  # type: ignore[method-assign]
 
     def __init__(self, *, trainable: bool = True, name: str | None = None, **kwargs: Any) -> None:
@@ -115,7 +116,7 @@ class Layer(Configurable, nl.Layer):
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Run the layer. `training` passes to inner layers; without it, each has its default."""
         hides_forward = getattr(self.forward, "__func__", None) is not Layer.forward
-        if hides_forward and not objects.is_built_in(type(self).call):  # it would never run
+        if hides_forward and not is_built_in(type(self).call):  # it would never run
             raise unsupported(f"the name `forward` in {type(self).__name__}", "Choose another.")
         if not inputs:
             first = "inputs" if "inputs" in named else next(iter(_parameters(type(self).call)[0]))

@@ -20,6 +20,7 @@ from netling.keras.objects import Config
 from netling.keras.saving import archive, hdf5, legacy, optimizer_state, weights
 from netling.keras.support import unsupported
 from netling.nn.symbolic import mapped
+from netling.provenance import is_built_in
 from netling.training.model import Model
 
 FilePath = str | PathLike[str]
@@ -104,7 +105,7 @@ def described(model: Any, with_optimizer: bool = True) -> Config:
     if model._input_spec is not None and model._graph is None:
         shapes = mapped(lambda spec: [None, *spec.shape], model._input_spec)
         config.setdefault("build_config", {"input_shape": shapes})
-    if with_optimizer and model._compilation and objects.is_built_in(type(model).compile):
+    if with_optimizer and model._compilation and is_built_in(type(model).compile):
         arguments = {"optimizer": model.optimizer, **model._compilation.arguments}
         config["compile_config"] = objects.serialize(arguments)
     return config
@@ -193,7 +194,7 @@ def _rebuilt(config: Config) -> Any:
 
 def _compile(model: Any, config: Config) -> bool:
     saved = config.get("compile_config") or {}
-    if not saved.get("optimizer") or not objects.is_built_in(type(model).compile):
+    if not saved.get("optimizer") or not is_built_in(type(model).compile):
         return False
     try:
         model.compile(**{name: _revived(saved.get(name), at) for name, at in _COMPILED.items()})
