@@ -16,7 +16,7 @@ from jobs import job_named, make_data
 
 import netling as nl
 
-WARM_UP = 20  # calls, by which an eager step has compiled what it is going to
+WARM_UP = 40  # calls, by which an eager step has compiled what it is going to
 
 
 def seconds(call, warm_up=1):

@@ -10,6 +10,7 @@ import pytest
 
 import netling as nl
 from netling import keras
+from netling.backends.differentiable import function_behind
 from netling.core.mode import switched
 from netling.nn.repeated import EAGER_CALLS, calls_to
 
@@ -27,6 +28,10 @@ LAYERS = {
     "stateful gru": (lambda: nl.GRU(5, stateful=True, go_backwards=True), STEPS),
     "attention": (lambda: nl.MultiHeadAttention(2, 3, dropout=0.2, use_bias=False), STEPS),
     "transformer": (lambda: nl.TransformerBlock(2, dropout=0.1, causal=True), STEPS),
+    "sequential": (
+        lambda: nl.Sequential([nl.Input((6, 8)), nl.GRU(5), nl.Dropout(0.5), nl.Dense(2)]),
+        STEPS,
+    ),
     "keras": (lambda: keras.layers.Conv1D(3, 2, activation="tanh"), STEPS),
 }
 
@@ -49,6 +54,8 @@ def repeated(make, x, **settings):
 def with_derivatives(layer, x, **settings):
     """The result, the gradients, those of a gradient penalty, and the next random number."""
     nl.seed(0)
+    if isinstance(layer, nl.Model):
+        layer.random.state.assign(1)
     getattr(layer, "reset_states", tuple)()
     inputs = [x, *layer.trainable_weights]
     result = layer(x, **settings)
@@ -95,13 +102,42 @@ def test_a_recurrent_layer_is_compiled_with_a_mask_and_a_first_state(sequences, 
         lambda block: setattr(block.hidden_dense, "activation", nl.tanh),
         lambda block: setattr(block.dense_norm, "epsilon", 3.0),
         lambda block: setattr(block.output_dense, "kernel", nl.Variable(nl.ones((32, 8)) / 9)),
+        lambda block: setattr(block, "dense_norm", nl.LayerNormalization(center=False)),
         lambda block: setattr(block.attention, "trainable", False),
     ],
 )
 def test_a_changed_layer_never_runs_its_old_code(change, sequences):
     block = repeated(lambda: nl.TransformerBlock(2, causal=True), sequences)
     change(block)
+    block(sequences)  # which builds a new layer
     assert_as_on_numpy(block, sequences)
+
+
+def test_a_sequential_follows_its_list_of_layers_and_reports_their_latest_shapes(sequences):
+    model = repeated(lambda: nl.Sequential([nl.Dense(3), nl.Dense(2)]), sequences)
+    model(sequences[:, :2])
+    before = model(sequences)
+    assert is_compiled(model)
+    assert model.layers[0].output_shape == (6, 3)
+    model.layers.append(nl.Activation("relu"))
+    np.testing.assert_allclose(model(sequences), np.maximum(before.numpy(), 0), atol=1e-6)
+
+
+def test_the_loss_of_a_compiled_model_is_compiled_and_still_checks_its_labels(sequences, random):
+    model = repeated(lambda: nl.Sequential([nl.Flatten(), nl.Dense(3)]), sequences)
+    loss, labels, weights = nl.CrossEntropy(0.1, ignore_index=-1), [0, 2, -1, 1], random.random(4)
+
+    def value_and_gradient():
+        value = loss(model(sequences), labels, weights)
+        return np.append(nl.grad(value, sequences).numpy(), value.item())
+
+    with on_numpy():
+        expected = value_and_gradient()
+    for _ in range(EAGER_CALLS + 1):
+        np.testing.assert_allclose(value_and_gradient(), expected, atol=1e-6)
+    assert function_behind(loss(model(sequences), labels, weights))
+    with pytest.raises(nl.InputError, match="Label 3 is out of range"):
+        loss(model(sequences), [0, 3, 1, 1], weights)
 
 
 def test_a_gradient_is_that_of_the_weights_as_they_were(sequences):

@@ -16,6 +16,8 @@ from netling.nn.layer import Layer
 class ReLU(Layer):
     """`x` from `threshold` up to `max_value`, and `negative_slope * (x - threshold)` below."""
 
+    _only_computes = True
+
     def __init__(
         self,
         max_value: float | None = None,
@@ -37,6 +39,8 @@ class ReLU(Layer):
 
 class LeakyReLU(Layer):
     """`x` above zero, and `negative_slope * x` below."""
+
+    _only_computes = True
 
     def __init__(self, negative_slope: float = 0.01, **options: Any) -> None:
         super().__init__(**options)
@@ -79,6 +83,8 @@ class PReLU(Layer):
 
 class ELU(Layer):
     """`x` above zero, and `alpha * (exp(x) - 1)` below."""
+
+    _only_computes = True
 
     def __init__(self, alpha: float = 1.0, **options: Any) -> None:
         super().__init__(**options)

@@ -76,6 +76,8 @@ def _check_sequences(layer: Layer, query: Tensor, value: Tensor, key: Tensor) ->
 class _Projection(Layer):
     """A dense layer that keeps the heads apart: into them, or for the output out of them."""
 
+    _only_computes = True
+
     def __init__(self, role: str, units: Shape, attention: "MultiHeadAttention") -> None:
         super().__init__()
         self.role, self.units, self.use_bias = role, units, attention.use_bias
@@ -125,6 +127,7 @@ class MultiHeadAttention(Layer):
     The heads' results are joined and projected to `output_dim`, by default the query's width.
     """
 
+    _only_computes = True
     weight_options: ClassVar = {
         weight: " ".join(f"{role}_dense.{weight}" for role in _ROLES)
         for weight in ("kernel", "bias")

@@ -36,6 +36,7 @@ def _dropped(output: Tensor, kept: Tensor | None) -> Tensor:
 class Cell(Layer):
     """Both kernels have `units` columns for each of the gates, side by side."""
 
+    _only_computes = True
     gates = 1
     pytorch_layout = _pytorch_layout(np.transpose, np.add)
     weight_options: ClassVar = {"kernel": "kernel", "recurrent": "recurrent_kernel", "bias": "bias"}

@@ -23,6 +23,8 @@ class Input(Layer, Symbol):
     tensor from which a functional model starts. With a `dtype`, the data is converted to that.
     """
 
+    _only_computes = True
+
     def __init__(
         self,
         shape: int | Sequence[int | None],

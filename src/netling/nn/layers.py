@@ -26,6 +26,7 @@ _FEW_PRODUCTS = 2**17  # beyond, NumPy's matmul starts threads that stay busy an
 class Dense(Layer):
     """`activation(x @ kernel + bias)`: every input is connected to each of `units` outputs."""
 
+    _only_computes = True
     pytorch_layout = PyTorchLayout(
         {"kernel": PyTorchSource("weight", convert=np.transpose)}, ("kernel", 0)
     )
@@ -67,6 +68,8 @@ class Dense(Layer):
 class Activation(Layer):
     """An activation function as a layer of its own."""
 
+    _only_computes = True
+
     def __init__(self, activation: str | activations.Activation, **options: Any) -> None:
         super().__init__(**options)
         self.activation = activations.get(activation)
@@ -80,6 +83,8 @@ class Dropout(Layer):
 
     `noise_shape` has a 1 for each axis along which one choice holds, and None for the others.
     """
+
+    _only_computes = True
 
     def __init__(
         self, rate: float, noise_shape: Sequence[int | None] | None = None, **options: Any
@@ -110,12 +115,16 @@ class Dropout(Layer):
 class Flatten(Layer):
     """Lays each example out as one row."""
 
+    _only_computes = True
+
     def forward(self, x: Tensor) -> Tensor:
         return masking.reshaped(x, (len(x), math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):
     """Gives each example another shape. One length may be -1, for whatever remains."""
+
+    _only_computes = True
 
     def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
         super().__init__(**options)
@@ -181,7 +190,9 @@ class Chain(Layer):
 
     input: Input | None
     layers: list[Layer]
+    _forward_reads = "input", "layers"
 
+    @compiled_when_repeated
     def forward(self, x: Tensor) -> Tensor:
         return in_turn(self.layers if self.input is None else [self.input, *self.layers], x)
 

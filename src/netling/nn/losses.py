@@ -20,6 +20,7 @@ from netling.nn.arguments import Function, predictions_first
 from netling.nn.logits import logits_of
 from netling.nn.masking import mask_of, reweighted
 from netling.nn.probabilities import are_probabilities, bound_of, set_bound
+from netling.nn.repeated import compiled_after_its_input
 
 
 def fits(targets: Shape, predictions: Shape) -> bool:
@@ -88,11 +89,14 @@ class Loss(Watched):
         """The mean over rows, each multiplied by its `sample_weight`, or by one for each step."""
         outputs = as_tensor(predictions)
         _check_varies(outputs)
-        terms = predictions_first(self.terms)(outputs, as_tensor(targets, outputs.dtype))
-        terms = reweighted(terms, mask_of(outputs))
-        if sample_weight is None:
+        weights = None if sample_weight is None else as_tensor(sample_weight, outputs.dtype)
+        return self._mean(outputs, as_tensor(targets, outputs.dtype), weights)
+
+    @compiled_after_its_input
+    def _mean(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        terms = reweighted(predictions_first(self.terms)(outputs, targets), mask_of(outputs))
+        if weights is None:
             return terms.mean()
-        weights = as_tensor(sample_weight, terms.dtype)
         if weights.ndim > 1 and weights.shape == terms.shape[: weights.ndim]:
             return (terms.T * weights.T).mean()  # so they are aligned by their first axes
         if not terms.ndim or not fits(weights.shape, terms.shape[:1]):

@@ -96,6 +96,8 @@ def _affine(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
 class LayerNormalization(_ScaledAndShifted):
     """Standardizes each row by itself along `axis`, then scales and shifts it by learnt amounts."""
 
+    _only_computes = True
+
     @compiled_when_repeated
     def _normalized(self, x: Tensor) -> Tensor:
         axes = range(-len(self.features), 0)
@@ -109,6 +111,8 @@ class GroupNormalization(_ScaledAndShifted):
     It does not depend on the batch. With `groups=-1`, each channel is a group of its own, which is
     instance normalization.
     """
+
+    _only_computes = True
 
     def __init__(self, groups: int = 32, epsilon: float = 1e-5, **options: Any) -> None:
         super().__init__(epsilon, **options)

@@ -138,6 +138,8 @@ class AveragePooling2D(_Pooling):
 class _GlobalPooling(Spatial):
     """With `keepdims`, the pooled axes stay, with length 1."""
 
+    _only_computes = True
+
     def __init__(self, keepdims: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.keepdims = keepdims

@@ -55,6 +55,8 @@ class RNN(Layer):
     size ended, until `reset_states`. Gradients stop there.
     """
 
+    _only_computes = True
+
     def __init__(
         self,
         cell: Layer,

@@ -5,13 +5,13 @@ passes over large arrays. Only netling's own code is compiled this way, so a use
 runs. Compiled code is kept under all that it depends on, so it is never out of date.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import wraps
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from netling.backends.differentiable import TracedFunction, placeholder_for
+from netling.backends.differentiable import TracedFunction, function_behind, placeholder_for
 from netling.backends.guards import Watched
 from netling.core.dtypes import FLOAT64
 from netling.core.mode import is_training, mode, switched
@@ -23,6 +23,7 @@ from netling.nn.layer import Layer
 from netling.provenance import is_built_in
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Code = TypeVar("Code")
 
 EAGER_CALLS = 16  # of one kind, after which compiling is likely to pay
 _MOST_KINDS = 16  # for one owner; each compiled one keeps memory for its intermediate results
@@ -34,8 +35,13 @@ class NotCompilable(Exception):
     """The call involves the user's code, or something that compiled code would lose."""
 
 
+class Parts(NamedTuple):
+    variables: list[Variable]
+    layers: list[Layer]
+
+
 class Calls:
-    """How often each kind of call came to a layer or an optimizer, and the code for some."""
+    """How often each kind of call came to a layer, loss or optimizer, and the code for some."""
 
     def __init__(self) -> None:
         self.counts: dict[Hashable, int] = {}
@@ -46,18 +52,18 @@ class Calls:
             self.counts, self.compiled = {}, {}
         self.counts[kind] = self.counts.get(kind, 0) + times
 
-    def code_for(self, kind: Hashable, make: Callable[[], Any]) -> Any:
-        """What `make` gave or now gives, or None while this kind is rare."""
-        code = self.compiled.get(kind)
+    def code_for(self, kind: Hashable, make: Callable[[], Code]) -> Code | None:
+        """What `make` gave for this kind or now gives, or None while the kind is rare."""
+        code: Code | None = self.compiled.get(kind)
         if code is None and self.counts.get(kind, 0) >= EAGER_CALLS:
             code = self.compiled[kind] = make()
         return code
 
 
-_calls: WeakKeyDictionary[Watched, Calls] = WeakKeyDictionary()  # so a copy starts without any
+_calls: WeakKeyDictionary[object, Calls] = WeakKeyDictionary()  # so a copy starts without any
 
 
-def calls_to(owner: Watched) -> Calls:
+def calls_to(owner: object) -> Calls:
     return _calls.get(owner) or _calls.setdefault(owner, Calls())
 
 
@@ -65,41 +71,50 @@ def may_compile() -> bool:
     return mode.trace is None and not mode.run_eagerly
 
 
-def settings_of(owner: Watched, variables: list[Variable]) -> Hashable:
+def settings_of(owner: Watched, parts: Parts, names: Collection[str] | None = None) -> Hashable:
     """A value that differs whenever the owner would compute something else.
 
-    The variables within it are added to the list.
+    The variables and layers within it are added to `parts`.
     """
     if not is_built_in(type(owner)):
         raise NotCompilable
     settings: list[Hashable] = [type(owner)]
-    for name, value in vars(owner).items():
+    attributes = vars(owner) if names is None else {name: getattr(owner, name) for name in names}
+    for name, value in attributes.items():
         if type(value) in _PLAIN:
             settings += name, value
         elif not (name[0] == "_" or name in owner._unwatched or name.endswith(_NEVER_TRACED)):
-            settings += name, kind_of(value, variables)
+            settings += name, _kind_of_attribute(value, parts)
     return tuple(settings)
 
 
-def kind_of(value: Any, variables: list[Variable] | None = None) -> Hashable:
-    """All that a trace depends on of an argument, or with `variables` of an attribute."""
-    if type(value) in _PLAIN:
-        return cast(Hashable, value)
-    if isinstance(value, Tensor):
-        if value.companions or value.data.dtype == FLOAT64:
+def _kind_of_attribute(value: Any, parts: Parts) -> Hashable:
+    if isinstance(value, Variable):
+        parts.variables.append(value)
+        return id(value), kind_of(value), value.requires_grad
+    if isinstance(value, Layer):
+        if not value._only_computes or value._regularizers or value._constraints:
             raise NotCompilable
-        if variables is not None and isinstance(value, Variable):
-            variables.append(value)
-            return id(value), value.data.shape, value.requires_grad
-        return value.data.shape, value.data.dtype
-    if type(value) is tuple:
-        return tuple([kind_of(each, variables) for each in value])
-    if variables is not None and isinstance(value, Layer):
-        if value._regularizers or value._constraints:  # which each call of it applies
-            raise NotCompilable
-        return settings_of(value, variables)
+        parts.layers.append(value)
+        return settings_of(value, parts)
+    if type(value) is tuple or type(value) is list:
+        return tuple([_kind_of_attribute(each, parts) for each in value])
     if type(value) is FunctionType and is_built_in(value) and "<" not in value.__qualname__:
         return value  # a closure might hold the user's function
+    if isinstance(value, Tensor):  # a trace would take in its values
+        raise NotCompilable
+    return kind_of(value)
+
+
+def kind_of(argument: Any) -> Hashable:
+    """All that a trace depends on."""
+    if isinstance(argument, Tensor):
+        if not argument.companions and argument.data.dtype != FLOAT64:
+            return argument.data.shape, argument.data.dtype
+    elif type(argument) is tuple:
+        return tuple(map(kind_of, argument))
+    elif type(argument) in _PLAIN:
+        return cast(Hashable, argument)
     raise NotCompilable
 
 
@@ -110,36 +125,63 @@ def compiled_when_repeated(method: Method) -> Method:
     def call(layer: Layer, *arguments: Any, **named: Any) -> Any:
         if not (mode.recording and may_compile()):
             return method(layer, *arguments, **named)
-        given = arguments, named
-        tensors = [each.read() for each in leaves(given) if isinstance(each, Tensor)]
-        weights: list[Variable] = []
-        try:
-            inputs = kind_of((arguments, tuple(named.items())))
-            kind = method, inputs, settings_of(layer, weights), is_training(), mode.generator
-        except NotCompilable:
-            kind = None
-        if kind is None or not any(each.requires_grad for each in tensors + weights):
-            return method(layer, *arguments, **named)
-        calls = calls_to(layer)
-        if compiled := calls.code_for(kind, lambda: _CompiledMethod(method, layer, given)):
-            return compiled(tensors)
-        result = method(layer, *arguments, **named)
-        if not any(each.companions for each in leaves(result)):  # such as logits, or a mask
-            calls.count(kind)
-        return result
+        return _call(method, layer, (arguments, named), layer._forward_reads, layer)
 
     return cast(Method, call)
+
+
+def compiled_after_its_input(method: Method) -> Method:
+    """For a loss's method. Its calls are counted for the compiled code that gave its first tensor.
+
+    Models share a loss, so a count of its own would make one run's last digits depend on another.
+    """
+
+    @wraps(method)
+    def call(loss: Watched, first: Tensor, *others: Any) -> Any:
+        if mode.recording and may_compile() and (source := function_behind(first)):
+            return _call(method, loss, ((first, *others), {}), None, source)
+        return method(loss, first, *others)
+
+    return cast(Method, call)
+
+
+def _call(
+    method: Callable[..., Any],
+    owner: Watched,
+    given: tuple[tuple[Any, ...], dict[str, Any]],
+    attributes: Collection[str] | None,
+    counted_for: object,
+) -> Any:
+    (arguments, named), parts = given, Parts([], [])
+    tensors = [each.read() for each in leaves(given) if isinstance(each, Tensor)]
+    try:
+        inputs = kind_of((*arguments, *named.items()))
+        kind = method, inputs, settings_of(owner, parts, attributes), is_training(), mode.generator
+    except NotCompilable:
+        kind = None
+    if kind is None or not any(each.requires_grad for each in parts.variables + tensors):
+        return method(owner, *arguments, **named)
+    calls = calls_to(counted_for)
+    if compiled := calls.code_for(kind, lambda: _CompiledMethod(method, owner, given, parts)):
+        return compiled(tensors, parts)
+    result = method(owner, *arguments, **named)
+    if not any(each.companions for each in leaves(result)):  # such as logits, or a mask
+        calls.count(kind)
+    return result
 
 
 class _CompiledMethod:
     """The variables that it reads are further inputs, and those that it assigns further outputs."""
 
-    def __init__(self, method: Callable[..., Any], layer: Layer, given: Tree) -> None:
+    def __init__(
+        self, method: Callable[..., Any], owner: Watched, given: Tree, parts: Parts
+    ) -> None:
         trace = Trace()
         traced = [placeholder_for(trace, x) if isinstance(x, Tensor) else x for x in leaves(given)]
         arguments, named = with_leaves(given, traced)
         with switched("trace", trace):
-            self._structure = method(layer, *arguments, **named)
+            self._structure = method(owner, *arguments, **named)
+        self._row_shapes = [each.output_row_shape for each in parts.layers]
         inputs = [each for each in traced if isinstance(each, Tensor)]
         self._read, self._assigned = list(trace.inputs), []
         for variable, node in trace.inputs.items():
@@ -150,7 +192,9 @@ class _CompiledMethod:
         outputs = [trace.values[each] for each in self._assigned] + leaves(self._structure)
         self._function = TracedFunction(trace, inputs, outputs)
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Tree:
+    def __call__(self, tensors: Sequence[Tensor], parts: Parts) -> Tree:
+        for layer, shape in zip(parts.layers, self._row_shapes, strict=True):
+            vars(layer)["output_row_shape"] = shape
         results = iter(self._function(*tensors, *[each.read() for each in self._read]))
         for variable in self._assigned:
             variable.assign(next(results))

@@ -36,6 +36,7 @@ class TransformerBlock(Layer):
     otherwise each sum is normalized. `epsilon` is that of `LayerNormalization`.
     """
 
+    _only_computes = True
     pytorch_layout = PyTorchLayout(
         parts={
             "attention": "self_attn.",

@@ -57,6 +57,7 @@ class Spatial(Layer):
 class Windowed(Spatial):
     """`padding` is "valid" for none, "same" to keep the size at a stride of 1, or a number."""
 
+    _only_computes = True
     paddings: tuple[str, ...] = "valid", "same"
 
     def __init__(self, strides: Sizes, padding: str | Sizes, **options: Any) -> None:

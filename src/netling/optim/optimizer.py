@@ -14,7 +14,14 @@ from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn.layer import Layer
-from netling.nn.repeated import NotCompilable, calls_to, kind_of, may_compile, settings_of
+from netling.nn.repeated import (
+    NotCompilable,
+    Parts,
+    calls_to,
+    kind_of,
+    may_compile,
+    settings_of,
+)
 
 Schedule = Callable[[Tensor], Operand]
 Owner = Layer | Variable | Iterable[Layer | Variable]
@@ -160,12 +167,11 @@ class Optimizer(Watched):
         plain = {weight: each for weight, each in gradients.items() if _is_plain(weight)}
         if not plain:
             return ()
+        state = [(id(x), x in spared, *map(id, self.slots_of(x).values())) for x in plain]
         try:
-            kind = [settings_of(self, []), kind_of(rate)]
+            kind = settings_of(self, Parts([], [])), kind_of(rate), *state
         except NotCompilable:
             return ()
-        for weight in plain:
-            kind.append((id(weight), weight in spared, *map(id, self.slots_of(weight).values())))
 
         def step(rate: Tensor, *gradients: Tensor) -> None:
             for weight, gradient in zip(plain, gradients, strict=True):
@@ -174,11 +180,11 @@ class Optimizer(Watched):
 
         calls, inputs = calls_to(self), [rate, *plain.values()]
         if not calls.counts:  # a resumed run changes over at the same step as an unbroken one
-            calls.count(tuple(kind), int(self.iterations))
-        if compiled := calls.code_for(tuple(kind), lambda: NativeFunction(step, inputs)):
+            calls.count(kind, int(self.iterations))
+        if compiled := calls.code_for(kind, lambda: NativeFunction(step, inputs)):
             compiled(inputs)
             return plain
-        calls.count(tuple(kind))
+        calls.count(kind)
         return ()
 
     def _decay_and_update(self, weight: Tensor, gradient: Tensor, state: WeightState) -> Tensor:
