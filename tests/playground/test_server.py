@@ -106,18 +106,19 @@ def test_tabs_are_limited_and_ctrl_c_ends_them_quietly(own_server):
     assert (own_server.returncode, len(errors.splitlines())) == (0, 1)
 
 
-def test_a_closed_tab_is_freed():
+@pytest.mark.parametrize("running", [True, False], ids=["running", "diagnosing"])
+def test_a_closed_tab_is_freed(running):
     from netling.playground import server, tab
 
     with server.listen(0) as listener:
-        running = server.server_on(listener)
-        thread = threading.Thread(target=running.run, args=[[listener]])
+        serving = server.server_on(listener)
+        thread = threading.Thread(target=serving.run, args=[[listener]])
         thread.start()
         try:
             gc.collect()
             earlier = [each for each in gc.get_objects() if type(each) is tab.Tab]
             with open_tab(listener.getsockname()[1]) as connection:
-                ask(connection, "frame", epochs=1, running=True)
+                ask(connection, "frame", epochs=1, running=running)
                 [model] = [
                     weakref.ref(each.experiment.model)
                     for each in gc.get_objects()
@@ -128,5 +129,5 @@ def test_a_closed_tab_is_freed():
                 time.sleep(0.01)
             assert model() is None
         finally:
-            running.should_exit = True
+            serving.should_exit = True
             thread.join()

@@ -1,5 +1,6 @@
 """The web server: static files and one WebSocket for each tab, for this computer alone."""
 
+import asyncio
 import errno
 import gc
 import logging
@@ -27,6 +28,7 @@ from netling.playground.tab import Tab
 
 ADDRESS = "127.0.0.1"
 _TRY_AGAIN_LATER = 1013
+_COLLECTION_DELAYS = 0, 2, 10  # seconds; another thread may still be diagnosing a closed tab's run
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -74,7 +76,9 @@ def application(port: int) -> Starlette:
             await _converse(connection)
         finally:
             open_tabs.remove(id(connection))
-            gc.collect()  # a model and its run form a cycle, which an idle server would keep
+            # A model and its run form a cycle, which an idle server would keep.
+            for delay in _COLLECTION_DELAYS:
+                asyncio.get_running_loop().call_later(delay, gc.collect)
 
     mimetypes.add_type("text/javascript", ".js")  # Windows may say otherwise, and modules insist
     files = StaticFiles(directory=Path(__file__).with_name("static"), html=True)
