@@ -89,6 +89,26 @@ def test_matrix_products(rows, depth, columns, flipped, density):
     np.testing.assert_allclose(nl.jit(matmul)(*given), a @ b, atol=1e-5 * max(depth, 1) ** 0.6)
 
 
+@pytest.mark.usefixtures("vectors", "every_kernel_shared")
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "in_blocks"),
+    [(203, 70, 131, False), (157, 301, 1003, True), (170, 200, 1500, True)],
+)
+def test_packed_panels_update_each_element_once(rows, depth, columns, in_blocks, random):
+    a, b, start = (
+        random.integers(1, 9, shape).astype(np.float32)
+        for shape in [(depth, rows), (depth, columns), (rows, columns)]
+    )
+    total = nl.Variable(start)
+    nl.jit(lambda a, b: total.assign_add(a.T @ b))(a, b)
+    np.testing.assert_array_equal(total, start + a.T @ b)
+    kernels = [each for each, *_ in native._loaded if getattr(each, "shape", 0) == total.shape]
+    anchors = [each.anchor for each in kernels if each.anchor]
+    assert {(each.panel_stride > columns, each.panel_block > 1) for each in anchors} == {
+        (True, in_blocks)
+    }
+
+
 @pytest.mark.parametrize("columns", [128, 130])
 def test_skipping_zeros_changes_no_bit_when_the_data_turns_dense(columns, random):
     dense = random.standard_normal((70, 200), np.float32)

@@ -15,10 +15,9 @@ from random_graphs import assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
-from netling.backends.cpu.codegen import matmul as matmul_code
 from netling.backends.cpu.codegen import reductions
 from netling.backends.cpu.passes import density, fusion, recompute, simplify, winograd
-from netling.backends.cpu.schedule import calls, costs, lowering, matmul, memory
+from netling.backends.cpu.schedule import calls, contraction, costs, lowering, matmul, memory
 from netling.core.dtypes import ALIGNMENT
 
 PAGE = mmap.PAGESIZE
@@ -88,7 +87,7 @@ def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
     for module in calls, fusion, matmul, reductions, simplify:
         patch.setattr(module, "L1_CACHE", 32)
-    for module in costs, lowering, matmul, recompute, simplify, matmul_code:
+    for module in contraction, costs, lowering, matmul, recompute, simplify:
         patch.setattr(module, "L2_CACHE", 128)
     patch.setattr(calls, "_COLLIDING_ROW", 16)
     patch.setattr(winograd, "_FEWEST_CHANNELS", 0)
@@ -97,6 +96,7 @@ def treat_as_large(patch):
     patch.setattr(simplify, "_DEPTH_BLOCK", 16)
     patch.setattr(matmul, "_SHORTEST_SEGMENT", 2)
     patch.setattr(matmul, "_FEWEST_REUSES", 1)
+    patch.setattr(matmul, "_SHARED_OPERAND", 256)
     patch.setattr(lowering, "_PART", 16)
     patch.setattr(lowering, "_FEWEST_TERMS", 2)
     for module in program, threads:

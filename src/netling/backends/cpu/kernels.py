@@ -84,9 +84,11 @@ class MatMul(NamedTuple):
     rows: int
     vectors: int
     panel_place: int  # where panels come among batch and rows in the order that threads share out
+    panel_block: int  # so many panels count as one there, and are visited in turn for each tile
     panel_stride: int  # in `right`
     unrolled: bool  # the body is written out for each register, not run in a loop afterwards
-    prefetch: bool  # the body's arrays are too large for a cache
+    prefetch: bool  # the body's arrays are too large for the first cache
+    prefetch_left: bool  # its steps lie too far apart for the processor to fetch ahead by itself
     bounds: tuple[LoopBounds, ...] = ()
     along_depth: bool = False  # vectors run along the depth, and a tile has `vectors` columns
     left_column_stride: int = 0  # if `left` moves with the columns too, which are then groups

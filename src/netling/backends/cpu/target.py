@@ -77,4 +77,6 @@ def _host(limit: str) -> CpuTarget:
     processor, feature = choose("NETLING_VECTORS value", limit, levels)
     if feature not in features.split(","):
         raise InputError(f"NETLING_VECTORS asks for {limit}, which this CPU lacks. Unset it.")
-    return CpuTarget(target.triple, processor, feature)
+    # The levels leave out prefetching for a write, which nearly all such CPUs have.
+    kept = [each for each in features.split(",") if each in (feature, "+prfchw")]
+    return CpuTarget(target.triple, processor, ",".join(kept))

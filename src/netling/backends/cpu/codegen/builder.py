@@ -268,9 +268,9 @@ class KernelBuilder(FunctionBuilder):
         overloads = value.type, places[0].type
         intrinsic(self.code, "masked.scatter", ir.VoidType(), [value, *places], *overloads)
 
-    def prefetch(self, pointer: Any, near: bool = True) -> None:
-        """Into the first cache if `near`, else into the second."""
-        settings = INT(0), INT(3 if near else 2), INT(1)  # read, level, data
+    def prefetch(self, pointer: Any, near: bool = True, to_write: bool = False) -> None:
+        """Into the first cache if `near`, else the second. `to_write` takes it from other cores."""
+        settings = INT(int(to_write)), INT(3 if near else 2), INT(1)  # the last one means data
         intrinsic(self.code, "prefetch", ir.VoidType(), [pointer, *settings], POINTER)
 
 

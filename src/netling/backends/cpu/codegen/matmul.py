@@ -14,7 +14,6 @@ from netling.backends.cpu.codegen.body import Position, needs_exact_tail, run_bo
 from netling.backends.cpu.codegen.builder import BYTE, LONG, POINTER, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
 from netling.backends.cpu.kernels import Access, Kernel, MatMul, loads
-from netling.backends.cpu.target import L2_CACHE
 from netling.core.dtypes import ALIGNMENT, Shape
 
 _STEPS_AHEAD = 8
@@ -47,12 +46,7 @@ class MatMulWriter:
             last.append(
                 short if self.exact_tail or needs_exact_tail([anchor.right]) else self.lanes
             )
-        grid = [*self.batch, self.tiles]
-        grid.insert(anchor.panel_place, self.panels)
-        for number in builder.parallel_range(math.prod(grid)):
-            indices = builder.unravel(number, grid)
-            panel = indices.pop(anchor.panel_place)
-            *batch, tile = indices
+        for batch, tile, panel in self.each_tile():
             if last == whole or self.panels == 1:
                 self.tile(batch, tile, panel, last)
                 continue
@@ -60,6 +54,23 @@ class MatMulWriter:
                 self.tile(
                     batch, tile, panel if is_whole else self.panels - 1, whole if is_whole else last
                 )
+
+    def each_tile(self) -> Iterator[tuple[list[Index], Index, Index]]:
+        """Loop over this thread's tiles: their batch, number along the rows, and panel."""
+        builder, place, size = self.builder, self.anchor.panel_place, self.anchor.panel_block
+        grid = [*self.batch, self.tiles]
+        grid.insert(place, -(-self.panels // size))
+        for number in builder.parallel_range(math.prod(grid)):
+            indices = builder.unravel(number, grid)
+            block = indices.pop(place)
+            *batch, tile = indices
+            if size == 1:
+                yield batch, tile, block
+                continue
+            first = builder.times(block, size)
+            stop = builder.minimum(builder.add(first, size), self.panels)
+            for panel in builder.range(first, stop):
+                yield batch, tile, panel
 
     def tile(self, batch: Sequence[Index], tile: Index, panel: Index, counts: list[int]) -> None:
         """One tile, with `counts` elements in each of its vectors."""
@@ -89,12 +100,14 @@ class MatMulWriter:
         """Prefetch what the body will read for a tile, such as weights and Adam's moments."""
         builder = self.builder
         large = [each for each in loads(self.kernel.body) if all(each.strides[-2:])]
+        written = {access.argument for _, access in self.kernel.stores}
         for down in builder.range(0, self.anchor.rows):
             for access in large:
                 start = builder.address(access, [*batch, builder.add(row, down), column])
                 length = vectors * self.lanes * access.strides[-1] * np.dtype(access.dtype).itemsize
                 for offset in range(0, min(length, 8 * ALIGNMENT) + 1, ALIGNMENT):
-                    builder.prefetch(builder.moved(start, offset, BYTE), near=False)
+                    line = builder.moved(start, offset, BYTE)
+                    builder.prefetch(line, near=False, to_write=access.argument in written)
 
     def panel_start(self, batch: Sequence[Index], panel: Index) -> Any:
         start = self.builder.address(self.anchor.right, [*batch, *[0] * len(self.anchor.depth), 0])
@@ -174,12 +187,10 @@ class MatMulWriter:
             self.code.store(total.value, self.builder.moved(spill, number, self.vector), align=4)
 
     def _multiply(self, counts: list[int], *operands: Any) -> list[Vector]:
-        length = self.anchor.depth[-1]
         stride, _ = self.depth_strides[-1]
         totals = self.zeros(len(counts))
         for left, right in self.nested(self.depth_strides, totals, *operands):
-            if stride > 1 and length * stride > L2_CACHE:
-                # Steps lie too far apart for the processor to fetch ahead by itself.
+            if self.anchor.prefetch_left:
                 ahead = _STEPS_AHEAD * stride + self.anchor.rows
                 self.builder.prefetch(self.advanced(left, ahead, 1))
             self.accumulate(left, right, counts, totals)

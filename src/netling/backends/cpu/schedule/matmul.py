@@ -1,13 +1,7 @@
-"""Scheduling a matmul or a convolution: along which axes, in which tiles, from which copies.
-
-Both are put in one form, a tensor contraction, so that one kernel serves them.
-"""
-
-from __future__ import annotations
+"""Scheduling a matmul or a convolution: along which axes, in which tiles, from which copies."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,168 +10,29 @@ from netling.backends.cpu.kernels import (
     WORD_BITS,
     Instruction,
     Kernel,
-    LoopBounds,
     MatMul,
     NonZeros,
 )
 from netling.backends.cpu.schedule import costs
-from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
+from netling.backends.cpu.schedule.calls import (
+    USUAL_ITERATIONS,
+    Arguments,
+    KernelCalls,
+    inverse,
+    moved_last,
+)
+from netling.backends.cpu.schedule.contraction import Contraction, IndexedView
 from netling.backends.cpu.schedule.lowering import GroupLowering, lower_sum
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
-from netling.core.dtypes import FLOAT32, Shape
+from netling.core.dtypes import ALIGNMENT, FLOAT32
 from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
 _SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
-_FEWEST_REUSES = 6  # of a panel, for a copy to pay; more unless its rows collide in a cache
-
-
-class IndexedView(NamedTuple):
-    """For each axis of `view`, its index is an offset plus multiples of the contraction's indices.
-
-    An index outside the view stands for a zero, which is how a convolution is padded.
-    """
-
-    view: View
-    factors: Sequence[dict[int, int]]
-    offsets: Sequence[int]
-
-    def own_axis(self, axis: int) -> int | None:
-        """The view's axis along which one of the contraction's moves."""
-        return next((own for own, each in enumerate(self.factors) if axis in each), None)
-
-    def stride(self, axis: int) -> int:
-        own = self.own_axis(axis)
-        return 0 if own is None else self.factors[own][axis] * self.view.strides[own]
-
-    def overhang(self, own: int, lengths: Sequence[int]) -> tuple[int, int]:
-        """How far indices reach beyond the start and the end of one of the view's axes."""
-        last = sum(factor * (lengths[axis] - 1) for axis, factor in self.factors[own].items())
-        return -self.offsets[own], max(self.offsets[own] + last + 1 - self.view.shape[own], 0)
-
-    def spread(self, axes: Sequence[int], lengths: Sequence[int]) -> View:
-        """A view with one axis for each of the given axes of the contraction."""
-        start = self.view.offset + sum(map(int.__mul__, self.offsets, self.view.strides))
-        shape = tuple(lengths[axis] for axis in axes)
-        return View(self.view.buffer, shape, tuple(map(self.stride, axes)), start)
-
-
-class Contraction(NamedTuple):
-    """Axes are numbers into `lengths`. Products are summed over `depth`; the rest are results."""
-
-    lengths: Sequence[int]
-    depth: Sequence[int]
-    left: IndexedView
-    right: IndexedView
-    groups: Sequence[int] = ()  # the axis of a grouped convolution along which both operands move
-
-    @classmethod
-    def of(cls, node: Node, shape: Shape, left: View, right: View) -> Contraction:
-        """The result has `shape`, and its axes come first."""
-        count, last = len(shape), len(shape) - 1
-        zeros = [0] * count
-        batch = [{axis: 1} for axis in range(count - 2)]
-        if node.operation == "matmul":
-            return cls(
-                (*shape, left.shape[-1]),
-                [count],
-                IndexedView(left, [*batch, {last - 1: 1}, {count: 1}], zeros),
-                IndexedView(right, [*batch, {count: 1}, {last: 1}], zeros),
-            )
-        rank = len(node.attributes["strides"])
-        *taps, channel = depth = range(count, count + rank + 1)
-        groups = [{axis: 1} for axis in range(rank + 1, last)]
-        steps = zip(node.attributes["strides"], node.attributes["dilations"], strict=True)
-        windows = [{n + 1: stride, taps[n]: gap} for n, (stride, gap) in enumerate(steps)]
-        starts = [0, *(-before for before, _ in node.attributes["padding"]), *zeros[rank + 1 :]]
-        kernel = [*({axis: 1} for axis in taps), *groups, {channel: 1}, {last: 1}]
-        return cls(
-            (*shape, *right.shape[:rank], right.shape[-2]),
-            depth,
-            IndexedView(left, [{0: 1}, *windows, *groups, {channel: 1}], starts),
-            IndexedView(right, kernel, zeros),
-            range(rank + 1, last),
-        )
-
-    @property
-    def results(self) -> list[int]:
-        return [axis for axis in range(len(self.lengths)) if axis not in self.depth]
-
-    def size(self, axes: Sequence[int]) -> int:
-        return math.prod(self.lengths[axis] for axis in axes)
-
-    @property
-    def segments(self) -> int:
-        """Into how many parts the sum is best cut, so that each part's data fits a cache."""
-        data = self.left.view.size + self.right.view.size
-        return max(min(-(-data // L2_CACHE), data // (4 * self.size(self.results))), 1)
-
-    def swapped(self) -> Contraction:
-        return self._replace(left=self.right, right=self.left)
-
-    def axes_of_left(self) -> list[int]:
-        """The result's axes along which only the left operand moves."""
-        return [axis for axis in self.results if self.right.own_axis(axis) is None]
-
-    def in_segments(self, axis: int, count: int) -> Contraction:
-        """With about `count` partial sums along a depth axis, on a new last axis of the result."""
-        length = -(-self.lengths[axis] // count)
-        new = len(self.lengths)
-        lengths = [*self.lengths, -(-self.lengths[axis] // length)]
-        lengths[axis] = length
-
-        def split(operand: IndexedView) -> IndexedView:
-            factors = [f | {new: f[axis] * length} if axis in f else f for f in operand.factors]
-            return operand._replace(factors=factors)
-
-        return self._replace(lengths=lengths, left=split(self.left), right=split(self.right))
-
-    def _overhanging(self) -> list[tuple[dict[int, int], int, int]]:
-        return [
-            (factors, operand.offsets[own], operand.view.shape[own])
-            for operand in (self.left, self.right)
-            for own, factors in enumerate(operand.factors)
-            if any(operand.overhang(own, self.lengths))
-        ]
-
-    def share_inside(self, tiled: Sequence[int]) -> float:
-        """The share of terms that remain when padding is skipped, but along the `tiled` axes."""
-        share = 1.0
-        for factors, offset, length in self._overhanging():
-            if not factors.keys() & tiled:
-                steps = (np.arange(self.lengths[axis]) * factor for axis, factor in factors.items())
-                indices = offset + reduce(np.add.outer, steps)
-                share *= float(np.mean((indices >= 0) & (indices < length)))
-        return share
-
-    def in_loops(
-        self, batch: Sequence[int], innermost: int | None
-    ) -> tuple[Contraction, tuple[LoopBounds, ...]]:
-        """With the depth's axes as nested loops, and the limits that keep those inside the arrays.
-
-        Neighbours that lie one after the other in both operands share a loop.
-        """
-        overhanging = self._overhanging()
-        limited = {axis for factors, _, _ in overhanging for axis in factors}
-        long = [n for n in self.depth if self.lengths[n] > 1 or n in limited or n == innermost]
-        long.sort(key=lambda n: (n == innermost, self.lengths[n] > 1, -abs(self.right.stride(n))))
-        lengths, loops = list(self.lengths), list[int]()
-        for axis in long or self.depth[-1:]:
-            if loops and limited.isdisjoint((loops[-1], axis)) and self._follow(loops[-1], axis):
-                lengths[axis] *= lengths[loops.pop()]
-            loops.append(axis)
-        bounds = []
-        for factors, offset, length in overhanging:
-            outer = tuple(factors.get(axis, 0) for axis in batch)
-            for number, axis in enumerate(loops):
-                if axis in factors:
-                    bounds.append(LoopBounds(number, factors[axis], outer, offset, length))
-        return self._replace(lengths=lengths, depth=loops), tuple(bounds)
-
-    def _follow(self, outer: int, inner: int) -> bool:
-        operands = self.left, self.right
-        return all(x.stride(outer) == x.stride(inner) * self.lengths[inner] for x in operands)
+_FEWEST_REUSES = 18  # of a panel, for a copy to pay; fewer if its rows collide in a cache
+_SHARED_OPERAND = 4 * L2_CACHE  # the largest that is read again for each few rows
+_CACHE_LINE = ALIGNMENT // FLOAT32.itemsize
 
 
 class _Tiling(NamedTuple):
@@ -333,12 +188,41 @@ def _panel_place(calls: KernelCalls, work: Contraction, order: list[int]) -> int
     # A large result is best written row after row. And where all iterations of a loop use the same
     # weights, each thread keeps to its own rows from kernel to kernel.
     by_rows = work.size([row, column]) >= L2_CACHE or calls.is_invariant(work.right.view)
-    if reused <= (L2_CACHE if by_rows else L1_CACHE):
+    # Threads should keep the largest array, such as weights, to themselves.
+    has_many_rows = work.lengths[row] > min(work.size(work.depth), work.lengths[column])
+    most = _SHARED_OPERAND if has_many_rows else L2_CACHE
+    if reused <= (most if by_rows else L1_CACHE):
         return len(batch) + 1
     if reused <= L2_CACHE:
         return len(batch)
     # The batch's last axes, along which the right operand stays the same, act as more rows.
     return max((n + 1 for n, axis in enumerate(batch) if work.right.stride(axis)), default=0)
+
+
+def _panel_block(work: Contraction, column: int, width: int) -> int:
+    """So many panels stay in the second cache together, so the result is visited in long rows."""
+    panels = -(-work.lengths[column] // width)
+    most = max(L2_CACHE // (work.size(work.depth) * width), 1)
+    return 1 if panels <= most else -(-panels // -(-panels // most))
+
+
+def _is_worth_packing(calls: KernelCalls, tiling: _Tiling, batch: list[int], width: int) -> bool:
+    """Whether to copy the right operand panel by panel, so that each is read from start to end."""
+    work, column = tiling.work, tiling.column
+    right = work.right
+    shared = [axis for axis in batch if right.own_axis(axis) is None]
+    reuses = work.size(shared) * -(-work.lengths[tiling.row] // tiling.tile.rows)
+    reuses *= USUAL_ITERATIONS if calls.is_invariant(right.view) else 1
+    # Where each thread has a part to itself, a copy would move that part between cores.
+    cache = L1_CACHE if work.size(shared) == work.size(batch) else L2_CACHE
+    return (
+        work.size(work.depth) * work.lengths[column] > cache
+        and not tiling.sparse
+        and tiling.dot is None
+        and len(right.factors[right.own_axis(column) or 0]) == 1
+        and work.lengths[column] > width
+        and reuses * (3 if right.stride(work.depth[-1]) % 256 == 0 else 1) >= _FEWEST_REUSES
+    )
 
 
 def _anchor(
@@ -351,21 +235,16 @@ def _anchor(
     panel_place = _panel_place(calls, work, order)
     width = tile.vectors * calls.target.lanes_for(work.lengths[column])
     panel_stride = width * right.stride(column)
-    reuses = work.size(batch[panel_place:]) * -(-work.lengths[row] // tile.rows)
-    own = right.own_axis(column) or 0
-    if (
-        work.size(work.depth) * work.lengths[column] > L2_CACHE
-        and not (tiling.sparse or tiling.dot is not None or panel_place > len(batch))
-        and len(right.factors[own]) == 1
-        and work.lengths[column] > width
-        and reuses >= _FEWEST_REUSES * (1 if right.stride(work.depth[-1]) % 256 == 0 else 3)
-    ):
-        axes = moved_last(own, len(right.factors))
+    panel_block = 1
+    if _is_worth_packing(calls, tiling, batch, width):
+        axes = moved_last(right.own_axis(column) or 0, len(right.factors))
         view, panel_stride = calls.in_panels(right.view.transposed(axes), width)
         work = work._replace(right=right._replace(view=view.transposed(inverse(axes))))
-    is_distant = work.size(order) > 2 * L2_CACHE and work.size(work.depth) >= 32
+        panel_block = 1 if panel_place > len(batch) else _panel_block(work, column, width)
+    is_distant = work.size(order) > L1_CACHE and work.size(work.depth) >= 32
     work, bounds = work.in_loops(batch, tiling.dot)
     left = work.left.spread([*batch, row, *work.depth], work.lengths)
+    steps, step = left.shape[-1], left.strides[-1]
     return MatMul(
         left.shape[len(batch) + 1 :],
         arguments.read(left),
@@ -373,9 +252,11 @@ def _anchor(
         rows=tile.rows,
         vectors=tile.vectors,
         panel_place=panel_place,
+        panel_block=panel_block,
         panel_stride=panel_stride,
         unrolled=unrolled,
         prefetch=is_distant and not tiling.sparse,
+        prefetch_left=step > _CACHE_LINE and steps >= 64 and steps * step > L1_CACHE,
         bounds=bounds,
         along_depth=tiling.dot is not None,
         left_column_stride=work.left.stride(column),
