@@ -46,6 +46,26 @@ def test_thread_counts_change_no_bit(seed):
     assert results[0] == results[1] == results[2]
 
 
+@pytest.mark.parametrize("seed", range(100, 120))
+def test_optimizing_changes_no_bit(seed, monkeypatch):
+    load, results = native.load, []
+    for cold in False, True:
+        monkeypatch.setattr(program, "_programs", type(program._programs)())
+        monkeypatch.setattr(
+            native,
+            "load",
+            lambda given, target, cold=cold: load(dict.fromkeys(given, cold), target),
+        )
+        results.append([array.tobytes() for array in run(Program(seed), nl.jit)])
+    assert results[0] == results[1]
+
+
+def test_a_product_that_is_used_twice_is_rounded_for_both():
+    x = np.arange(1, 4000, dtype=np.float32) / np.float32(3.3)
+    fraction = nl.jit(lambda x: x * 3.3 - nl.floor(x * 3.3))
+    np.testing.assert_array_equal(fraction(x), x * np.float32(3.3) % 1)
+
+
 def test_each_chunk_of_a_long_kernel_runs_once_whoever_takes_it(random):
     x = nl.tensor(random.integers(-3, 4, (300, 300)), "float32")
     for count in 2, 3, 7:

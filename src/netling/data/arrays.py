@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -151,7 +152,7 @@ def checked_array(value: Any, name: str) -> Array:
         value = value.detach().numpy()
     elif hasattr(value, "toarray"):
         raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
-    elif isinstance(value, np.ma.MaskedArray):
+    elif "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):  # slow to import
         value = np.ma.filled(value.astype(FLOAT64), np.nan)
     try:
         array = np.asarray(value)

@@ -22,7 +22,7 @@ _FILE_SIZE = 300  # instructions; a file costs a millisecond, so small functions
 def machine_code(
     definitions: Mapping[Definition, bool], names: Mapping[Definition, str], target: CpuTarget
 ) -> list[bytes]:
-    """Object files with one function for each definition. Those that map to True are rarely run.
+    """Object files with one function for each definition. Those that map to True are cold.
 
     Other threads compile the files while Python writes the next.
     """
@@ -33,8 +33,8 @@ def machine_code(
     def compile_jobs() -> None:
         own_machine = cache(partial(machine, target))
         try:
-            for text, rare in iter(jobs.get, None):
-                objects.append(_object_file(text, own_machine(rare)))
+            for text, cold in iter(jobs.get, None):
+                objects.append(_object_file(text, own_machine(cold)))
         except Exception as error:
             errors.append(error)
 
@@ -58,9 +58,9 @@ def machine_code(
 def _modules(
     definitions: Mapping[Definition, bool], names: Mapping[Definition, str], target: CpuTarget
 ) -> Iterator[tuple[str, bool]]:
-    """The IR of each file, and whether its functions are rarely run."""
-    for rare in False, True:
-        pending = [each for each in reversed(list(definitions)) if definitions[each] == rare]
+    """The IR of each file, and whether its functions are cold."""
+    for cold in False, True:
+        pending = [each for each in reversed(list(definitions)) if definitions[each] == cold]
         while pending:
             module = ir.Module()
             module.triple = target.triple
@@ -68,7 +68,7 @@ def _modules(
                 definition = pending.pop()
                 write_function(module, names[definition], definition, target)
                 time.sleep(0)  # between their calls, the other threads need the interpreter
-            yield str(module), rare
+            yield str(module), cold
 
 
 def _instructions(module: Any) -> int:

@@ -40,30 +40,30 @@ def load(
 ) -> dict[Definition, NativeFunction]:
     """Compiled code for each definition: from this process, from disk, or else newly made.
 
-    Definitions that map to True run rarely, and are compiled quickly instead of well.
+    Definitions that map to True are cold, and are compiled quickly instead of well.
     """
     with _lock:
         functions, missing = {}, {}
-        for definition, rare in definitions.items():
-            if function := _loaded.get((definition, rare, target)):
+        for definition, cold in definitions.items():
+            if function := _loaded.get((definition, cold, target)):
                 functions[definition] = function
             else:
-                missing[definition] = rare
+                missing[definition] = cold
         if missing:
-            names = {each: _name(each, rare, target) for each, rare in missing.items()}
+            names = {each: _name(each, cold, target) for each, cold in missing.items()}
             engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine(target))
             for code in _object_files(missing, names, target):
                 engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            for definition, rare in missing.items():
+            for definition, cold in missing.items():
                 function = NativeFunction(engine, names[definition])
-                functions[definition] = _loaded[definition, rare, target] = function
+                functions[definition] = _loaded[definition, cold, target] = function
         return functions
 
 
-def _name(definition: Definition, rare: bool, target: CpuTarget) -> str:
+def _name(definition: Definition, cold: bool, target: CpuTarget) -> str:
     """Of the function, and of its entry in the disk cache."""
-    return "f" + fingerprint(_version(target), repr((definition, bool(rare))))[:40]
+    return "f" + fingerprint(_version(target), repr((definition, bool(cold))))[:40]
 
 
 def _object_files(

@@ -54,7 +54,7 @@ class Program:
         self.check_memory()  # before compiling, which such sizes could overwhelm
         definitions: dict[Definition, bool] = {"runner": False, "worker": False}
         for call in calls:
-            definitions[call.kernel] = call.rare and definitions.get(call.kernel, True)
+            definitions[call.kernel] = call.cold and definitions.get(call.kernel, True)
         self.functions = native.load(definitions, target)
         self.runner: Callable[..., int] = _RUNNER(self.functions["runner"].address)
         self.arena_slot = len(external)

@@ -1,6 +1,7 @@
 """A kernel's element-wise instructions for one vector, and the loops over all vectors."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,11 +49,19 @@ class Position:
 
 
 def evaluate(
-    body: Sequence[Instruction], position: Position, anchor: Vector | None = None
+    body: Sequence[Instruction],
+    position: Position,
+    anchor: Vector | None = None,
+    stored: Sequence[int] = (),
 ) -> list[Vector]:
     """The value of each instruction."""
     values: list[Vector] = []
+    # A product is fused only if nothing else sees it rounded: `y - floor(y)` must not be negative.
+    uses = Counter([*stored, *(number for each in body for number in each.arguments)])
     for operation, dtype, arguments, detail in body:
+        for argument in arguments:
+            if uses[argument] > 1 or operation not in ("add", "subtract"):
+                values[argument].factors = None
         if operation == "anchor":
             assert anchor is not None
             values.append(anchor)
@@ -70,7 +79,7 @@ def evaluate(
 
 def run_body(kernel: Kernel, position: Position, anchor: Vector | None = None) -> Vector:
     """Run the body, store the results, and return the last value. All loads come first."""
-    values = evaluate(kernel.body, position, anchor)
+    values = evaluate(kernel.body, position, anchor, [number for number, _ in kernel.stores])
     for number, access in kernel.stores:
         position.store(access, values[number])
     return values[-1]

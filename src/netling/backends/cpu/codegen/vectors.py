@@ -20,9 +20,6 @@ ELEMENTS = {
     "float32": ir.FloatType(),
     "float64": ir.DoubleType(),
 }
-# The only liberty taken with floating point is to fuse a multiplication with an addition.
-# Infinities and NaN keep their meaning, or a diverging run could not be seen.
-_FUSE = ("contract",)
 
 Other: TypeAlias = "Vector | float"
 
@@ -72,8 +69,8 @@ def _lane_numbers(numbers: tuple[int, ...]) -> Any:
     return ir.Constant(vector_type("int32", len(numbers)), list(numbers) if any(numbers) else None)
 
 
-def _operator(instruction: str, for_floats: str = "") -> Callable[[Vector, Other], Vector]:
-    return lambda a, b: a.binary(for_floats if for_floats and a.is_float else instruction, b)
+def _operator(instruction: str) -> Callable[[Vector, Other], Vector]:
+    return lambda a, b: a.binary(instruction, b)
 
 
 def _comparison(relation: str) -> Callable[[Vector, Other], Vector]:
@@ -86,10 +83,17 @@ def _comparison(relation: str) -> Callable[[Vector, Other], Vector]:
 
 
 class Vector:
-    __slots__ = ("code", "dtype", "value")
+    """A product of floats remembers its `factors`, so that an addition can be fused with it.
+
+    LLVM is allowed no liberty of its own, so the bits do not depend on how it optimizes, and
+    infinities and NaN keep their meaning.
+    """
+
+    __slots__ = ("code", "dtype", "factors", "value")
 
     def __init__(self, code: Any, value: Any, dtype: str) -> None:
         self.code, self.value, self.dtype = code, value, dtype
+        self.factors: tuple[Vector, Vector] | None = None
 
     @classmethod
     def full(cls, code: Any, dtype: str, lanes: int, number: float) -> Vector:
@@ -124,13 +128,31 @@ class Vector:
         return Vector.full(self.code, self.dtype, self.lanes, other)
 
     def binary(self, instruction: str, other: Other) -> Vector:
-        flags = {"flags": _FUSE} if self.is_float else {}
-        value = getattr(self.code, instruction)(self.value, self.like(other).value, **flags)
+        value = getattr(self.code, instruction)(self.value, self.like(other).value)
         return Vector(self.code, value, self.dtype)
 
-    __add__ = _operator("add", for_floats="fadd")
-    __sub__ = _operator("sub", for_floats="fsub")
-    __mul__ = _operator("mul", for_floats="fmul")
+    def __mul__(self, other: Other) -> Vector:
+        if not self.is_float:
+            return self.binary("mul", other)
+        product = self.binary("fmul", other)
+        product.factors = self, self.like(other)
+        return product
+
+    def __add__(self, other: Other) -> Vector:
+        other = self.like(other)
+        for term, rest in (self, other), (other, self):
+            if term.factors:
+                return term.factors[0].call("fmuladd", term.factors[1], rest)
+        return self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Other) -> Vector:
+        other = self.like(other)
+        if self.factors:
+            return self + -other
+        if other.factors:
+            return (-other.factors[0]).call("fmuladd", other.factors[1], self)
+        return self.binary("fsub" if self.is_float else "sub", other)
+
     __truediv__ = _operator("fdiv")
     __and__ = _operator("and_")
     __or__ = _operator("or_")

@@ -84,6 +84,9 @@ class Fuser:
         self.replaces = {storage(after): before for before, after in graph.updates.items()}
         self.replaces |= {n: storage(n.inputs[0]) for n in nodes if n.operation == "put"}
         self.done: set[Node] = set()
+        # Unrelated work on single numbers shares a kernel only where each call counts. Apart, equal
+        # pieces share their code, as Adam's corrections for each weight do.
+        self.is_tiny = all(node.size <= L1_CACHE for node in nodes)
 
     def _find_units(self, nodes: list[Node]) -> dict[Node, Node]:
         results = {storage(node) for node in [*self.graph.outputs, *self.graph.updates.values()]}
@@ -153,7 +156,9 @@ class Fuser:
         shape = squeezed(seed.shape)
         inside = {seed}
         for unit in units:  # the list grows meanwhile
-            candidates = self.readers[unit] if shape else self.readers[unit] | ready
+            candidates = self.readers[unit]
+            if not shape and self.is_tiny:
+                candidates = candidates | ready
             if kind_of(seed) == "elementwise":
                 candidates = candidates | (self.siblings(unit) & ready)
             for candidate in sorted(candidates - inside, key=position_of):

@@ -32,7 +32,7 @@ class KernelCall:
     cycles: float  # 0 for a kernel that threads cannot share
     then: int = 0
     jump: int = 0
-    rare: bool = False
+    cold: bool = False  # it takes too little of a run's time to be worth optimizing
 
 
 class Arguments(list[View | int]):

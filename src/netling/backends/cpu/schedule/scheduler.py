@@ -8,6 +8,7 @@ import numpy as np
 
 from netling.backends.analysis import kind_of
 from netling.backends.cpu.kernels import RowPointers
+from netling.backends.cpu.passes.cold_code import cold_groups
 from netling.backends.cpu.passes.density import propagate
 from netling.backends.cpu.passes.fusion import FusedGroup, Fuser, skip_trivial_views, storage
 from netling.backends.cpu.passes.simplify import simplify
@@ -85,7 +86,9 @@ class Scheduler:
         self.time = 0
 
     def run(self) -> None:
+        cold = cold_groups(self.groups)
         for self.time, group in enumerate(self.groups):  # noqa: B020
+            start = len(self.calls)
             node = group.anchor or group.body[0]
             match node.operation:
                 case "assemble":
@@ -117,6 +120,8 @@ class Scheduler:
                     self._schedule_loop(node, group.body)
                 case _:
                     self._schedule_fused(group)
+            for call in self.calls[start:] if self.time in cold else ():
+                call.cold = True
         self._write_results()
 
     def view_of(self, node: Node) -> View:
@@ -240,7 +245,7 @@ class Scheduler:
         calls.jump_unless_less(iteration, count, advance=True).then = start + len(hoisted)
         test.jump = calls[-1].jump = len(calls)
         for call in calls[start:]:
-            call.rare |= node.attributes["rare"]
+            call.cold |= node.attributes["rare"]
         if length:
             _use_same_threads(calls[start + len(hoisted) :])
         for result in wanted:
