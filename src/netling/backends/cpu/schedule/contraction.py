@@ -94,7 +94,7 @@ class Contraction(NamedTuple):
     def segments(self) -> int:
         """Into how many parts the sum is best cut, so that each part's data fits a cache."""
         data = self.left.view.size + self.right.view.size
-        return max(min(-(-data // L2_CACHE), data // (4 * self.size(self.results))), 1)
+        return max(min(-(-2 * data // L2_CACHE), data // (2 * self.size(self.results))), 1)
 
     def swapped(self) -> Contraction:
         return self._replace(left=self.right, right=self.left)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from netling.backends.cpu.kernels import WORD_BITS, Instruction
 from netling.backends.cpu.schedule.views import View
-from netling.backends.cpu.target import L2_CACHE, CpuTarget
+from netling.backends.cpu.target import L1_CACHE, L2_CACHE, CpuTarget
 from netling.core.dtypes import Shape
 
 HORIZONTAL = 8  # to combine the lanes of one vector
+_STREAMED_LOAD = 3.5  # for a vector that comes from the second cache
 _TRANSPOSE = 6  # for each vector of a transposed block
 _SLOW = {"divide": 6, "sqrt": 9, "floor_divide": 40, "remainder": 40, "power": 50, "constant": 0}
 _SLOW |= dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"], 20)
@@ -79,13 +80,13 @@ def dense_tile(
     `segments`.
     """
     options = []
-    widest = min(
-        max(2 * L2_CACHE * segments // (depth * target.lanes), 2), 8
-    )  # a panel stays cached
+    is_streamed = rows >= 4 and depth * columns > L1_CACHE and not depthwise
+    cached = 2 * L2_CACHE * segments // (depth * target.lanes)  # the widest panel that fits
+    widest = min(max(cached, 2), 8)
     for width, widths in _panels(columns, widest, target):
         for height in range(1, min(rows, 8) + 1):
             if height * width + (width + 1 if height > 1 else 1) <= target.registers:
-                steps = (_step(height + 1 if depthwise else height, n) for n in widths)
+                steps = (_step(height + 1 if depthwise else height, n, is_streamed) for n in widths)
                 cycles = -(-rows // height) * sum(depth * step + 12 for step in steps)
                 penalty = 1 + 0.002 * height * sum(set(widths))
                 options.append(RegisterTile(cycles * penalty, height, width))
@@ -126,6 +127,7 @@ def _panels(columns: int, widest: int, target: CpuTarget) -> Iterator[tuple[int,
         yield width, [min(width, across - start) for start in range(0, across, width)]
 
 
-def _step(height: int, width: int) -> float:
+def _step(height: int, width: int, is_streamed: bool = False) -> float:
     """One step of a tile along the depth, on a core that needs eight multiply-adds in flight."""
-    return max(height * width, height + width, 8) + 0.1 * (height + 2 * width) + 0.3
+    loads = max(height + width, _STREAMED_LOAD * width if is_streamed else 0)
+    return max(height * width, loads, 8) + 0.1 * (height + 2 * width) + 0.3

@@ -29,7 +29,7 @@ from netling.core.dtypes import ALIGNMENT, FLOAT32
 from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
-_SHORTEST_SEGMENT = 256  # steps along the depth, beside which storing a tile costs little
+_SHORTEST_SEGMENT = 128  # steps along the depth, beside which storing a tile costs little
 _FEWEST_REUSES = 18  # of a panel, for a copy to pay; fewer if its rows collide in a cache
 _SHARED_OPERAND = 4 * L2_CACHE  # the largest that is read again for each few rows
 _CACHE_LINE = ALIGNMENT // FLOAT32.itemsize
@@ -212,9 +212,10 @@ def _is_worth_packing(calls: KernelCalls, tiling: _Tiling, batch: list[int], wid
     right = work.right
     shared = [axis for axis in batch if right.own_axis(axis) is None]
     reuses = work.size(shared) * -(-work.lengths[tiling.row] // tiling.tile.rows)
-    reuses *= USUAL_ITERATIONS if calls.is_invariant(right.view) else 1
+    is_hoisted = calls.is_invariant(right.view)
+    reuses *= USUAL_ITERATIONS if is_hoisted else 1
     # Where each thread has a part to itself, a copy would move that part between cores.
-    cache = L1_CACHE if work.size(shared) == work.size(batch) else L2_CACHE
+    cache = L1_CACHE if is_hoisted or work.size(shared) == work.size(batch) else L2_CACHE
     return (
         work.size(work.depth) * work.lengths[column] > cache
         and not tiling.sparse
