@@ -19,7 +19,7 @@ from netling.core.graph import PRIMITIVES, Graph, Node, position_of
 from netling.core.shapes import Ranges
 
 _SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64
-_DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
+_DATA_FOR_SUMS = 1.5  # the operands are so many times larger than all partial sums together
 _NEUTRAL = {"multiply": 1, "add": 0}
 
 
@@ -254,8 +254,8 @@ class Rewriter:
             return over_steps
         count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
         if rows * columns <= L2_CACHE and left.size + right.size >= 4 * L1_CACHE:
-            small_enough = (left.size + right.size) // (_DATA_FOR_SUMS * rows * columns)
-            count = max(count, min(max(depth // _SEGMENT, 2), small_enough))
+            small_enough = int((left.size + right.size) / (_DATA_FOR_SUMS * rows * columns))
+            count = max(count, min(max(2 * depth // _SEGMENT, 2), small_enough))
         if count > 1:
             return self.matmul_in_segments(left, right, 1 << count.bit_length() - 1)
         return self.matmul_in_blocks(left, right)
@@ -266,6 +266,10 @@ class Rewriter:
         if merged[0] is left or any(each.operation != "reshape" for each in merged):
             return None
         x, kernel = (each.inputs[0] for each in merged)
+        if (
+            kernel.operation != "result"
+        ):  # of a loop, whose threads each made some rows of all steps
+            return None
         if x.shape != (*kernel.shape[:2], left.shape[0]) or kernel.shape[2:] != right.shape[1:]:
             return None
         x = self.add("transpose", x, axes=(2, 0, 1))

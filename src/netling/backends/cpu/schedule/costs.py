@@ -52,6 +52,11 @@ def transposition(view: View, axis: int, target: CpuTarget) -> float:
     return 30 + per_vector * max(vectors(shape, axis, target), vectors(shape, source, target))
 
 
+def transposed_result(size: int, target: CpuTarget) -> float:
+    """What a result stored by columns is likely to cost, since a reshape has to copy it."""
+    return _TRANSPOSE * size / target.lanes if size > 4 * L2_CACHE else 0
+
+
 def worth_transposing(view: View, axis: int, target: CpuTarget) -> bool:
     is_cheaper = transposition(view, axis, target) < lane_by_lane(view, axis, target)
     return strided(view, axis) and is_cheaper

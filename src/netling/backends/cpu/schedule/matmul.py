@@ -76,6 +76,8 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
     def cost(tiling: _Tiling) -> float:
         copies = sum(_copying_cost(calls, work, *need) for need in tiling.needs())
         body = bodies[tiling.column] if tiling.dot is None else min(bodies) + 100
+        if node.operation == "matmul" and tiling.column != len(shape) - 1:
+            copies += costs.transposed_result(node.size, calls.target)
         return tiling.cycles + copies + body
 
     ways = zip((work, work.swapped()), densities, strict=True)
