@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from netling.core.autodiff import with_gradient
 from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
 from netling.core.graph import PRIMITIVES, Node
@@ -29,14 +30,34 @@ _AVERAGES = {
 }
 
 
-def _standardized(
-    x: Tensor, mean_of: Callable[[Tensor], Tensor], epsilon: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` standardized, and the mean and variance that it had."""
-    mean = mean_of(x)
-    centred = x - mean
-    variance = mean_of(square(centred))
-    return centred * (1 / sqrt(variance + epsilon)), mean, variance
+_Mean = Callable[[Tensor], Tensor]  # over the axes that a layer standardizes, which it keeps
+
+
+def _variance(x: Tensor, mean_of: _Mean) -> Tensor:
+    return mean_of(square(x - mean_of(x)))
+
+
+def _inverse_deviation(x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
+    return 1 / sqrt(_variance(x, mean_of) + epsilon)
+
+
+def _z_scores(x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
+    return (x - mean_of(x)) * _inverse_deviation(x, mean_of, epsilon)
+
+
+def _z_scores_gradient(g: Tensor, y: Tensor, x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
+    """Quicker than the chain rule, as its two sums also serve `gamma`'s and `beta`'s gradients."""
+    centred, scale = x - mean_of(x), _inverse_deviation(x, mean_of, epsilon)
+    slope = mean_of(g * centred) * scale * scale
+    return g * scale - mean_of(g) * scale - centred * (slope * scale)
+
+
+_unmasked_z_scores = with_gradient(_z_scores_gradient)(_z_scores)
+
+
+def _standardized(x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
+    # A gradient's rule never sees a mask, so it would count the padding in.
+    return (_z_scores if x.companions else _unmasked_z_scores)(x, mean_of, epsilon)
 
 
 class _ScaledAndShifted(Layer):
@@ -101,7 +122,7 @@ class LayerNormalization(_ScaledAndShifted):
     @compiled_when_repeated
     def _normalized(self, x: Tensor) -> Tensor:
         axes = range(-len(self.features), 0)
-        x, *_ = _standardized(x, lambda each: each.mean(axes, keepdims=True), self.epsilon)
+        x = _standardized(x, lambda each: each.mean(axes, keepdims=True), self.epsilon)
         return _affine(x, self.gamma, self.beta)
 
 
@@ -136,7 +157,7 @@ class GroupNormalization(_ScaledAndShifted):
             grouped = means.reshape(len(x), groups, channels // groups)
             return broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape).reshape(means.shape)
 
-        return _affine(_standardized(x, mean_of, self.epsilon)[0], self.gamma, self.beta)
+        return _affine(_standardized(x, mean_of, self.epsilon), self.gamma, self.beta)
 
 
 class BatchNormalization(_ScaledAndShifted):
@@ -193,13 +214,16 @@ class BatchNormalization(_ScaledAndShifted):
         """`x` standardized, and the mean and variance that the moving averages are to follow."""
         axes = tuple(range(x.ndim - len(self.features)))
         real = masking.count_real(x, axes)
-        x, mean, variance = _standardized(
-            x, lambda each: each.sum(axes, keepdims=True) / real, self.epsilon
-        )
+
+        def mean_of(each: Tensor) -> Tensor:
+            return each.sum(axes, keepdims=True) / real
+
+        result = _standardized(x, mean_of, self.epsilon)
         with no_grad():
+            mean, variance = mean_of(x), _variance(x, mean_of)
             if self.unbiased:
                 variance = variance * (real / maximum(real - 1, 1))
-            return x, *(each.reshape(self.features).detach() for each in (mean, variance))
+            return result, *(each.reshape(self.features).detach() for each in (mean, variance))
 
     @compiled_when_repeated
     def _scaled(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
