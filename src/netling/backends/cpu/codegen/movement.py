@@ -17,7 +17,7 @@ from netling.backends.cpu.codegen.builder import (
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector
 from netling.backends.cpu.kernels import Gather, Kernel, RowPointers, Transposition
 
-_ROWS_AHEAD = 16
+_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 1024  # whichever is nearer
 
 
 def write_gather(kernel: Kernel, anchor: Gather, position: Position) -> None:
@@ -39,7 +39,7 @@ def write_gather(kernel: Kernel, anchor: Gather, position: Position) -> None:
 def _ahead(kernel: Kernel, position: Position) -> Position:
     """The same column of a later row, far enough for that to arrive from memory in time."""
     builder, indices = position.builder, list(position.indices)
-    axis, distance = len(indices) - 2, _ROWS_AHEAD
+    axis, distance = len(indices) - 2, min(_ROWS_AHEAD, -(-_ELEMENTS_AHEAD // kernel.shape[-1]))
     if axis and kernel.shape[axis] <= 2 * distance:  # as with a few tokens for each sample
         axis, distance = axis - 1, -(-distance // kernel.shape[axis])
     indices[axis] = builder.minimum(builder.add(indices[axis], distance), kernel.shape[axis] - 1)
