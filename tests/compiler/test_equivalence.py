@@ -197,6 +197,14 @@ def test_every_second_element(length, dtype, random):
         np.testing.assert_array_equal(actual, x[:, start::2])
 
 
+@pytest.mark.usefixtures("vectors")
+@pytest.mark.parametrize("shape", [(70, 33), (64, 64), (5, 300), (300, 3), (4, 19, 50)])
+@pytest.mark.parametrize("dtype", ["uint8", "bool"])
+def test_transposing_bytes(shape, dtype, random):
+    x = random.integers(0, 2 if dtype == "bool" else 200, shape).astype(dtype)
+    np.testing.assert_array_equal(nl.jit(lambda x: x.transpose())(x), x.T)
+
+
 SPECIAL = [0, -0.0, 1, -1, 0.5, 2, -2, 3, -3, 88.7, 89, -86, 1e-30, -1e-30, 1e30, -1e30]
 SPECIAL += [np.inf, -np.inf, np.nan]
 UNARY = "negative absolute floor sqrt exp expm1 log log1p sin cos tanh erf".split()  # noqa: SIM905

@@ -94,6 +94,19 @@ def test_many_one_hot_labels_are_computed_where_they_are_used(random):
     assert max(found) < 1e-4
 
 
+@pytest.mark.parametrize("pool", [nl.MaxPooling2D(2), nl.MaxPooling2D((1, 3))])
+def test_pooling_after_a_relu_tests_only_the_winners(pool, random):
+    x = random.choice(np.float32([-2, -1, 0, 1, 2, 3, np.nan]), (9, 12, 12, 11))
+    weights = random.integers(1, 9, pool(x).shape).astype(np.float32)
+
+    def gradient(x):
+        return [nl.grad((pool(nl.relu(x)) * weights).sum(), x)]
+
+    found, counts = compiled(gradient, x)
+    assert counts["merge_tests"]
+    np.testing.assert_array_equal(found[0], gradient(nl.tensor(x))[0])
+
+
 def test_a_factor_that_prevents_an_overflow_stays_within_its_sum():
     def sums(x):
         scaled = x * (1 / abs(x).max(1, keepdims=True))

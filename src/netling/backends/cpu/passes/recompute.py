@@ -8,6 +8,7 @@ lets fusion take it in. Every copy gives the same bits.
 from collections import defaultdict
 
 from netling.backends.analysis import kind_of
+from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.target import L2_CACHE
 from netling.core.graph import Graph, Node
 
@@ -20,20 +21,17 @@ def recompute(graph: Graph) -> Graph:
     nodes = graph.live_nodes()
     if not (cheap := _cheap_nodes(graph, nodes)):
         return graph
-    result = Graph()
-    new = {node: result.add_input(node.shape, node.dtype) for node in graph.inputs}
+    new = GraphCopy(graph)
 
     def copy(node: Node, reader: Node) -> Node:
         inputs = tuple(copy(each, reader) if each in cheap else new[each] for each in node.inputs)
         attributes = node.attributes | ({"reader": reader.position} if node in cheap else {})
-        return result.add(node.operation, inputs, attributes, node.shape, node.dtype)
+        return new.graph.add(node.operation, inputs, attributes, node.shape, node.dtype)
 
     for node in nodes:
         if node not in new and node not in cheap:
             new[node] = copy(node, node)
-    result.outputs = [new[node] for node in graph.outputs]
-    result.updates = {new[before]: new[after] for before, after in graph.updates.items()}
-    return result
+    return new.finish()
 
 
 def _cheap_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:

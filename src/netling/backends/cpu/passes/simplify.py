@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from netling.backends.analysis import add_primitive, exact_nodes, kind_of
+from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.recompute import recompute
+from netling.backends.cpu.passes.selections import merge_tests
 from netling.backends.cpu.passes.sparse_updates import sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
@@ -31,8 +33,10 @@ def simplify(graph: Graph, counts: Counter[str] | None = None) -> Graph:
     nodes = graph.live_nodes()
     uses = Counter(each for node in nodes for each in node.inputs)
     uses.update([*graph.outputs, *graph.updates.values()])
-    rewriter = Rewriter(exact_nodes(nodes), uses, Counter() if counts is None else counts)
-    new = {node: rewriter.graph.add_input(node.shape, node.dtype) for node in graph.inputs}
+    new = GraphCopy(graph)
+    rewriter = Rewriter(
+        new.graph, exact_nodes(nodes), uses, Counter() if counts is None else counts
+    )
     for node in nodes:
         inputs = [new[each] for each in node.inputs]
         assembled = {each for each in node.inputs if new[each].operation == "assemble"}
@@ -42,20 +46,20 @@ def simplify(graph: Graph, counts: Counter[str] | None = None) -> Graph:
             rewriter.counts["compute_per_piece"] += 1
         elif node not in new:
             new[node] = rewriter.rewrite(node, inputs)
-    rewriter.graph.outputs = [new[node] for node in graph.outputs]
-    rewriter.graph.updates = {new[before]: new[after] for before, after in graph.updates.items()}
-    result = rewriter.graph
-    for name, run in ("sparse_updates", sparse_updates), ("recompute", recompute):
+    result = new.finish()
+    for run in merge_tests, sparse_updates, recompute:
         before, result = result, run(result)
-        rewriter.counts[name] += result is not before
+        rewriter.counts[run.__name__] += result is not before
     return result
 
 
 class Rewriter:
     """Builds the new graph node by node."""
 
-    def __init__(self, exact: set[Node], uses: Counter[Node], counts: Counter[str]) -> None:
-        self.graph, self.exact, self.uses, self.counts = Graph(), exact, uses, counts
+    def __init__(
+        self, graph: Graph, exact: set[Node], uses: Counter[Node], counts: Counter[str]
+    ) -> None:
+        self.graph, self.exact, self.uses, self.counts = graph, exact, uses, counts
         # Each takes an old node and its new inputs. The first that returns a node replaces it.
         self.rewrites = (
             self.drop_empty,

@@ -12,6 +12,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from netling.backends.analysis import add_primitive, kind_of
+from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.target import L1_CACHE
 from netling.core.dtypes import INT32, Array
 from netling.core.graph import PRIMITIVES, Graph, Node, position_of
@@ -116,24 +117,20 @@ def sparse_updates(graph: Graph) -> Graph:
     regions = [each for each in _regions(nodes) if each.is_sparse(graph, nodes)]
     if not regions:
         return graph
-    result = Graph()
-    new = {node: result.add_input(node.shape, node.dtype) for node in graph.inputs}
+    new = GraphCopy(graph)
     used: dict[Node, UsedRows] = {}
     for node in nodes:
         for region in regions:
             if node is region.scatters[0]:
-                used |= dict.fromkeys(region.untouched, UsedRows(region, result, new))
+                used |= dict.fromkeys(region.untouched, UsedRows(region, new.graph, new))
         if node in used:
             used[node].add(node)
         elif any(region.is_total(node) for region in regions):
             rows = used[node.inputs[0]].rows[node.inputs[0]]
-            new[node] = add_primitive(result, "sum", rows, **node.attributes)
-        elif node not in new:
-            inputs = tuple(new[each] for each in node.inputs)
-            new[node] = result.add(node.operation, inputs, node.attributes, node.shape, node.dtype)
-    result.outputs = [new[node] for node in graph.outputs]
-    result.updates = {new[before]: new[after] for before, after in graph.updates.items()}
-    return result
+            new[node] = add_primitive(new.graph, "sum", rows, **node.attributes)
+        else:
+            new.keep(node)
+    return new.finish()
 
 
 def _regions(nodes: Sequence[Node]) -> list[Region]:

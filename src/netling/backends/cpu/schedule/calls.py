@@ -194,8 +194,10 @@ class KernelCalls(list[KernelCall]):
         if rows > columns:  # vectors would outgrow the padding
             store = store._replace(padded=False)
         is_whole = rows == columns == self.target.lanes
+        dtype = "uint8" if load.dtype == "bool" else load.dtype  # which has quicker shuffles
         load, store = (
-            each._replace(strides=(), padded=each.padded or is_whole) for each in (load, store)
+            each._replace(dtype=dtype, strides=(), padded=each.padded or is_whole)
+            for each in (load, store)
         )
         self.add(Transposition(len(shape), (rows, columns), load, store), arguments, cycles)
 

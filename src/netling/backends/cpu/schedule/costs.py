@@ -45,7 +45,7 @@ def lane_by_lane(view: View, axis: int, target: CpuTarget) -> float:
 def transposition(view: View, axis: int, target: CpuTarget) -> float:
     """The cost of a copy of the view that is contiguous along `axis`."""
     source = view.contiguous_axis()
-    if source is None or view.buffer.dtype.itemsize != 4:
+    if source is None or view.buffer.dtype.itemsize > 4:
         return math.inf
     shape = view.unrepeated().shape
     per_vector = _TRANSPOSE * (3 if math.prod(shape) > L2_CACHE else 1)
