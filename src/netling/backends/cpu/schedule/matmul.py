@@ -174,10 +174,13 @@ def _segmented(work: Contraction, tiling: _Tiling, lanes: int) -> Contraction:
     summed = [axis for axis in work.depth if axis != tiling.dot]
     ranks = {axis: view.rank_of(work.right.stride(axis)) for axis in summed}
     for axis in sorted(ranks, key=ranks.__getitem__, reverse=True):
-        # Powers of two, so that a segment's data is with the thread that made it.
-        most = min(count, work.lengths[axis], 4 if ranks[axis] == math.inf else count)
-        if most > 1 and (work.lengths[axis] >= 4 * most or work.lengths[axis] % 2 == 0):  # evenly
-            parts = 1 << most.bit_length() - 1
+        length = work.lengths[axis]
+        most = min(count, length, 4 if ranks[axis] == math.inf else count)
+        if length % 2 and most < length:  # a short last segment would leave its thread idle
+            most = min(most, length // 4)
+        if most > 1:
+            # Powers of two, so that a segment's data is with the thread that made it.
+            parts = length if length % 2 and most == length else 1 << most.bit_length() - 1
             work = work.in_segments(axis, parts)
             count //= parts
     return work
