@@ -52,7 +52,10 @@ class _Tiling(NamedTuple):
 
     @property
     def batch(self) -> list[int]:
-        return [axis for axis in self.work.results if axis not in (self.row, self.column)]
+        """In the order of the larger operand's memory, so that each thread keeps to its part."""
+        larger = max(self.work.left, self.work.right, key=lambda operand: operand.view.size)
+        axes = [axis for axis in self.work.results if axis not in (self.row, self.column)]
+        return sorted(axes, key=lambda axis: -larger.view.rank_of(larger.stride(axis)))
 
     @property
     def cycles(self) -> float:
