@@ -21,7 +21,7 @@ from netling.core.graph import PRIMITIVES, Graph, Node, position_of
 from netling.core.shapes import Ranges
 
 _SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64
-_DATA_FOR_SUMS = 1.5  # the operands are so many times larger than all partial sums together
+_DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
 _NEUTRAL = {"multiply": 1, "add": 0}
 
 
@@ -258,7 +258,9 @@ class Rewriter:
             return over_steps
         count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
         if rows * columns <= L2_CACHE and left.size + right.size >= 4 * L1_CACHE:
-            small_enough = int((left.size + right.size) / (_DATA_FOR_SUMS * rows * columns))
+            # Operands too deep for a cache are worth twice as many partial sums.
+            data = (left.size + right.size) * (2 if depth > _DEPTH_BLOCK else 1)
+            small_enough = data // (_DATA_FOR_SUMS * rows * columns)
             count = max(count, min(max(2 * depth // _SEGMENT, 2), small_enough))
         if count > 1:
             return self.matmul_in_segments(left, right, 1 << count.bit_length() - 1)
