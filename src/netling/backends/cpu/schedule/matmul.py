@@ -85,7 +85,11 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
 
     ways = zip((work, work.swapped()), densities, strict=True)
     best = min((each for way in ways for each in _tilings(*way, calls)), key=cost)
-    left, right = (_prepared(calls, work, *need) for need in best.needs())
+    for_left, for_right = best.needs()
+    left, right = _prepared(calls, work, *for_left), best.work.right
+    # Packing can transpose on its way, but it cannot pad.
+    if node.operation == "convolve" or not _is_worth_packing(calls, best):
+        right = _prepared(calls, work, *for_right)
     work = best.work._replace(left=left, right=right)
     if node.operation == "convolve":  # `simplify` has already split a matmul
         work = _segmented(work, best, calls.target.lanes)
@@ -214,9 +218,9 @@ def _panel_block(work: Contraction, column: int, width: int) -> int:
     return 1 if panels <= most else -(-panels // -(-panels // most))
 
 
-def _is_worth_packing(calls: KernelCalls, tiling: _Tiling, batch: list[int], width: int) -> bool:
+def _is_worth_packing(calls: KernelCalls, tiling: _Tiling) -> bool:
     """Whether to copy the right operand panel by panel, so that each is read from start to end."""
-    work, column = tiling.work, tiling.column
+    work, column, batch = tiling.work, tiling.column, tiling.batch
     right = work.right
     shared = [axis for axis in batch if right.own_axis(axis) is None]
     reuses = work.size(shared) * -(-work.lengths[tiling.row] // tiling.tile.rows)
@@ -229,7 +233,7 @@ def _is_worth_packing(calls: KernelCalls, tiling: _Tiling, batch: list[int], wid
         and not tiling.sparse
         and tiling.dot is None
         and len(right.factors[right.own_axis(column) or 0]) == 1
-        and work.lengths[column] > width
+        and work.lengths[column] > tiling.tile.vectors * calls.target.lanes
         and reuses * (3 if right.stride(work.depth[-1]) % 256 == 0 else 1) >= _FEWEST_REUSES
     )
 
@@ -245,7 +249,7 @@ def _anchor(
     width = tile.vectors * calls.target.lanes_for(work.lengths[column])
     panel_stride = width * right.stride(column)
     panel_block = 1
-    if _is_worth_packing(calls, tiling, batch, width):
+    if _is_worth_packing(calls, tiling):
         axes = moved_last(right.own_axis(column) or 0, len(right.factors))
         view, panel_stride = calls.in_panels(right.view.transposed(axes), width)
         work = work._replace(right=right._replace(view=view.transposed(inverse(axes))))
