@@ -24,7 +24,7 @@ def machine_code(
 ) -> list[bytes]:
     """Object files with one function for each definition. Those that map to True are cold.
 
-    Other threads compile the files while Python writes the next.
+    Other threads compile the files while this one writes the next, and it joins in at the end.
     """
     jobs: queue.SimpleQueue[tuple[str, bool] | None] = queue.SimpleQueue()
     objects: list[bytes] = []
@@ -39,15 +39,17 @@ def machine_code(
             errors.append(error)
 
     threads: list[threading.Thread] = []
+    most = min(get_threads() - 1, _MOST_THREADS)
     try:
         for job in _modules(definitions, names, target):
-            if len(threads) < min(get_threads(), _MOST_THREADS) and not (threads and jobs.empty()):
+            if len(threads) < most and not (threads and jobs.empty()):
                 threads.append(threading.Thread(target=compile_jobs))
                 threads[-1].start()
             jobs.put(job)
     finally:
-        for _ in threads:
+        for _ in range(len(threads) + 1):
             jobs.put(None)
+    compile_jobs()
     for thread in threads:
         thread.join()
     if errors:
@@ -104,7 +106,8 @@ def _register_targets() -> None:
 
 
 def machine(target: CpuTarget, quick: bool = False) -> Any:
+    """Level 2 would take an eighth longer than level 1, and its code is no faster."""
     _register_targets()
     return binding.Target.from_triple(target.triple).create_target_machine(
-        target.processor, target.features, opt=0 if quick else 2, codemodel="jitdefault", jit=True
+        target.processor, target.features, opt=0 if quick else 1, codemodel="jitdefault", jit=True
     )

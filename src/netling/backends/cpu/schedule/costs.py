@@ -91,9 +91,12 @@ def dense_tile(
     for width, widths in _panels(columns, widest, target):
         for height in range(1, min(rows, 8) + 1):
             if height * width + (width + 1 if height > 1 else 1) <= target.registers:
-                steps = (_step(height + 1 if depthwise else height, n, is_streamed) for n in widths)
-                cycles = -(-rows // height) * sum(depth * step + 12 for step in steps)
-                penalty = 1 + 0.002 * height * sum(set(widths))
+                loaded = height + 1 if depthwise else height
+                row = sum(
+                    count * (depth * _step(loaded, n, is_streamed) + 12) for n, count in widths
+                )
+                penalty = 1 + 0.002 * height * sum(n for n, _ in widths)
+                cycles = -(-rows // height) * row
                 options.append(RegisterTile(cycles * penalty, height, width))
     return min(options)
 
@@ -120,16 +123,19 @@ def sparse_tile(
     search = 3 * depth / target.lanes + 200 / rows
     options = []
     for width, widths in _panels(columns, target.registers // 2, target):
-        terms = sum(depth * density * max(2 * n, 5) + 20 * words for n in widths)
+        terms = sum(count * (depth * density * max(2 * n, 5) + 20 * words) for n, count in widths)
         options.append(RegisterTile(rows * (search + terms), 1, width))
     return min(options)
 
 
-def _panels(columns: int, widest: int, target: CpuTarget) -> Iterator[tuple[int, list[int]]]:
-    """Each width, in vectors, with the widths of the panels that cover the columns."""
+def _panels(
+    columns: int, widest: int, target: CpuTarget
+) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """Each width, in vectors, with the widths and numbers of the panels that cover the columns."""
     across = -(-columns // target.lanes)
     for width in range(1, min(across, widest) + 1):
-        yield width, [min(width, across - start) for start in range(0, across, width)]
+        whole, rest = divmod(across, width)
+        yield width, [(width, whole), (rest, 1)] if rest else [(width, whole)]
 
 
 def _step(height: int, width: int, is_streamed: bool = False) -> float:
