@@ -272,9 +272,8 @@ class Rewriter:
         if merged[0] is left or any(each.operation != "reshape" for each in merged):
             return None
         x, kernel = (each.inputs[0] for each in merged)
-        if (
-            kernel.operation != "result"
-        ):  # of a loop, whose threads each made some rows of all steps
+        # Only in a loop's result has each thread made some rows of every step.
+        if kernel.operation != "result":
             return None
         if x.shape != (*kernel.shape[:2], left.shape[0]) or kernel.shape[2:] != right.shape[1:]:
             return None
