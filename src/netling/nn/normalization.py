@@ -33,21 +33,26 @@ _AVERAGES = {
 _Mean = Callable[[Tensor], Tensor]  # over the axes that a layer standardizes, which it keeps
 
 
-def _variance(x: Tensor, mean_of: _Mean) -> Tensor:
-    return mean_of(square(x - mean_of(x)))
+def _moments(x: Tensor, mean_of: _Mean) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, `x` without it, and the variance."""
+    mean = mean_of(x)
+    centred = x - mean
+    return mean, centred, mean_of(square(centred))
 
 
-def _inverse_deviation(x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
-    return 1 / sqrt(_variance(x, mean_of) + epsilon)
+def _centred_and_scale(x: Tensor, mean_of: _Mean, epsilon: float) -> tuple[Tensor, Tensor]:
+    _, centred, variance = _moments(x, mean_of)
+    return centred, 1 / sqrt(variance + epsilon)
 
 
 def _z_scores(x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
-    return (x - mean_of(x)) * _inverse_deviation(x, mean_of, epsilon)
+    centred, scale = _centred_and_scale(x, mean_of, epsilon)
+    return centred * scale
 
 
 def _z_scores_gradient(g: Tensor, y: Tensor, x: Tensor, mean_of: _Mean, epsilon: float) -> Tensor:
     """Quicker than the chain rule, as its two sums also serve `gamma`'s and `beta`'s gradients."""
-    centred, scale = x - mean_of(x), _inverse_deviation(x, mean_of, epsilon)
+    centred, scale = _centred_and_scale(x, mean_of, epsilon)
     slope = mean_of(g * centred) * scale * scale
     return g * scale - mean_of(g) * scale - centred * (slope * scale)
 
@@ -220,7 +225,7 @@ class BatchNormalization(_ScaledAndShifted):
 
         result = _standardized(x, mean_of, self.epsilon)
         with no_grad():
-            mean, variance = mean_of(x), _variance(x, mean_of)
+            mean, _, variance = _moments(x, mean_of)
             if self.unbiased:
                 variance = variance * (real / maximum(real - 1, 1))
             return result, *(each.reshape(self.features).detach() for each in (mean, variance))
