@@ -1,6 +1,7 @@
 """Reinforcement learning: agents that learn from the rewards of an environment."""
 
-from netling.rl.agent import Agent, Random
+from netling.rl.agent import Agent
+from netling.rl.baseline import Random
 from netling.rl.callbacks import Callback, SaveBest, StopOnReward
 from netling.rl.dqn import DQN
 from netling.rl.history import Recording

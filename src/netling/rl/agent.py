@@ -423,25 +423,6 @@ class Agent(Watched):
         return list(map(self._policy(deterministic, self._random), rows.tolist()))
 
 
-class Random(Agent):
-    """The baseline: it acts at random, even if asked to be deterministic, and learns nothing."""
-
-    algorithm, model_class = "random", AgentModel
-    default_steps = 10_000
-
-    def _train(self, steps: int, span: StepRange, random: np.random.Generator) -> EpisodeStats:
-        (runner,) = self.source_of().training(1, 1)
-        episodes, total = 0, 0.0
-        for _ in range(steps):
-            runner.resume(random)
-            if runner.step(self.actions.sample(random))[-1]:
-                episodes, total = episodes + 1, total + runner.total
-        return EpisodeStats(steps, episodes, total)
-
-    def _policy(self, deterministic: bool, random: np.random.Generator) -> Policy:
-        return lambda _: self.actions.sample(random)
-
-
 def setting_names(kind: Any) -> list[str]:
     """The hyperparameters of an agent or of its class."""
     return [each.name for each in fields(kind) if each.name != "env"]

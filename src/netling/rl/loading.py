@@ -6,7 +6,8 @@ from operator import le
 import numpy as np
 
 from netling.errors import InputError, ModelFileError
-from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, Random, SavedAgent, setting_names
+from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, SavedAgent, setting_names
+from netling.rl.baseline import Random
 from netling.rl.dqn import DQN
 from netling.rl.ppo import PPO
 from netling.rl.sac import SAC
