@@ -23,7 +23,7 @@ from netling.core.tracing import Trace
 _lock = threading.RLock()  # for adding a gradient to a trace
 
 
-class NativeFunction:
+class CompiledFunction:
     """A function compiled for tensors like these. It has no gradient, and unlike `jit` no guard."""
 
     def __init__(
@@ -65,7 +65,7 @@ class TracedFunction:
         self._results = trace.graph.outputs = [trace.node_of(each.data) for each in outputs]
         self._nodes = trace.graph.live_nodes()
         self._gradients: dict[Hashable, tuple[list[int], TracedFunction]] = {}
-        self._native: NativeFunction | None = None
+        self._native: CompiledFunction | None = None
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
         values = self._run(tensors) if mode.trace is None else self._record(mode.trace, tensors)
@@ -87,7 +87,7 @@ class TracedFunction:
 
     def _run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if self._native is None:
-            self._native = NativeFunction(lambda *given: self._record(mode.trace, given), tensors)
+            self._native = CompiledFunction(lambda *given: self._record(mode.trace, given), tensors)
         return self._native(tensors)
 
     def _record(self, trace: Trace, tensors: Sequence[Tensor]) -> list[Tensor]:

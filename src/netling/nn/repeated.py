@@ -91,7 +91,7 @@ def settings_of(owner: Watched, parts: Parts, names: Collection[str] | None = No
 def _kind_of_attribute(value: Any, parts: Parts) -> Hashable:
     if isinstance(value, Variable):
         parts.variables.append(value)
-        return id(value), kind_of(value), value.requires_grad
+        return id(value), kind_of_argument(value), value.requires_grad
     if isinstance(value, Layer):
         if not value._only_computes or value._regularizers or value._constraints:
             raise NotCompilable
@@ -103,16 +103,16 @@ def _kind_of_attribute(value: Any, parts: Parts) -> Hashable:
         return value  # a closure might hold the user's function
     if isinstance(value, Tensor):  # a trace would take in its values
         raise NotCompilable
-    return kind_of(value)
+    return kind_of_argument(value)
 
 
-def kind_of(argument: Any) -> Hashable:
+def kind_of_argument(argument: Any) -> Hashable:
     """All that a trace depends on."""
     if isinstance(argument, Tensor):
         if not argument.companions and argument.data.dtype != FLOAT64:
             return argument.data.shape, argument.data.dtype
     elif type(argument) is tuple:
-        return tuple(map(kind_of, argument))
+        return tuple(map(kind_of_argument, argument))
     elif type(argument) in _PLAIN:
         return cast(Hashable, argument)
     raise NotCompilable
@@ -155,7 +155,7 @@ def _call(
     (arguments, named), parts = given, Parts([], [])
     tensors = [each.read() for each in leaves(given) if isinstance(each, Tensor)]
     try:
-        inputs = kind_of((*arguments, *named.items()))
+        inputs = kind_of_argument((*arguments, *named.items()))
         kind = method, inputs, settings_of(owner, parts, attributes), is_training(), mode.generator
     except NotCompilable:
         kind = None

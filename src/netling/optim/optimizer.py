@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from netling.backends.differentiable import NativeFunction
+from netling.backends.differentiable import CompiledFunction
 from netling.backends.guards import Watched
 from netling.core.creation import as_tensor
 from netling.core.dtypes import FLOAT32, INT32
@@ -18,7 +18,7 @@ from netling.nn.repeated import (
     NotCompilable,
     Parts,
     calls_to,
-    kind_of,
+    kind_of_argument,
     may_compile,
     settings_of,
 )
@@ -169,7 +169,7 @@ class Optimizer(Watched):
             return ()
         state = [(id(x), x in spared, *map(id, self.slots_of(x).values())) for x in plain]
         try:
-            kind = settings_of(self, Parts([], [])), kind_of(rate), *state
+            kind = settings_of(self, Parts([], [])), kind_of_argument(rate), *state
         except NotCompilable:
             return ()
 
@@ -181,7 +181,7 @@ class Optimizer(Watched):
         calls, inputs = calls_to(self), [rate, *plain.values()]
         if not calls.counts:  # a resumed run changes over at the same step as an unbroken one
             calls.count(kind, int(self.iterations))
-        if compiled := calls.code_for(kind, lambda: NativeFunction(step, inputs)):
+        if compiled := calls.code_for(kind, lambda: CompiledFunction(step, inputs)):
             compiled(inputs)
             return plain
         calls.count(kind)

@@ -18,6 +18,7 @@ from netling.backends.cpu.target import L1_CACHE, CpuTarget
 from netling.core.dtypes import ALIGNMENT, FLOAT32, DType, Shape
 from netling.core.graph import Node
 
+CACHE_LINE = ALIGNMENT // FLOAT32.itemsize  # elements
 USUAL_ITERATIONS = 16  # of a loop
 _COLLIDING_ROW = 128  # elements; rows that lie a multiple of it apart share few places in a cache
 _CACHE_WAYS = 8  # so many lines fit in each of those places
@@ -88,7 +89,7 @@ class KernelCalls(list[KernelCall]):
         lanes = self.target.lanes_for(shape[-1])
         row = -(-shape[-1] // lanes) * lanes
         if row % _COLLIDING_ROW == 0 and math.prod(shape) > max(L1_CACHE, _CACHE_WAYS * row):
-            row += ALIGNMENT // FLOAT32.itemsize
+            row += CACHE_LINE
         view = new_array((*shape[:-1], row), dtype)._replace(shape=shape)
         self._padded.add(view)
         return view

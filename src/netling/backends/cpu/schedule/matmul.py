@@ -15,6 +15,7 @@ from netling.backends.cpu.kernels import (
 )
 from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.calls import (
+    CACHE_LINE,
     USUAL_ITERATIONS,
     Arguments,
     KernelCalls,
@@ -25,14 +26,13 @@ from netling.backends.cpu.schedule.contraction import Contraction, IndexedView
 from netling.backends.cpu.schedule.lowering import GroupLowering, lower_sum
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
-from netling.core.dtypes import ALIGNMENT, FLOAT32
+from netling.core.dtypes import FLOAT32
 from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
 _SHORTEST_SEGMENT = 128  # steps along the depth, beside which storing a tile costs little
 _FEWEST_REUSES = 18  # of a panel, for a copy to pay; fewer if its rows collide in a cache
 _SHARED_OPERAND = 4 * L2_CACHE  # the largest that is read again for each few rows
-_CACHE_LINE = ALIGNMENT // FLOAT32.itemsize
 
 
 class _Tiling(NamedTuple):
@@ -269,7 +269,7 @@ def _anchor(
         panel_stride=panel_stride,
         unrolled=unrolled,
         prefetch=is_distant and not tiling.sparse,
-        prefetch_left=step > _CACHE_LINE and steps >= 64 and steps * step > L1_CACHE,
+        prefetch_left=step > CACHE_LINE and steps >= 64 and steps * step > L1_CACHE,
         bounds=bounds,
         along_depth=tiling.dot is not None,
         left_column_stride=work.left.stride(column),
