@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import netling as nl
-from netling.backends.cpu.passes import simplify, winograd
+from netling.backends.cpu.passes import sharding, simplify, winograd
 from netling.backends.cpu.schedule import scheduler
 from netling.core.convolution import convolve
 
@@ -18,6 +18,7 @@ def compiled(function, *arrays):
     counts = Counter()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduler, "simplify", lambda graph: simplify.simplify(graph, counts))
+        patch.setattr(sharding, "_LEAST_WORK", np.inf)  # a shard's arrays would not be large
         results = nl.jit(function)(*map(nl.tensor, arrays))
     return [each.numpy() for each in results], +counts
 

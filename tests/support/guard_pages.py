@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from random_graphs import assert_compiled_equals_eager
+from random_graphs import always_shard, assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
@@ -44,23 +44,36 @@ def guard_every_buffer(patch, at_end):
     class Offsets(dict):
         pass
 
-    def place(calls):
+    def place(spans):
         # A temporary may be read, but not written, one vector past its end.
-        buffers = list(memory.lifetimes(calls))
-        lengths = [each.size * each.dtype.itemsize + ALIGNMENT for each in buffers]
+        lengths = [each.size * each.dtype.itemsize + ALIGNMENT for each in spans]
         starts, guards = spaced(lengths, at_end)
-        offsets = Offsets(zip(buffers, starts, strict=True))
+        offsets = Offsets(zip(spans, starts, strict=True))
+        offsets |= {each: offsets[each] // PAGE * PAGE for each in scratch if each in offsets}
         offsets.guards = guards
         return offsets, guards[-1] + PAGE
 
+    def place_scratch(self, call, *others):
+        scratch.append(call.arguments[0].buffer)
+        offsets = original(self, call, *others)
+        vars(self).setdefault("scratch", []).append((call, offsets))
+        return offsets
+
+    scratch, original = [], memory.MemoryPlan._place_scratch
     run = program.Executable.execute
 
     def run_guarded(self):
-        offsets, arena = self.program.offsets, guarded(self.program.offsets.guards)
+        plan, offsets = self.program.memory, dict(self.program.memory.offsets)
+        guards = list(plan.offsets.guards)
+        for call, own in getattr(plan, "scratch", []):
+            first, size = offsets.pop(call.arguments[0].buffer), call.arguments[3]
+            for start in range(first, first + call.shards * size, size):
+                guards += [start + each for each in own.guards]
+        arena = guarded(sorted(guards))
         for buffer, start in offsets.items():
             if buffer.content is not None:
                 arena[start : start + len(buffer.content)] = list(buffer.content)
-        self.arena, self.table[self.program.arena_slot] = arena, arena.ctypes.data
+        self.arena, self.table[plan.arena_slot] = arena, arena.ctypes.data
         arrays = {slot: each.reshape(-1).view(np.uint8) for slot, each in self.arrays.items()}
         starts, guards = spaced(map(len, arrays.values()), at_end)
         outside = guarded(guards)
@@ -79,6 +92,8 @@ def guard_every_buffer(patch, at_end):
         vars(self).setdefault("arrays", {})[slot] = array
 
     patch.setattr(memory, "place", place)
+    patch.setattr(memory, "ALIGNMENT", PAGE)  # so that each scratch space starts at a page
+    patch.setattr(memory.MemoryPlan, "_place_scratch", place_scratch)
     patch.setattr(program.Executable, "bind", bind)
     patch.setattr(program.Executable, "execute", run_guarded)
 
@@ -115,6 +130,8 @@ if __name__ == "__main__":
             )
             if seed % 3:
                 treat_as_large(patch)
+            if seed % 4 > 1:
+                always_shard(patch, 2 + seed % 3)
             if seed % 7 == 0:
                 patch.setattr(density, "measure", lambda array: 0.05)
-            assert_compiled_equals_eager(seed)
+            assert_compiled_equals_eager(seed, batched=seed % 4 > 1)

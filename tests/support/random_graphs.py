@@ -3,6 +3,8 @@
 import numpy as np
 
 import netling as nl
+from netling.backends.cpu import program as compiler
+from netling.backends.cpu.passes import sharding
 from netling.core.convolution import convolve
 from netling.core.indexing import put
 from netling.core.loop import loop
@@ -14,12 +16,16 @@ MOST_ELEMENTS = 20_000
 class Program:
     """The same seed gives the same operations. Values stay moderate, so rounding stays small."""
 
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, seed, batched=False):
+        """If `batched`, it starts with a layer on a batch of sequences, as a network does."""
+        self.seed, self.batched = seed, batched
         random = np.random.default_rng(seed)
         lengths = random.choice(LENGTHS, 3).tolist()
         shapes = [random.choice(lengths, random.choice([0, 1, 2, 2, 2, 2, 3])) for _ in range(6)]
         shapes = [shape if shape.prod() < MOST_ELEMENTS else shape[1:] for shape in shapes]
+        if batched:
+            rows, steps, width = random.choice([2, 3, 4, 6, 7, 9, 12, 17], 3)
+            shapes[0], shapes[3] = (rows + 2, steps, width), (width, lengths[0])
         arrays = [random.standard_normal(shape).astype(np.float32) for shape in shapes]
         self.lengths, self.inputs, self.first_weights = lengths, arrays[:3], arrays[3:]
 
@@ -29,6 +35,9 @@ class Program:
     def __call__(self, weights, *inputs):
         random = np.random.default_rng(self.seed + 1)
         values = [*map(nl.tensor, inputs), *(weight.read() for weight in weights)]
+        if self.batched:
+            layer = nl.tanh(values[0] @ values[3] / len(values[3]) ** 0.5)
+            values.append(_choose(random, [layer, layer.transpose(1, 0, 2)]))
         for _ in range(random.integers(4, 14)):
             pick = [values[-1 - min(int(random.exponential(3)), len(values) - 1)] for _ in range(2)]
             result = OPERATIONS[random.integers(len(OPERATIONS))](random, *pick, self.lengths)
@@ -201,6 +210,12 @@ OPERATIONS += [matmul, matmul, matmul, transpose, transpose, reshape, cut, take,
 OPERATIONS += [convolution, convolution, recurrence, recurrence, replace, normalization]
 
 
+def always_shard(patch, count):
+    """Cut whatever could be a batch, however little that gains."""
+    patch.setattr(compiler, "_programs", type(compiler._programs)())
+    patch.setattr(sharding, "_count", lambda found: count * (found.rows() >= count))
+
+
 def run(program, wrap):
     """Two calls of the program, as all results and then the weights."""
     nl.seed(program.seed)
@@ -209,8 +224,8 @@ def run(program, wrap):
     return [tensor.numpy() for tensor in [*results[0], *results[1], *weights]]
 
 
-def assert_compiled_equals_eager(seed, device="cpu"):
-    program, jit = Program(seed), nl.jit(device=device)
+def assert_compiled_equals_eager(seed, device="cpu", batched=False):
+    program, jit = Program(seed, batched), nl.jit(device=device)
     for compiled, eager in zip(run(program, jit), run(program, lambda f: f), strict=True):
         scale = max(1, np.abs(eager).max())
         np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=2e-4 * scale, strict=True)

@@ -20,6 +20,17 @@ def add_primitive(graph: Graph, operation: str, *inputs: Node, **attributes: Any
     return graph.add(operation, inputs, attributes, shape, dtype)
 
 
+def along(node: Node, axis: int, taken: range) -> tuple[range, ...]:
+    """The ranges of a slice that cuts only one axis."""
+    return tuple(taken if each == axis else range(n) for each, n in enumerate(node.shape))
+
+
+def add_slice(node: Node, axis: int, taken: range) -> Node:
+    if taken == range(node.shape[axis]):
+        return node
+    return add_primitive(node.graph, "slice", node, ranges=along(node, axis, taken))
+
+
 def squeezed(shape: Shape) -> Shape:
     """The shape without its axes of length 1."""
     return tuple(length for length in shape if length != 1)
@@ -33,4 +44,7 @@ def exact_nodes(nodes: Sequence[Node]) -> set[Node]:
             node in exact and kind_of(node) in ("elementwise", "view")
         ):
             exact.update(node.inputs)
+        elif body := node.attributes.get("body"):
+            inner = exact_nodes(body.live_nodes())
+            exact.update(x for x, own in zip(node.inputs, body.inputs, strict=True) if own in inner)
     return exact

@@ -19,6 +19,7 @@ from netling.text import printable
 _TOO_FAST = "diverged", "unstable"
 _MOST_NAMED, _FEWEST_ROWS = 5, 5
 _CLEAR_LEAD = 0.95  # of the baseline's error
+_DIAGNOSIS_SECONDS = 5  # enough to compile the probes, so that an empty cache changes no finding
 _NO_PATTERN_ADVICE = (
     "The past may tell no more than that, as with share prices. Inputs that are known in advance, "
     "a longer history or a shorter horizon may help."
@@ -77,7 +78,8 @@ def findings_of_run(
     doubted = ["diverged", "overfitting", "undertrained" if chose_epochs else None]
     # A forecast's networks are one member of a blend, and may well have nothing to add.
     forecasts = options.get("window") is not None or options.get("horizon") is not None
-    every = run.diagnose(probes=(chose_network or chose_epochs) and not forecasts)
+    probes = (chose_network or chose_epochs) and not forecasts
+    every = run.diagnose(probes, seconds=max(run.seconds, _DIAGNOSIS_SECONDS))
     if forecasts:
         every = every.replaced(each for each in every if each.code in _TOO_FAST)
     found = [each for each in every.for_options(interface) if chose_network or each.code in doubted]

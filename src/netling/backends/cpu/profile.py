@@ -57,7 +57,7 @@ class Profile:
         self.name, self.calls, self.starts = f"program {next(_numbers)}", calls, starts
         self.peak, self.lock = _peak_of(target), threading.Lock()
         self.function = native.load({"timed runner": False}, target)["timed runner"]
-        self.totals = np.zeros(len(RUN_FIELDS) + starts[len(calls)], np.int64)
+        self.totals = np.zeros(starts[len(calls)], np.int64)
         rewrites = Counter[str]()
         lines = list(_graph_lines(simplify(graph, rewrites), "  "))
         applied = ", ".join(f"{name} {times}" for name, times in rewrites.items() if times)
@@ -67,14 +67,16 @@ class Profile:
 
     def run(self, runner: Any, words: Any, table: Any, settings: Any) -> int:
         with self.lock:
-            self.totals[: len(RUN_FIELDS)] = settings[:]
-            end: int = runner(words, table, self.totals.ctypes.data)
-            settings[:] = self.totals[: len(RUN_FIELDS)].tolist()
+            settings[RUN_FIELDS.index("timings")] = self.totals.ctypes.data
+            end: int = runner(words, table, settings)
         return end
 
     def report(self) -> None:
         """Print the kernels that ran, in the program's order."""
-        totals = self.totals[len(RUN_FIELDS) :].tolist()
+        totals = self.totals.tolist()
+        for call, start in zip(self.calls, self.starts, strict=False):
+            if call.shards:  # what is left of its time is spent waiting for other threads
+                totals[start] -= sum(totals[each] for each in self.starts[call.jump : call.then])
         ticks_in_all = max(sum(totals[start] for start in self.starts[: len(self.calls)]), 1)
         rate = self.peak.ticks or math.nan  # a processor may have no such clock
         lines = [
@@ -98,7 +100,7 @@ def _graph_lines(graph: Graph, indent: str) -> Iterator[str]:
     for node in graph.live_nodes():
         value = f" {node.value}" if node.operation == "constant" else ""
         yield f"{indent}{node}{value}"
-        if node.operation == "loop":
+        if "body" in node.attributes:
             yield from _graph_lines(node.attributes["body"], indent + "  ")
     for before, after in graph.updates.items():
         yield f"{indent}%{before.position} <- %{after.position}"

@@ -17,9 +17,8 @@ import numpy as np
 from netling.backends.cpu import native
 from netling.backends.cpu.codegen.dispatch import Definition
 from netling.backends.cpu.codegen.runtime import CALL_FIELDS, RUN_FIELDS
-from netling.backends.cpu.kernels import RowPointers
 from netling.backends.cpu.passes import density
-from netling.backends.cpu.schedule import memory
+from netling.backends.cpu.schedule.memory import MemoryPlan
 from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import CpuTarget, host
@@ -48,36 +47,28 @@ class Program:
     ) -> None:
         calls, external = schedule_graph(graph, target, densities)
         self.checks = [(view, node.attributes) for _, view, node in calls.checks]
-        self.offsets, self.arena_size = memory.place(calls)
+        plan = self.memory = MemoryPlan(calls, external)
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
-        self.bytes_needed = self.arena_size + sum(n.size * n.dtype.itemsize for n in written)
+        self.bytes_needed = plan.arena_size + sum(n.size * n.dtype.itemsize for n in written)
         self.check_memory()  # before compiling, which such sizes could overwhelm
         definitions: dict[Definition, bool] = {"runner": False, "worker": False}
         for call in calls:
             definitions[call.kernel] = call.cold and definitions.get(call.kernel, True)
         self.functions = native.load(definitions, target)
         self.runner: Callable[..., int] = _RUNNER(self.functions["runner"].address)
-        self.arena_slot = len(external)
         cycles = [int(call.cycles) for call in calls]
         self.most_cycles = max(cycles, default=0)
         self.tuner_for = cache(partial(GrainTuner, cycles))  # by the number of threads
-        slots = {buffer: slot for slot, buffer in enumerate(external)}
-        for call in calls:
-            if isinstance(call.kernel, RowPointers):  # their slots follow the arena's
-                for pointer in call.arguments[:-1:3]:
-                    assert isinstance(pointer, View)
-                    slots[pointer.buffer] = len(slots) + 1
-        self.slots = len(slots) + 1
         starts = [0, *accumulate(len(CALL_FIELDS) + 2 * len(call.arguments) for call in calls)]
         self.length = starts[-1]
         starts += range(self.length + 1, self.length + 1 + len(self.checks))
         words = []
         for call in calls:
             address = self.functions[call.kernel].address
-            words += [address, int(call.cycles), starts[call.then], starts[call.jump]]
+            words += [address, int(call.cycles), starts[call.then], starts[call.jump], call.shards]
             for argument in call.arguments:
                 if isinstance(argument, View):
-                    words += [slots.get(argument.buffer, self.arena_slot), self.offset_of(argument)]
+                    words += [plan.slot_of(argument), plan.offset_of(argument)]
                 else:
                     words += [0, argument]
         self.words = (_WORD * len(words))(*words)
@@ -95,9 +86,6 @@ class Program:
             "One step of this model or function",
             "Use a smaller batch size, narrower layers or smaller inputs.",
         )
-
-    def offset_of(self, view: View) -> int:
-        return self.offsets.get(view.buffer, 0) + view.offset * view.buffer.dtype.itemsize
 
 
 @cache
@@ -149,14 +137,14 @@ class Executable:
         """`arguments` are typical values of the first inputs, which the code is tuned for."""
         program = self.program = program_for(graph, arguments)
         program.check_memory()
-        self.arena = aligned_empty((program.arena_size,), UINT8)
-        for buffer, offset in program.offsets.items():
+        self.arena = aligned_empty((program.memory.arena_size,), UINT8)
+        for buffer, offset in program.memory.offsets.items():
             if buffer.content is not None:
                 self.arena.data[offset : offset + len(buffer.content)] = buffer.content
         self.settings = (_WORD * len(RUN_FIELDS))()
         self._single_threaded = (_WORD * len(RUN_FIELDS))(program.length, 0, 1)
-        self.table = (ctypes.c_void_p * program.slots)()
-        self.table[program.arena_slot] = self.arena.ctypes.data
+        self.table = (ctypes.c_void_p * program.memory.slots)()
+        self.table[program.memory.arena_slot] = self.arena.ctypes.data
         self.reads: list[tuple[int, Variable]] = []
         self.writes: list[tuple[int, Variable]] = []
         self.bound: list[Any] = list(sources)
@@ -217,7 +205,7 @@ class Executable:
         self.table[slot] = address_of(array)
 
     def _run(self, pool: int, threads: int, grain: int = 0) -> int:
-        self.settings[:] = [self.program.length, pool, threads, grain, 0]
+        self.settings[:] = [self.program.length, pool, threads, grain, 0, 0, 0]
         return int(self.program.runner(self.program.words, self.table, self.settings))
 
     def _run_shared(self, pool: Pool, threads: int) -> int:
@@ -239,5 +227,5 @@ class Executable:
             end = program.runner(program.words, self.table, self._single_threaded)
         if end > program.length:
             view, attributes = program.checks[end - program.length - 1]
-            largest = np.ndarray((), UINT32, self.arena, program.offset_of(view))
+            largest = np.ndarray((), UINT32, self.arena, program.memory.offset_of(view))
             CHECK.evaluate(largest, **attributes)

@@ -73,7 +73,7 @@ class Pool:
     def _forget_workers(self) -> None:
         self._mailboxes = aligned_empty((MOST_THREADS * MAILBOX_WORDS,), np.dtype(np.int64))
         self._mailboxes[:] = 0
-        self._mailboxes[MAILBOX_FIELDS.index("function")] = _yield_address()
+        self._mailboxes[MAILBOX_FIELDS.index("yield") :: MAILBOX_WORDS] = _yield_address()
         self._address = self._mailboxes.ctypes.data
         self._wakeups: list[queue.SimpleQueue[None]] = []
         self._in_use = threading.Lock()

@@ -14,7 +14,12 @@ from netling.backends.cpu.codegen.movement import (
 )
 from netling.backends.cpu.codegen.reductions import write_reduction
 from netling.backends.cpu.codegen.rows import write_running_total, write_top_k
-from netling.backends.cpu.codegen.runtime import write_peak, write_runner, write_worker
+from netling.backends.cpu.codegen.runtime import (
+    write_peak,
+    write_runner,
+    write_shard_map,
+    write_worker,
+)
 from netling.backends.cpu.codegen.sparse import SparseMatMulWriter, write_non_zeros
 from netling.backends.cpu.kernels import (
     AnyKernel,
@@ -24,6 +29,7 @@ from netling.backends.cpu.kernels import (
     NonZeros,
     RowPointers,
     RunningTotal,
+    ShardMap,
     TopK,
     Transposition,
 )
@@ -41,6 +47,9 @@ _RUNTIME: dict[str, Callable[[Any, str, CpuTarget], None]] = {
 def write_function(module: Any, name: str, definition: Definition, target: CpuTarget) -> None:
     if isinstance(definition, str):
         _RUNTIME[definition](module, name, target)
+        return
+    if isinstance(definition, ShardMap):
+        write_shard_map(module, name, target)
         return
     builder = KernelBuilder(module, name, target)
     if isinstance(definition, Transposition):

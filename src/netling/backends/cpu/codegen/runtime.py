@@ -16,39 +16,54 @@ from typing import Any
 from llvmlite import ir
 
 from netling.backends.cpu.codegen.builder import (
+    BYTE,
     INT,
     KERNEL_TYPE,
     LONG,
     POINTER,
     DoWhile,
-    FunctionBuilder,
     Index,
+    KernelBuilder,
     long,
 )
 from netling.backends.cpu.codegen.vectors import Vector, intrinsic, vector_type
 from netling.backends.cpu.target import CpuTarget
 
-CALL_FIELDS = ("function", "cycles", "then", "jump")
+CALL_FIELDS = ("function", "cycles", "then", "jump", "shards")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
-RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles")
+RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles", "start", "timings")
 # The pool is a row of mailboxes, each two cache lines apart. The first is the runner's own, whose
-# state says whether a program is running and whose function yields the core.
-MAILBOX_FIELDS = ("state", "function", "arguments", "table", "parts", "chunks")
+# state says whether a program is running. `yield` is the function that yields the core.
+MAILBOX_FIELDS = ("state", "function", "arguments", "table", "parts", "chunks", "part", "yield")
+# What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part.
+_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "next")
 MAILBOX_WORDS = 16
 _NEXT_CHUNK = 8  # the word that counts a part's chunks, in a cache line on which nobody spins
 _CHUNK_GRAIN, _MOST_CHUNKS = 16, 8  # a part has a chunk for each 2**grain cycles
 _EMPTY, _POSTED, _CLAIMED = range(3)
+_RUNNER_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
 PEAK_TURNS = 1_000_000
 _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 40 * _SPINS_PER_YIELD  # spins after a program's end before a worker goes to sleep
 
 
-class _RuntimeBuilder(FunctionBuilder):
+class _RuntimeBuilder(KernelBuilder):
     def word(self, record: Any, fields: tuple[str, ...], name: str) -> Any:
         return self.moved(record, fields.index(name), LONG)
 
     def read(self, record: Any, fields: tuple[str, ...], name: str, kind: Any = LONG) -> Any:
         return self.code.load(self.word(record, fields, name), typ=kind)
+
+    def record(self, fields: tuple[str, ...], **values: Any) -> Any:
+        """A new record on the stack."""
+        record = self.entry.alloca(LONG, len(fields))
+        record.type = POINTER
+        for name, value in values.items():
+            self.code.store(value, self.word(record, fields, name))
+        return record
+
+    def take_next(self, counter: Any) -> Any:
+        return self.code.atomic_rmw("add", self._typed(counter, LONG), long(1), "monotonic")
 
     def mailbox(self, pool: Any, number: Index) -> Any:
         return self.moved(pool, self.times(number, MAILBOX_WORDS), LONG)
@@ -82,8 +97,7 @@ class _RuntimeBuilder(FunctionBuilder):
             for distance in self.range(0, parts):
                 part = code.urem(long(self.add(own, distance)), parts)
                 loop = DoWhile(code, [])
-                counter = self._typed(self.next_chunk(pool, part), LONG)
-                chunk = code.atomic_rmw("add", counter, long(1), "monotonic")
+                chunk = self.take_next(self.next_chunk(pool, part))
                 with code.if_then(is_left := self.compare(chunk, "<", chunks)):
                     share = code.add(code.mul(part, chunks), chunk), code.mul(parts, chunks)
                     self.call(function, KERNEL_TYPE, [arguments, table, *share])
@@ -99,7 +113,7 @@ class _RuntimeBuilder(FunctionBuilder):
         with self.code.if_then(more):
             phase = self.code.urem(spins, long(_SPINS_PER_YIELD))
             condition = self.compare(phase, "==", _SPINS_PER_YIELD - 1)
-            yield_core = self.read(pool, MAILBOX_FIELDS, "function", POINTER)
+            yield_core = self.read(pool, MAILBOX_FIELDS, "yield", POINTER)
             for is_due in self.branches(condition):
                 if is_due:
                     self.call(yield_core, ir.FunctionType(INT, []), [])
@@ -137,41 +151,43 @@ class _RuntimeBuilder(FunctionBuilder):
 def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False) -> None:
     """`run(program, table, settings)` returns the position at which it ended.
 
-    If `timed`, the settings are followed by a word for each of the program's. At a call's position,
-    the runner adds up the clock's ticks that it took, and at the next how often it ran.
+    If `timed`, the settings' `timings` may point to a word for each of the program's. At a call's
+    position, the runner adds up the clock's ticks that it took, and at the next how often it ran.
     """
-    signature = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
-    builder = _RuntimeBuilder(module, name, signature, target)
+    builder = _RuntimeBuilder(module, name, target, _RUNNER_TYPE)
     code = builder.code
     program, table, settings = builder.function.args
-    pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
     length = builder.read(settings, RUN_FIELDS, "length")
     threads = builder.read(settings, RUN_FIELDS, "threads")
     grain = builder.read(settings, RUN_FIELDS, "grain")
     restore = builder.flush_denormals()
-    calls = DoWhile(code, [long(0), long(0)])
+    calls = DoWhile(code, [builder.read(settings, RUN_FIELDS, "start"), long(0)])
     position, total = calls.values
     call = builder.moved(program, position, LONG)
     function = builder.read(call, CALL_FIELDS, "function", POINTER)
     arguments = builder.moved(call, len(CALL_FIELDS), LONG)
     cycles = builder.read(call, CALL_FIELDS, "cycles")
     parts = builder.minimum(code.lshr(cycles, grain), threads)
-    is_shared = builder.compare(parts, ">", 1)
+    shards = builder.read(call, CALL_FIELDS, "shards")
+    is_map = builder.compare(shards, ">", 0)
 
     started = builder.ticks() if timed else None
     answer = builder.entry.alloca(INT)
-    for is_for_many in builder.branches(is_shared):
+    for is_for_many in builder.branches(code.or_(builder.compare(parts, ">", 1), is_map)):
         if is_for_many:
-            _run_shared(builder, pool, [function, arguments, table, parts], cycles)
+            _run_shared(builder, call, parts, is_map)
             code.store(INT(0), answer)  # a kernel that jumps is never shared
         else:
             alone = [arguments, table, long(0), long(1)]
             code.store(builder.call(function, KERNEL_TYPE, alone), answer)
     condition = builder.compare(code.load(answer), "!=", INT(0))
     if timed:
-        for field, amount in enumerate((code.sub(builder.ticks(), started), long(1))):
-            word = builder.moved(settings, builder.add(position, len(RUN_FIELDS) + field), LONG)
-            code.store(code.add(code.load(word, typ=LONG), amount), word)
+        timings = builder.read(settings, RUN_FIELDS, "timings")
+        with code.if_then(builder.compare(timings, "!=", 0)):
+            timings = builder.read(settings, RUN_FIELDS, "timings", POINTER)
+            for field, amount in enumerate((code.sub(builder.ticks(), started), long(1))):
+                word = builder.moved(timings, builder.add(position, field), LONG)
+                code.store(code.add(code.load(word, typ=LONG), amount), word)
 
     # A branch lets the processor predict the next call; a select would make it wait.
     following = builder.entry.alloca(LONG)
@@ -185,21 +201,39 @@ def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False)
     code.ret(end)
 
 
-def _run_shared(builder: _RuntimeBuilder, pool: Any, job: list[Any], cycles: Any) -> None:
-    code, parts = builder.code, job[-1]
+def _run_shared(builder: _RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> None:
+    code, (program, table, settings) = builder.code, builder.function.args
+    pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
+    threads = builder.read(settings, RUN_FIELDS, "threads")
+    function = builder.read(call, CALL_FIELDS, "function", POINTER)
+    cycles, shards = (builder.read(call, CALL_FIELDS, name) for name in ("cycles", "shards"))
+    parts = code.select(is_map, builder.maximum(builder.minimum(parts, shards), 1), parts)
+    team = code.select(is_map, code.udiv(threads, parts), long(1))
+    runner = builder.function
+    mapping = builder.record(
+        _MAP_FIELDS,
+        call=call,
+        runner=runner,
+        program=program,
+        settings=settings,
+        team=team,
+        next=parts,
+    )
+    arguments = code.select(is_map, mapping, builder.moved(call, len(CALL_FIELDS), LONG))
     chunks = builder.minimum(code.udiv(code.lshr(cycles, long(_CHUNK_GRAIN)), parts), _MOST_CHUNKS)
-    job = [*job, chunks]
+    chunks = code.select(is_map, long(0), chunks)
+    job = [function, arguments, table, parts, chunks]
     with code.if_then(builder.compare(chunks, ">", 1)):
         for part in builder.range(0, parts):
             code.store(long(0), builder.next_chunk(pool, part))
-    for part in builder.range(1, parts):
-        mailbox = builder.mailbox(pool, part)
-        for field, value in enumerate(job, 1):
+    for part in builder.range(1, parts, maybe_never=True):
+        mailbox = builder.mailbox(pool, code.mul(part, team))
+        for field, value in enumerate([*job, part], 1):
             code.store(value, builder.moved(mailbox, field, LONG))
         builder.set_state(mailbox, _POSTED)
     builder.run_part(pool, 0, job)
-    for part in builder.range(1, parts):  # take back each part, or wait for its worker
-        mailbox = builder.mailbox(pool, part)
+    for part in builder.range(1, parts, maybe_never=True):  # take it back, or wait for its worker
+        mailbox = builder.mailbox(pool, code.mul(part, team))
         for is_unclaimed in builder.branches(builder.claim(mailbox, _EMPTY)):
             if is_unclaimed:
                 builder.run_part(pool, part, job)
@@ -207,9 +241,48 @@ def _run_shared(builder: _RuntimeBuilder, pool: Any, job: list[Any], cycles: Any
                 builder.wait_for(pool, mailbox)
 
 
+def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
+    """A part runs the shard of its own number, and then whichever are left."""
+    builder = _RuntimeBuilder(module, name, target)
+    code, (mapping, table, part, _) = builder.code, builder.function.args
+    call, runner, program, outer = (
+        builder.read(mapping, _MAP_FIELDS, field, POINTER) for field in _MAP_FIELDS[:4]
+    )
+    team = builder.read(mapping, _MAP_FIELDS, "team")
+    scratch_slot, scratch_offset, slot, table_offset, _, shard_offset, _, size, _, slots = (
+        code.load(builder.moved(call, len(CALL_FIELDS) + n, LONG), typ=LONG) for n in range(10)
+    )
+    arena = code.load(builder.moved(table, scratch_slot, POINTER), typ=POINTER)
+    scratch = builder.moved(arena, code.add(scratch_offset, code.mul(part, size)), BYTE)
+    own_table = builder.moved(scratch, table_offset, BYTE)
+    for number in builder.range(0, slots):
+        address = code.load(builder.moved(table, number, LONG), typ=LONG)
+        code.store(address, builder.moved(own_table, number, LONG))
+    code.store(scratch, builder.moved(own_table, slot, POINTER))
+    timings = builder.read(outer, RUN_FIELDS, "timings")
+    settings = builder.record(
+        RUN_FIELDS,
+        start=builder.read(call, CALL_FIELDS, "jump"),
+        length=builder.read(call, CALL_FIELDS, "then"),
+        pool=builder.mailbox(
+            builder.read(outer, RUN_FIELDS, "pool", POINTER), code.mul(part, team)
+        ),
+        threads=team,
+        grain=builder.read(outer, RUN_FIELDS, "grain"),
+        timings=code.select(builder.compare(part, "==", 0), timings, long(0)),
+    )
+    shards = builder.read(call, CALL_FIELDS, "shards")
+    loop = DoWhile(code, [part])
+    code.store(code.trunc(loop.values[0], INT), builder.moved(scratch, shard_offset, BYTE))
+    builder.call(runner, _RUNNER_TYPE, [program, own_table, settings])
+    following = builder.take_next(builder.word(mapping, _MAP_FIELDS, "next"))
+    loop.repeat_if(builder.compare(following, "<", shards), [following])
+    code.ret(INT(0))
+
+
 def write_worker(module: Any, name: str, target: CpuTarget) -> None:
     """`work(pool, number)` serves one mailbox, and returns once no program has run for a while."""
-    builder = _RuntimeBuilder(module, name, ir.FunctionType(INT, [POINTER, LONG]), target)
+    builder = _RuntimeBuilder(module, name, target, ir.FunctionType(INT, [POINTER, LONG]))
     code = builder.code
     pool, number = builder.function.args
     restore = builder.flush_denormals()
@@ -218,9 +291,9 @@ def write_worker(module: Any, name: str, target: CpuTarget) -> None:
     def serve(spins: Any) -> tuple[Any, Any]:
         has_mail = builder.state_is(mailbox, _POSTED)
         with code.if_then(has_mail), code.if_then(builder.claim(mailbox, _CLAIMED)):
-            kinds = zip(MAILBOX_FIELDS[1:], [POINTER] * 3 + [LONG] * 2, strict=True)
-            job = [builder.read(mailbox, MAILBOX_FIELDS, *each) for each in kinds]
-            builder.run_part(pool, number, job)
+            kinds = zip(MAILBOX_FIELDS[1:-1], [POINTER] * 3 + [LONG] * 3, strict=True)
+            *job, part = (builder.read(mailbox, MAILBOX_FIELDS, *each) for each in kinds)
+            builder.run_part(builder.mailbox(mailbox, code.neg(part)), part, job)
             builder.set_state(mailbox, _EMPTY)
         spins = code.select(has_mail, long(0), spins)
         keeps_spinning = builder.compare(spins, "<", _IDLE_SPINS)
@@ -238,7 +311,7 @@ def peak_chains(target: CpuTarget) -> int:
 
 def write_peak(module: Any, name: str, target: CpuTarget) -> None:
     """`spin(numbers)` does nothing but multiply and add, and returns the ticks that it took."""
-    builder = _RuntimeBuilder(module, name, ir.FunctionType(LONG, [POINTER]), target)
+    builder = _RuntimeBuilder(module, name, target, ir.FunctionType(LONG, [POINTER]))
     code, kind = builder.code, vector_type("float32", target.lanes)
     started, (numbers,) = builder.ticks(), builder.function.args
     places = [builder.moved(numbers, n, kind) for n in range(peak_chains(target) + 1)]

@@ -13,6 +13,7 @@ from netling.backends.analysis import add_primitive, exact_nodes, kind_of
 from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
+from netling.backends.cpu.passes.sharding import shard_batch
 from netling.backends.cpu.passes.sparse_updates import sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
@@ -25,18 +26,22 @@ _DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sum
 _NEUTRAL = {"multiply": 1, "add": 0}
 
 
-def simplify(graph: Graph, counts: Counter[str] | None = None) -> Graph:
+def simplify(graph: Graph, counts: Counter[str] | None = None, within: Node | None = None) -> Graph:
     """An equivalent graph with the same inputs, outputs and updates.
 
-    `counts` gets how often each rewrite changed something, by its name.
+    `counts` gets how often each rewrite changed something, by its name. `within` is the node whose
+    body the graph is.
     """
+    counts = Counter() if counts is None else counts
+    if not (within and within.attributes["length"]):  # not in a shard, nor in each step of a scan
+        before, graph = graph, shard_batch(graph)
+        counts[shard_batch.__name__] += graph is not before
     nodes = graph.live_nodes()
     uses = Counter(each for node in nodes for each in node.inputs)
     uses.update([*graph.outputs, *graph.updates.values()])
     new = GraphCopy(graph)
-    rewriter = Rewriter(
-        new.graph, exact_nodes(nodes), uses, Counter() if counts is None else counts
-    )
+    in_shard = within is not None and within.operation == "shard_map"
+    rewriter = Rewriter(new.graph, exact_nodes(nodes), uses, counts, in_shard)
     for node in nodes:
         inputs = [new[each] for each in node.inputs]
         assembled = {each for each in node.inputs if new[each].operation == "assemble"}
@@ -57,9 +62,15 @@ class Rewriter:
     """Builds the new graph node by node."""
 
     def __init__(
-        self, graph: Graph, exact: set[Node], uses: Counter[Node], counts: Counter[str]
+        self,
+        graph: Graph,
+        exact: set[Node],
+        uses: Counter[Node],
+        counts: Counter[str],
+        in_shard: bool,
     ) -> None:
         self.graph, self.exact, self.uses, self.counts = graph, exact, uses, counts
+        self.in_shard = in_shard
         # Each takes an old node and its new inputs. The first that returns a node replaces it.
         self.rewrites = (
             self.drop_empty,
@@ -76,8 +87,8 @@ class Rewriter:
 
     def rewrite(self, node: Node, inputs: list[Node]) -> Node:
         operation, attributes = node.operation, node.attributes
-        if operation == "loop":
-            attributes = attributes | {"body": simplify(attributes["body"], self.counts)}
+        if "body" in attributes:
+            attributes = attributes | {"body": simplify(attributes["body"], self.counts, node)}
         if operation not in PRIMITIVES:
             return self.graph.add(operation, tuple(inputs), attributes, node.shape, node.dtype)
         for rewrite in self.rewrites:
@@ -254,6 +265,9 @@ class Rewriter:
         rows = left.shape[0]
         if batch or rows == 1 or depth < _SEGMENT // 2:
             return self.add("matmul", left, right)
+        if self.in_shard:  # one thread has it, so partial sums would gain nothing
+            is_gradient = left.operation == "transpose"  # both are then read a little of each row
+            return self.matmul_in_blocks(left, right, _SEGMENT if is_gradient else _DEPTH_BLOCK)
         if depth >= 2 * _SEGMENT and (over_steps := self.matmul_over_time_steps(left, right)):
             return over_steps
         count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
@@ -264,7 +278,7 @@ class Rewriter:
             count = max(count, min(max(2 * depth // _SEGMENT, 2), small_enough))
         if count > 1:
             return self.matmul_in_segments(left, right, 1 << count.bit_length() - 1)
-        return self.matmul_in_blocks(left, right)
+        return self.matmul_in_blocks(left, right, _DEPTH_BLOCK)
 
     def matmul_over_time_steps(self, left: Node, right: Node) -> Node | None:
         """An RNN's weight gradient sums over time and rows. A convolution can keep both axes."""
@@ -299,10 +313,10 @@ class Rewriter:
         remainder = self.matmul(*self.depths(left, right, range(depth - rest, depth)))
         return self.add("add", remainder, total)
 
-    def matmul_in_blocks(self, left: Node, right: Node) -> Node:
-        """A deep matmul with a large result, in blocks of the depth that fit the cache."""
+    def matmul_in_blocks(self, left: Node, right: Node, most: int) -> Node:
+        """A deep matmul as a running total, over blocks of the depth that are at `most` so long."""
         depth = right.shape[0]
-        length = -(-depth // min(-(-depth // _DEPTH_BLOCK), _MOST_BLOCKS))
+        length = -(-depth // min(-(-depth // most), _MOST_BLOCKS))
         if length == depth:
             return self.add("matmul", left, right)
         blocks = (range(depth)[start : start + length] for start in range(0, depth, length))

@@ -14,7 +14,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from netling.backends.analysis import add_primitive
+from netling.backends.analysis import add_primitive, add_slice, along
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.graph import Graph, Node
 
@@ -53,9 +53,9 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
     products = [add_primitive(graph, "convolve", *pair, **settings) for pair in pairs]
     results = _combinations(graph, _evaluation(7 - len(taps)).T, products)
     firsts = range(min(len(results), node.shape[1]))
-    places = [_along(node, 1, range(first, node.shape[1], _TILE)) for first in firsts]
+    places = [along(node, 1, range(first, node.shape[1], _TILE)) for first in firsts]
     pieces = [
-        _sliced(graph, result, 1, range(len(place[1])))
+        add_slice(result, 1, range(len(place[1])))
         for result, place in zip(results, places, strict=False)
     ]
     return graph.add("assemble", tuple(pieces), {"places": tuple(places)}, node.shape, node.dtype)
@@ -108,17 +108,7 @@ def _rows(graph: Graph, x: Node, axis: int, first: int, count: int) -> Node:
         )
     tiles = range(inside[0], inside[-1] + 1)
     taken = range(first, first + _TILE * count, _TILE)[tiles.start : tiles.stop]
-    part = _sliced(graph, x, axis, taken)
+    part = add_slice(x, axis, taken)
     if len(inside) == count:
         return part
-    return graph.add("assemble", (part,), {"places": (_along(x, axis, tiles),)}, shape, x.dtype)
-
-
-def _sliced(graph: Graph, x: Node, axis: int, taken: range) -> Node:
-    if len(taken) == x.shape[axis]:
-        return x
-    return add_primitive(graph, "slice", x, ranges=_along(x, axis, taken))
-
-
-def _along(x: Node, axis: int, taken: range) -> tuple[range, ...]:
-    return tuple(taken if each == axis else range(n) for each, n in enumerate(x.shape))
+    return graph.add("assemble", (part,), {"places": (along(x, axis, tiles),)}, shape, x.dtype)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +35,13 @@ class KernelCall:
     cycles: float  # 0 for a kernel that threads cannot share
     then: int = 0
     jump: int = 0
+    shards: int = 0  # for a `ShardMap`, whose body runs from `jump` to `then`
     cold: bool = False  # it takes too little of a run's time to be worth optimizing
+
+
+class _OpenLoop(NamedTuple):
+    invariant: set[Buffer]  # those that it does not change
+    hoisted: list[KernelCall]  # what is done before its first iteration
 
 
 class Arguments(list[View | int]):
@@ -77,8 +85,7 @@ class KernelCalls(list[KernelCall]):
         self.checks: list[tuple[KernelCall, View, Node]] = []  # each with the value that it tests
         self._transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
         self._padded: set[View] = set()
-        self._invariant: set[Buffer] = set()  # those that the innermost loop does not change
-        self._hoisted: list[KernelCall] = []  # what is done before that loop's first iteration
+        self._loops: list[_OpenLoop] = []  # around the next call, from the outermost
 
     def add(self, kernel: AnyKernel, arguments: Arguments, cycles: float = 0) -> KernelCall:
         self.append(KernelCall(kernel, arguments, cycles, then=len(self) + 1))
@@ -124,14 +131,13 @@ class KernelCalls(list[KernelCall]):
     @contextmanager
     def loop_body(self, invariant: set[Buffer]) -> Iterator[list[KernelCall]]:
         """Schedule a loop's body in the block. Yields the calls that are hoisted out of it."""
-        outer = self._invariant, self._hoisted
         start = len(self)
         hoisted = list[KernelCall]()
-        self._invariant, self._hoisted = invariant, hoisted
+        self._loops.append(_OpenLoop(invariant, hoisted))
         self._transposed.clear()  # the body may change their sources, or never run
         yield hoisted
         self._transposed.clear()
-        self._invariant, self._hoisted = outer
+        self._loops.pop()
         for call in self[start:]:
             call.then += len(hoisted)
             call.jump += len(hoisted)
@@ -141,16 +147,18 @@ class KernelCalls(list[KernelCall]):
 
     @contextmanager
     def _hoisting(self, source: View, copy: View) -> Iterator[None]:
-        """The calls added in the block move before the loop, if `source` is loop-invariant."""
+        """The calls added in the block move before all loops that leave `source` as it is."""
         start = len(self)
         yield
-        if self.is_invariant(source):
-            self._invariant.add(copy.buffer)
-            self._hoisted += self[start:]
+        loops = list(takewhile(lambda loop: source.buffer in loop.invariant, reversed(self._loops)))
+        if loops:
+            loops[-1].hoisted.extend(self[start:])
             del self[start:]
+        for loop in loops:
+            loop.invariant.add(copy.buffer)
 
     def is_invariant(self, view: View) -> bool:
-        return view.buffer in self._invariant
+        return bool(self._loops) and view.buffer in self._loops[-1].invariant
 
     def write(self, arguments: Arguments, view: View) -> Access:
         """The access for a store. Transposed copies of the buffer are stale from now on."""

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from netling.backends.analysis import kind_of
-from netling.backends.cpu.kernels import RowPointers
+from netling.backends.cpu.kernels import RowPointers, ShardMap
 from netling.backends.cpu.passes.cold_code import cold_groups
 from netling.backends.cpu.passes.density import propagate
 from netling.backends.cpu.passes.fusion import FusedGroup, Fuser, skip_trivial_views, storage
 from netling.backends.cpu.passes.simplify import simplify
+from netling.backends.cpu.passes.work import TERMS_PER_STEP, work_of
 from netling.backends.cpu.schedule.assembly import Assembly
 from netling.backends.cpu.schedule.calls import Arguments, KernelCall, KernelCalls
 from netling.backends.cpu.schedule.lowering import (
@@ -24,9 +25,10 @@ from netling.backends.cpu.schedule.matmul import lower_matmul
 from netling.backends.cpu.schedule.rows import lower_rows
 from netling.backends.cpu.schedule.views import Buffer, View, arange, constant, new_array
 from netling.backends.cpu.target import CpuTarget
-from netling.core.dtypes import INT32
+from netling.core.dtypes import ALIGNMENT, INT32, UINT8
 from netling.core.graph import Graph, Node
 
+_ADDRESS = np.dtype(np.int64)
 _SMALLEST_SHARE = 200  # a kernel so many times smaller than the largest stays on one thread
 
 
@@ -118,6 +120,8 @@ class Scheduler:
                     write_rows(self.calls, table, index, arange(index.size), add=False)
                 case "loop":
                     self._schedule_loop(node, group.body)
+                case "shard_map":
+                    self._schedule_shard_map(node, group.body)
                 case _:
                     self._schedule_fused(group)
             for call in self.calls[start:] if self.time in cold else ():
@@ -253,6 +257,26 @@ class Scheduler:
             if not length or view.buffer in self.occupants:
                 self.occupants[view.buffer] = result
 
+    def _schedule_shard_map(self, node: Node, wanted: list[Node]) -> None:
+        calls, shards, body = self.calls, node.attributes["length"], node.attributes["body"]
+        inputs = list(map(self.view_of, node.inputs))
+        rows, invariant = _RowCursor(calls, False), {view.buffer for view in inputs}
+        for place in node.attributes["sequences"]:
+            inputs[place] = rows.of(inputs[place])
+        outputs = [calls.temporary(each.shape, each.dtype) for each in body.outputs]
+        stacks = [rows.stacked(each, shards) for each in outputs]
+        scratch, table, shard = (new_array((), dtype) for dtype in (UINT8, _ADDRESS, INT32))
+        with calls.loop_body(invariant):
+            call = calls.add(ShardMap(), Arguments([scratch, table, shard]))
+            rows.move_to(shard)
+            densities = [self.densities[value] for value in node.inputs]
+            final_writes = list(zip(body.outputs, outputs, strict=True))
+            Scheduler(body, calls, inputs, final_writes, densities).run()
+        call.shards, call.jump, call.then = shards, call.then, len(calls)
+        call.cycles = work_of(node) * TERMS_PER_STEP / calls.target.lanes
+        for result in wanted:
+            self.views[result] = stacks[result.attributes["index"]]
+
 
 class _RowCursor:
     """Views that advance by one row in each iteration."""
@@ -270,6 +294,16 @@ class _RowCursor:
         row_bytes = stride * buffer.dtype.itemsize * (-1 if self.reverse else 1)
         self.arguments += [View(pointer, (), ()), View(buffer, (), (), first), row_bytes]
         return View(pointer, rows.shape[1:], tuple(strides))
+
+    def stacked(self, row: View, length: int) -> View:
+        """Turn a temporary into a pointer to the rows of a new array, which share no cache line."""
+        buffer = row.buffer
+        line = ALIGNMENT // buffer.dtype.itemsize
+        stride = -(-buffer.size // line) * line
+        buffer.within = Buffer(buffer.dtype, length * stride)
+        first = View(buffer.within, (), ())
+        self.arguments += [View(buffer, (), ()), first, stride * buffer.dtype.itemsize]
+        return View(buffer.within, (length, *row.shape), (stride, *row.strides), row.offset)
 
     def move_to(self, iteration: View) -> None:
         if count := len(self.arguments) // 3:

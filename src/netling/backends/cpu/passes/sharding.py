@@ -1,0 +1,77 @@
+"""Data parallelism: a batch is cut into shards, and one thread takes each through the network.
+
+Threads that share each kernel must meet after each, and much of what they read was made by another
+core. With shards they meet once, and a shard's arrays stay in one core's cache. A sum over the
+batch, such as a weight's gradient, becomes a sum of the shards' partial sums. The number of shards
+follows from the shapes alone, so the number of threads changes no bit.
+"""
+
+from collections.abc import Iterator
+
+from netling.backends.cpu.passes.fusion import CONTRACTIONS
+from netling.backends.cpu.passes.shard_axes import Shards
+from netling.backends.cpu.passes.shard_map import with_shard_map
+from netling.backends.cpu.passes.shard_propagation import Propagation
+from netling.backends.cpu.passes.work import work_of
+from netling.core.graph import Graph, Node
+
+_LEAST_WORK = 2**18  # with less, one thread is as quick
+_FEWEST_ROWS = 8  # of a batch
+_FULL_TILE = {"matmul": 8, "convolve": 16}  # the rows that each of more than two shards needs
+_MOST_PADDING = 0.04  # of the rows, for more than two shards
+_RESULTS_PER_WEIGHT = 0.5  # times the square of the number of shards
+
+
+def shard_batch(graph: Graph) -> Graph:
+    """An equivalent graph, or the same one if shards would gain nothing."""
+    found = Propagation(graph, {})
+    if not (count := _count(found)):
+        return graph
+    for node in list(found.partial):
+        # Where partial sums would outweigh the operands, those leave the shards instead.
+        if node.operation in CONTRACTIONS and count * node.size > sum(x.size for x in node.inputs):
+            del found.partial[node]
+    found.pull([*graph.outputs, *graph.updates.values()])
+    count = _count(found)  # what was pulled in may have fewer rows
+    if not count or any(axis and x in graph.updates for x, axis in found.needed_from_before()):
+        return graph  # a variable that is cut could not be updated in place
+    return with_shard_map(found, Shards(found.rows(), count))
+
+
+def _count(found: Propagation) -> int:
+    """How many shards, or 0.
+
+    More of them stay better in a cache and suit more cores, but each reads all weights. If those
+    outweigh the activations, threads do better to split the weights, as shared kernels do.
+    """
+    inside = sum(map(work_of, (*found.inside, *found.partial)))
+    if inside < _LEAST_WORK or 2 * inside < sum(map(work_of, found.nodes)):
+        return 0
+    contractions, rows = list(_contractions(found, 1)), found.rows()
+    results = sum(times * node.size for node, _, times in contractions)
+    layers = [node for node, has_weights, _ in contractions if has_weights]
+    weights = sum(node.inputs[1].size for node in layers)
+    most = min(map(_full_tiles, layers), default=rows)
+    for count in 16, 8, 4, 2:
+        padding = Shards(rows, count).padding
+        if count == 2:
+            fits = rows >= _FEWEST_ROWS or (most >= count and not padding)
+        else:  # an even batch can do without padding
+            fits = most >= count and padding <= (_MOST_PADDING * rows if rows % 2 else 0)
+        if fits and results >= _RESULTS_PER_WEIGHT * count**2 * weights:
+            return count
+    return 0
+
+
+def _full_tiles(layer: Node) -> int:
+    rows = layer.shape[0] if layer.operation == "convolve" else layer.shape[-2]
+    return rows // _FULL_TILE[layer.operation]
+
+
+def _contractions(found: Propagation, times: int) -> Iterator[tuple[Node, bool, int]]:
+    """Each matmul and convolution inside, whether its right operand is whole, and its runs."""
+    for node, axes in found.inside.items():
+        if node in found.scans:
+            yield from _contractions(found.scans[node], times * node.attributes["length"])
+        elif node.operation in CONTRACTIONS:
+            yield node, not axes[2], times

@@ -1,0 +1,151 @@
+"""Batches that are cut into shards: where that happens, and that it changes no result."""
+
+import numpy as np
+import pytest
+from random_graphs import always_shard, assert_compiled_equals_eager
+
+import netling as nl
+from netling.backends.cpu import program, threads
+from netling.backends.cpu.passes import sharding
+
+
+@pytest.fixture
+def cuts(monkeypatch):
+    """The rows, the number of shards and the number of scans inside, for each graph that is cut."""
+    found, original = [], sharding.with_shard_map
+
+    def watched(propagation, shards):
+        found.append((shards.rows, shards.count, len(propagation.scans)))
+        return original(propagation, shards)
+
+    monkeypatch.setattr(sharding, "with_shard_map", watched)
+    monkeypatch.setattr(program, "_programs", type(program._programs)())
+    return found
+
+
+def test_random_graphs(monkeypatch, cuts):
+    for seed in *range(30), 616, 979:
+        always_shard(monkeypatch, 2 + seed % 3)
+        assert_compiled_equals_eager(seed, batched=True)
+    assert len(cuts) > 10
+
+
+class Attention(nl.Layer):
+    def __init__(self):
+        super().__init__()
+        self.attention, self.norm = nl.MultiHeadAttention(2, 4), nl.LayerNormalization()
+
+    def forward(self, x):
+        return self.norm(x + self.attention(x, x, use_causal_mask=True))
+
+
+# Each network's layers, the shape of a row, and its number of scans.
+NETWORKS = {
+    "dense": (lambda: [nl.Dense(9, "gelu"), nl.Dropout(0.3)], (5,), 0),
+    "convolution": (
+        lambda: [
+            nl.Conv2D(4, 3, activation="relu"),
+            nl.MaxPooling2D(2),
+            nl.Conv2D(6, 2, groups=2),
+            nl.Flatten(),
+        ],
+        (8, 7, 2),
+        0,
+    ),
+    "masked": (
+        lambda: [nl.Embedding(9, 4, mask_zero=True), nl.Bidirectional(nl.LSTM(5))],
+        (6,),
+        4,
+    ),
+    "stacked": (
+        lambda: [nl.GRU(5, return_sequences=True, dropout=0.2), nl.SimpleRNN(3)],
+        (6, 3),
+        4,
+    ),
+    "attention": (lambda: [nl.Embedding(9, 8), Attention(), nl.GlobalAveragePooling1D()], (6,), 0),
+}
+
+
+def trained(name, rows):
+    """The history, the weights and the predictions after a few steps."""
+    layers, shape, _ = NETWORKS[name]
+    random = np.random.default_rng(0)
+    x = random.integers(9, size=(2 * rows, *shape))
+    x = x if name in ("masked", "attention") else x / 9
+    y, weights = random.integers(3, size=len(x)), random.random(len(x))
+    nl.seed(0)
+    model = nl.Sequential([*layers(), nl.Dense(3)])
+    model.compile(nl.SGD(0.1), "cross_entropy", ["accuracy"])
+    run = model.fit(x, y, sample_weight=weights, epochs=2, batch_size=rows, verbose=0)
+    return [*run.history.values(), *model.get_weights(), model.predict(x, batch_size=rows)]
+
+
+@pytest.mark.parametrize(("rows", "count"), [(12, 2), (13, 4)])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_shards_train_as_the_whole_batch_does(name, rows, count, monkeypatch, cuts):
+    whole = trained(name, rows)
+    assert not cuts
+    always_shard(monkeypatch, count)
+    for actual, expected in zip(trained(name, rows), whole, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
+    assert (rows, count, NETWORKS[name][2]) in cuts
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_thread_counts_change_no_bit_even_with_several_for_each_shard(count, monkeypatch):
+    always_shard(monkeypatch, count)
+    for module in program, threads:
+        monkeypatch.setattr(module, "GRAINS", (0,))
+    results = []
+    for number in 1, 2, 3, 9:
+        nl.set_threads(number)
+        results.append([np.asarray(each).tobytes() for each in trained("masked", 13)])
+    assert results == results[:1] * 4
+
+
+def test_a_repeated_row_counts_once_whatever_it_holds(monkeypatch, cuts):
+    always_shard(monkeypatch, 4)
+    x, weights = np.ones((5, 2), np.float32), np.ones((2, 3), np.float32)
+    x[0, 0] = np.inf
+    totals = nl.jit(lambda x, w: ((x @ w).sum(0), (x @ w).min(0), (x @ w < 3).sum(0)))(x, weights)
+    np.testing.assert_array_equal(totals, [[np.inf] * 3, [2] * 3, [4] * 3])
+    assert cuts == [(5, 4, 0)]
+
+
+def test_a_bad_label_leaves_the_weights_as_they_were(monkeypatch, cuts):
+    always_shard(monkeypatch, 2)
+    layer, optimizer, x = nl.Dense(3), nl.SGD(), np.ones((4, 2), np.float32)
+    layer(x)
+    before = layer.kernel.numpy()
+
+    @nl.jit
+    def step(x, y):
+        nl.cross_entropy(layer(x), y).backward()
+        optimizer.step(layer.weights)
+
+    with pytest.raises(nl.InputError, match="Label 3"):
+        step(x, np.array([0, 1, 2, 3]))
+    np.testing.assert_array_equal(layer.kernel, before)
+    assert cuts
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape", "expected"),
+    [
+        (lambda: [nl.LSTM(32)], (32, 20, 4), [(32, 4, 2)]),
+        (lambda: [nl.LSTM(32)], (21, 20, 4), [(21, 2, 2)]),
+        (lambda: [nl.LSTM(32)], (3, 200, 4), []),  # too few rows
+        (lambda: [nl.Dense(300)], (32, 300), []),  # more weights than activations
+        (lambda: [nl.Dense(8)], (32, 4), []),  # too little work
+        (
+            lambda: [nl.Dense(32), nl.BatchNormalization(), nl.Dense(32)],
+            (512, 32),
+            [],
+        ),  # mixes rows
+    ],
+)
+def test_only_batches_that_gain_are_cut(layers, shape, expected, cuts):
+    model = nl.Sequential([*layers(), nl.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(np.ones(shape), np.ones(shape[0]), batch_size=shape[0], verbose=0)
+    assert cuts == expected
