@@ -110,6 +110,8 @@ def treat_as_large(patch):
     patch.setattr(simplify, "_SEGMENT", 8)
     patch.setattr(simplify, "_DEPTH_BLOCK", 16)
     patch.setattr(matmul, "_SHORTEST_SEGMENT", 2)
+    patch.setattr(matmul, "_BLOCK", 2)
+    patch.setattr(matmul, "_FEWEST_FOR_BLOCKS", 4)
     patch.setattr(matmul, "_FEWEST_REUSES", 1)
     patch.setattr(matmul, "_SHARED_OPERAND", 256)
     patch.setattr(lowering, "_PART", 16)

@@ -90,6 +90,7 @@ class MatMul(NamedTuple):
     prefetch: bool  # the body's arrays are too large for the first cache
     prefetch_left: bool  # its steps lie too far apart for the processor to fetch ahead by itself
     bounds: tuple[LoopBounds, ...] = ()
+    in_blocks: bool = False  # the first axis counts blocks of the depth, which are added in turn
     along_depth: bool = False  # vectors run along the depth, and a tile has `vectors` columns
     left_column_stride: int = 0  # if `left` moves with the columns too, which are then groups
     non_zeros: Access | None = None  # if given, the zeros of `left` are skipped

@@ -60,8 +60,7 @@ class MatMulWriter:
         builder, place, size = self.builder, self.anchor.panel_place, self.anchor.panel_block
         grid = [*self.batch, self.tiles]
         grid.insert(place, -(-self.panels // size))
-        for number in builder.parallel_range(math.prod(grid)):
-            indices = builder.unravel(number, grid)
+        for indices in self.each_index(grid):
             block = indices.pop(place)
             *batch, tile = indices
             if size == 1:
@@ -71,6 +70,13 @@ class MatMulWriter:
             stop = builder.minimum(builder.add(first, size), self.panels)
             for panel in builder.range(first, stop):
                 yield batch, tile, panel
+
+    def each_index(self, grid: Sequence[int]) -> Iterator[list[Index]]:
+        """A thread has the same share in all blocks of the depth, so only it adds to those sums."""
+        builder, serial = self.builder, int(self.anchor.in_blocks)
+        for block in builder.range(0, math.prod(grid[:serial])):
+            for number in builder.parallel_range(math.prod(grid[serial:])):
+                yield [block][:serial] + builder.unravel(number, grid[serial:])
 
     def tile(self, batch: Sequence[Index], tile: Index, panel: Index, counts: list[int]) -> None:
         """One tile, with `counts` elements in each of its vectors."""

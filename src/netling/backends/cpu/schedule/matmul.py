@@ -31,6 +31,8 @@ from netling.core.graph import Node
 
 _SHORT_BODY = 6  # cycles; a longer body is not worth repeating for each register
 _SHORTEST_SEGMENT = 128  # steps along the depth, beside which storing a tile costs little
+_BLOCK = 64  # steps along the depth
+_FEWEST_FOR_BLOCKS = 512  # results in a matrix; with fewer, too little of a block is read twice
 _FEWEST_REUSES = 18  # of a panel, for a copy to pay; fewer if its rows collide in a cache
 _SHARED_OPERAND = 4 * L2_CACHE  # the largest that is read again for each few rows
 
@@ -106,13 +108,43 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
         is_safe = not (work.lengths[best.row] % best.tile.rows and in_place)
         anchor = _anchor(calls, lowering.arguments, tiling, order, is_short and is_safe)
         return lowering.finish(anchor, best.cycles)
-    arguments = Arguments()
-    sums = calls.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
-    stores = ((0, calls.write(arguments, sums)),)
-    anchor = _anchor(calls, arguments, tiling, order, True)
-    kernel = Kernel(sums.shape, (Instruction("anchor", FLOAT32.name),), stores, anchor)
-    calls.add(kernel, arguments, best.cycles)
+    sums = _sums(calls, tiling, order)
     return lower_sum(lowering, sums.transposed(inverse(order)))
+
+
+def _sums(calls: KernelCalls, tiling: _Tiling, order: list[int]) -> View:
+    """The contraction's result with no body after it, and its axes in this order."""
+    work, arguments = tiling.work, Arguments()
+    sums = calls.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
+    store, shape, name = calls.write(arguments, sums), sums.shape, FLOAT32.name
+    body: tuple[Instruction, ...] = (Instruction("anchor", name),)
+    if blocked := _in_blocks(tiling):
+        calls.zero(sums)
+        store, shape = store._replace(strides=(0, *store.strides)), (blocked.lengths[-1], *shape)
+        body += Instruction("load", name, (), store), Instruction("add", name, (0, 1))
+        order = [len(work.lengths), *order]
+        is_safe = not work.lengths[tiling.row] % tiling.tile.rows
+        anchor = _anchor(calls, arguments, tiling._replace(work=blocked), order, is_safe)
+        place = max(anchor.panel_place, 1)
+        anchor = anchor._replace(in_blocks=True, panel_place=place, prefetch=False)
+    else:
+        anchor = _anchor(calls, arguments, tiling, order, True)
+    calls.add(Kernel(shape, body, ((len(body) - 1, store),), anchor), arguments, tiling.cycles)
+    return sums
+
+
+def _in_blocks(tiling: _Tiling) -> Contraction | None:
+    """With a new last axis for blocks of the depth that fit the first cache, if those pay."""
+    work = tiling.work
+    rows, columns = work.lengths[tiling.row], work.lengths[tiling.column]
+    steps, long = work.size(work.depth), [axis for axis in work.depth if work.lengths[axis] > 1]
+    if tiling.dot is not None or tiling.sparse or work.groups:
+        return None
+    if rows * columns < _FEWEST_FOR_BLOCKS or steps * (rows + columns) <= L1_CACHE:
+        return None
+    axis = max(long, key=lambda axis: abs(work.right.stride(axis)), default=0)
+    count = min(steps // _BLOCK, work.lengths[axis])
+    return work.in_segments(axis, count) if count > 1 else None
 
 
 def _with_the_rows_of(lowering: GroupLowering, left: View, right: View) -> tuple[View, View]:
