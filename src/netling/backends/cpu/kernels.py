@@ -10,6 +10,7 @@ program, between programs and on disk. Arrays arrive as arguments, and every len
 from typing import Any, NamedTuple
 
 WORD_BITS = 64
+FUNCTIONS = "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"  # each is a polynomial
 
 
 class Access(NamedTuple):

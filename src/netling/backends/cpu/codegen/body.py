@@ -11,7 +11,7 @@ import numpy as np
 from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
-from netling.backends.cpu.kernels import Access, Instruction, Kernel
+from netling.backends.cpu.kernels import FUNCTIONS, Access, Instruction, Kernel
 
 
 @dataclass
@@ -93,12 +93,18 @@ def needs_exact_tail(touched: Sequence[Access], axis: int = -1) -> bool:
     )
 
 
+def registers_for(body: Sequence[Instruction]) -> int:
+    """How many vectors to take at once. Each step of a polynomial waits for the one before."""
+    return 2 if any(each.operation in FUNCTIONS for each in body) else 1
+
+
 def each_vector(
-    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool
+    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool, registers: int = 1
 ) -> Iterator[Position]:
-    """Loop over this thread's share of the vectors that cover `shape`."""
-    for (position,) in each_block(builder, shape, exact_tail, 1):
-        yield position
+    """Loop over this thread's share of the vectors that cover `shape`. One may span `registers`."""
+    for block in each_block(builder, shape, exact_tail, registers):
+        lanes, count = sum(each.lanes for each in block), sum(each.count for each in block)
+        yield replace(block[0], lanes=lanes, count=count)
 
 
 def each_block(

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from netling.backends.cpu.codegen.body import Position, each_vector, needs_exact_tail, run_body
+from netling.backends.cpu.codegen.body import (
+    Position,
+    each_vector,
+    needs_exact_tail,
+    registers_for,
+    run_body,
+)
 from netling.backends.cpu.codegen.builder import INT, KernelBuilder
 from netling.backends.cpu.codegen.matmul import DepthwiseWriter, DotProductWriter, MatMulWriter
 from netling.backends.cpu.codegen.movement import (
@@ -83,7 +89,7 @@ def _write_fused(builder: KernelBuilder, kernel: Kernel) -> None:
     anchor, shape = kernel.anchor, kernel.shape
     exact_tail = needs_exact_tail(kernel.accesses)
     if anchor is None:
-        for position in each_vector(builder, shape, exact_tail):
+        for position in each_vector(builder, shape, exact_tail, registers_for(kernel.body)):
             run_body(kernel, position)
     elif isinstance(anchor, MatMul):
         _writer_for(anchor)(builder, kernel, anchor).write()

@@ -14,6 +14,8 @@ from netling.core.maths import ERF_ABOVE, ERF_BELOW, ERF_LIMIT
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _LOG_2_HIGH = 0.693359375  # so few bits that a multiple of it is exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+# A minimax fit of e^x for x within log(2) / 2 of zero, with a relative error below 1e-7.
+_EXP = [1.0, 0.999999707, 0.499991488, 0.16667637, 0.0418980309, 0.00829029621]
 # A minimax fit of tanh(x) / x on [0, 9] by a fraction, which passes 1 / x before x is 10.
 _TANH_ABOVE = [1.0, 0.133839803, 0.00349899614, 2.06612636e-05, 1.34198235e-08]
 _TANH_BELOW = [1.0, 0.467173018, 0.0258902066, 0.000329103847, 7.80473001e-07]
@@ -27,22 +29,22 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
-    """`half` and `rest` such that e^x = 2 * half * (1 + rest), for x from -87.5 to 89."""
-    shifted = x * (1 / math.log(2)) + _ROUNDER
-    doublings = shifted - _ROUNDER
-    small = x - doublings * _LOG_2_HIGH - doublings * _LOG_2_LOW
-    rest = small + small * small * _polynomial(small, [1 / math.factorial(n) for n in range(2, 8)])
-    exponent = (shifted.converted("bitcast", "int32") + 126) << 23
-    return exponent.converted("bitcast", "float32"), rest
+    """`half` and `small` such that e^x = 2 * half * e^small, for x from -87.5 to 89."""
+    rounder = _ROUNDER + 126  # the exponent's bias, less one
+    shifted = x * (1 / math.log(2)) + rounder
+    doublings = shifted - rounder
+    small = x + doublings * -_LOG_2_HIGH + doublings * -_LOG_2_LOW
+    return (shifted.converted("bitcast", "int32") << 23).converted("bitcast", "float32"), small
 
 
 def exp(x: Vector) -> Vector:
-    half, rest = _exp_parts(x.clamped(-87.5, 89))
-    return half * (rest * 2 + 2)
+    half, small = _exp_parts(x.clamped(-87.5, 89))
+    return half * _polynomial(small, [2 * each for each in _EXP])
 
 
 def expm1(x: Vector) -> Vector:
-    half, rest = _exp_parts(x.clamped(-20, 89))
+    half, small = _exp_parts(x.clamped(-20, 89))
+    rest = small + small * small * _polynomial(small, [1 / math.factorial(n) for n in range(2, 8)])
     return (half * rest + (half - 0.5)) * 2
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from netling.backends.cpu.codegen.body import Position, needs_exact_tail, run_body
+from netling.backends.cpu.codegen.body import Position, needs_exact_tail, registers_for, run_body
 from netling.backends.cpu.codegen.builder import BYTE, LONG, POINTER, Index, KernelBuilder, long
 from netling.backends.cpu.codegen.vectors import ELEMENTS, Vector, vector_type
 from netling.backends.cpu.kernels import Access, Kernel, MatMul, loads
@@ -225,13 +225,15 @@ class MatMulWriter:
         lanes = self.lanes
         *batch, row, left = corner
         width = sum(counts) if self.exact_tail else len(counts) * lanes
+        registers = registers_for(self.kernel.body)
         for down in builder.range(first, self.anchor.rows):
-            for across, count in builder.blocks(width, lanes):
-                number = builder.add(builder.times(down, len(counts)), across)
+            for across, count in builder.blocks(width, registers * lanes):
+                start, wide = builder.times(across, registers), count + -count % lanes
+                number = builder.add(builder.times(down, len(counts)), start)
                 pointer = builder.moved(spill, number, self.vector)
-                total = self.code.load(pointer, typ=self.vector, align=4)
-                column = builder.add(left, builder.times(across, lanes))
-                position = Position(builder, [*batch, builder.add(row, down), column], lanes, count)
+                total = self.code.load(pointer, typ=vector_type("float32", wide), align=4)
+                column = builder.add(left, builder.times(start, lanes))
+                position = Position(builder, [*batch, builder.add(row, down), column], wide, count)
                 run_body(self.kernel, position, Vector(self.code, total, "float32"))
 
 

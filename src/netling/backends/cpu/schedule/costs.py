@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from netling.backends.cpu.kernels import WORD_BITS, Instruction
+from netling.backends.cpu.kernels import FUNCTIONS, WORD_BITS, Instruction
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE, CpuTarget
 from netling.core.dtypes import Shape
@@ -14,7 +14,7 @@ HORIZONTAL = 8  # to combine the lanes of one vector
 _STREAMED_LOAD = 3.5  # for a vector that comes from the second cache
 _TRANSPOSE = 6  # for each vector of a transposed block
 _SLOW = {"divide": 6, "sqrt": 9, "floor_divide": 40, "remainder": 40, "power": 50, "constant": 0}
-_SLOW |= dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"], 20)
+_SLOW |= dict.fromkeys(FUNCTIONS, 20)
 
 
 def body_cycles(body: Iterable[Instruction]) -> int:
