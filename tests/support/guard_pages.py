@@ -80,6 +80,7 @@ def guard_every_buffer(patch, at_end):
         for (slot, array), start in zip(arrays.items(), starts, strict=True):
             outside[start : start + len(array)] = array
             self.table[slot] = outside.ctypes.data + start
+        self._start = self._single_threaded[program._START] = 0  # the arena is new
         run(self)
         for array, start in zip(arrays.values(), starts, strict=True):
             with suppress(ValueError):  # some are read-only

@@ -148,7 +148,7 @@ class _Programs(NamedTuple):
 
     @property
     def most_below_a_batch(self) -> int:
-        return self.size * 3 // 4 if self.some else self.most_singly
+        return self.size * 5 // 8 if self.some else self.most_singly
 
     def of_array(self, x: Array) -> Array:
         """The one result for a converted, contiguous array, from the programs of `batches`."""

@@ -15,7 +15,9 @@ from netling.core.maths import minimum
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 
-GROUP = 8  # rows that are computed at a time
+# Rows are computed in groups. With fewer weights a larger one costs nothing, and with more it
+# saves reading them from memory as often.
+_WEIGHTS_FOR_SMALL_GROUPS = range(2**16, 2**21)
 
 
 class SomeRows(Watched):
@@ -30,21 +32,24 @@ class SomeRows(Watched):
         self, forward: Callable[..., list[Tensor]], model: Any, sample: Array, output: Array
     ) -> None:
         self._forward, row = forward, output.shape
+        size = self._size = 4 if model.count_params() in _WEIGHTS_FOR_SMALL_GROUPS else 8
         self._rows = Variable(sample, trainable=False, dtype=sample.dtype)
-        groups = zeros((-(-len(sample) // GROUP), GROUP, *row), output.dtype)
+        groups = zeros((-(-len(sample) // size), size, *row), output.dtype)
         self._outputs = Variable(groups, trainable=False, dtype=output.dtype)
         self._count = np.ones((), INT32)
         self._run = Jitted(self._compute, "cpu", warn=False).prepare(model, self._count).runner
         # Nothing else uses these variables, so their memory stays where it is.
         self._given = self._rows.lay_out(writing=True)
-        self._found = self._outputs.lay_out(writing=True).reshape(len(groups) * GROUP, *row)
+        self._found = self._outputs.lay_out(writing=True).reshape(len(groups) * size, *row)
 
     def _compute(self, model: Any, count: Tensor) -> None:
+        size = self._size
+
         def compute_group(group: Tensor) -> None:
-            rows = gather(self._rows, minimum(group * GROUP + arange(GROUP), count - 1))
+            rows = gather(self._rows, minimum(group * size + arange(size), count - 1))
             self._outputs.assign(put(self._outputs, group, self._forward(model, rows)[0]))
 
-        loop((count + GROUP - 1) // GROUP, compute_group)
+        loop((count + size - 1) // size, compute_group)
 
     def __call__(self, x: Array) -> Array:
         count = self._count[...] = len(x)

@@ -17,6 +17,7 @@ import numpy as np
 from netling.backends.cpu import native
 from netling.backends.cpu.codegen.dispatch import Definition
 from netling.backends.cpu.codegen.runtime import CALL_FIELDS, RUN_FIELDS
+from netling.backends.cpu.packed_weights import PackedWeights
 from netling.backends.cpu.passes import density
 from netling.backends.cpu.schedule.memory import MemoryPlan
 from netling.backends.cpu.schedule.scheduler import schedule_graph
@@ -33,8 +34,10 @@ from netling.core.tracing import InputSource
 from netling.core.variable import Variable
 
 _PROGRAMS_KEPT = 64
+_QUICK_SECONDS = 30e-6  # waking a worker takes longer
 _SMALL = 512  # elements
 
+_START = RUN_FIELDS.index("start")
 _WORD = ctypes.c_int64
 _RUNNER = ctypes.CFUNCTYPE(_WORD, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -43,9 +46,14 @@ class Program:
     """The kernel calls and the code for a graph. It holds no data, so models can share it."""
 
     def __init__(
-        self, graph: Graph, target: CpuTarget, densities: tuple[float, ...], profiled: bool
+        self,
+        graph: Graph,
+        target: CpuTarget,
+        densities: tuple[float, ...],
+        arguments: int,
+        profiled: bool,
     ) -> None:
-        calls, external = schedule_graph(graph, target, densities)
+        calls, external = schedule_graph(graph, target, densities, arguments)
         self.checks = [(view, node.attributes) for _, view, node in calls.checks]
         plan = self.memory = MemoryPlan(calls, external)
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
@@ -60,7 +68,9 @@ class Program:
         self.most_cycles = max(cycles, default=0)
         self.tuner_for = cache(partial(GrainTuner, cycles))  # by the number of threads
         starts = [0, *accumulate(len(CALL_FIELDS) + 2 * len(call.arguments) for call in calls)]
-        self.length = starts[-1]
+        self.length, self.after_prologue = starts[-1], starts[calls.prologue]
+        read = {view.buffer for call in calls[: calls.prologue] for view in call.views}
+        self.prologue_slots = [slot for slot, buffer in enumerate(external) if buffer in read]
         starts += range(self.length + 1, self.length + 1 + len(self.checks))
         words = []
         for call in calls:
@@ -111,7 +121,7 @@ def _garbage_collection_paused() -> Iterator[None]:
 
 def program_for(graph: Graph, arguments: Sequence[Array]) -> Program:
     densities = [*map(density.measure, arguments)] + [1] * (len(graph.inputs) - len(arguments))
-    key = graph.fingerprint(), host(), tuple(densities), is_profiling()
+    key = graph.fingerprint(), host(), tuple(densities), len(arguments), is_profiling()
     with _programs_lock:
         program = _programs.pop(key, None)
     if program is None:
@@ -149,6 +159,9 @@ class Executable:
         self.writes: list[tuple[int, Variable]] = []
         self.bound: list[Any] = list(sources)
         self.stamp = -1
+        self._was_quick = False
+        self._packed = PackedWeights([sources[slot] for slot in program.prologue_slots])
+        self._start = 0
         for slot, (node, source) in enumerate(zip(graph.inputs, sources, strict=True)):
             if isinstance(source, Variable):
                 (self.writes if node in graph.updates else self.reads).append((slot, source))
@@ -171,6 +184,9 @@ class Executable:
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         if changes.stamp != self.stamp:
             self._follow_variables()
+        if self.program.after_prologue:
+            self._start = self.program.after_prologue if self._packed.are_current() else 0
+            self._single_threaded[_START] = self._start
         for slot, staging in enumerate(self.arguments):
             if staging is None:
                 self.bind(slot, arguments[slot])
@@ -182,6 +198,8 @@ class Executable:
             if staging is None:
                 self.bind(slot, results[-1])
         self.execute()
+        if self._start < self.program.after_prologue:
+            self._packed.note_packing()
         for place, result in enumerate(results):
             if result.base is not None:
                 results[place] = result.copy()
@@ -205,7 +223,7 @@ class Executable:
         self.table[slot] = address_of(array)
 
     def _run(self, pool: int, threads: int, grain: int = 0) -> int:
-        self.settings[:] = [self.program.length, pool, threads, grain, 0, 0, 0]
+        self.settings[:] = [self.program.length, pool, threads, grain, 0, self._start, 0]
         return int(self.program.runner(self.program.words, self.table, self.settings))
 
     def _run_shared(self, pool: Pool, threads: int) -> int:
@@ -221,10 +239,15 @@ class Executable:
         program = self.program
         if not program.length:
             return
-        if program.pool and (threads := min(get_threads(), MOST_THREADS)) > 1:
-            end = self._run_shared(program.pool, threads)
-        else:
+        if not program.pool:
             end = program.runner(program.words, self.table, self._single_threaded)
+        else:
+            started = time.perf_counter()
+            if self._was_quick or (threads := min(get_threads(), MOST_THREADS)) == 1:
+                end = program.runner(program.words, self.table, self._single_threaded)
+            else:
+                end = self._run_shared(program.pool, threads)
+            self._was_quick = time.perf_counter() - started < _QUICK_SECONDS
         if end > program.length:
             view, attributes = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.memory.offset_of(view))

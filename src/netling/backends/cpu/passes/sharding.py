@@ -17,6 +17,7 @@ from netling.core.graph import Graph, Node
 
 _LEAST_WORK = 2**18  # with less, one thread is as quick
 _FEWEST_ROWS = 8  # of a batch
+_FEWEST_TO_PREDICT = 32  # rows, from which reading all weights twice costs little
 _FULL_TILE = {"matmul": 8, "convolve": 16}  # the rows that each of more than two shards needs
 _MOST_PADDING = 0.04  # of the rows, for more than two shards
 _RESULTS_PER_WEIGHT = 0.5  # times the square of the number of shards
@@ -42,7 +43,7 @@ def _count(found: Propagation) -> int:
     """How many shards, or 0.
 
     More of them stay better in a cache and suit more cores, but each reads all weights. If those
-    outweigh the activations, threads do better to split the weights, as shared kernels do.
+    outweigh the activations, and change in each step, threads do better to keep a part each.
     """
     inside = sum(map(work_of, (*found.inside, *found.partial)))
     if inside < _LEAST_WORK or 2 * inside < sum(map(work_of, found.nodes)):
@@ -51,6 +52,7 @@ def _count(found: Propagation) -> int:
     results = sum(times * node.size for node, _, times in contractions)
     layers = [node for node, has_weights, _ in contractions if has_weights]
     weights = sum(node.inputs[1].size for node in layers)
+    is_training = any(node.operation in CONTRACTIONS for node in found.after)
     most = min(map(_full_tiles, layers), default=rows)
     for count in 16, 8, 4, 2:
         padding = Shards(rows, count).padding
@@ -60,7 +62,7 @@ def _count(found: Propagation) -> int:
             fits = most >= count and padding <= (_MOST_PADDING * rows if rows % 2 else 0)
         if fits and results >= _RESULTS_PER_WEIGHT * count**2 * weights:
             return count
-    return 0
+    return 2 if not is_training and rows >= _FEWEST_TO_PREDICT else 0
 
 
 def _full_tiles(layer: Node) -> int:

@@ -21,7 +21,7 @@ from netling.core.dtypes import ALIGNMENT, FLOAT32, DType, Shape
 from netling.core.graph import Node
 
 CACHE_LINE = ALIGNMENT // FLOAT32.itemsize  # elements
-USUAL_ITERATIONS = 16  # of a loop
+USUAL_ITERATIONS = 20  # of a loop
 _COLLIDING_ROW = 128  # elements; rows that lie a multiple of it apart share few places in a cache
 _CACHE_WAYS = 8  # so many lines fit in each of those places
 
@@ -37,6 +37,10 @@ class KernelCall:
     jump: int = 0
     shards: int = 0  # for a `ShardMap`, whose body runs from `jump` to `then`
     cold: bool = False  # it takes too little of a run's time to be worth optimizing
+
+    @property
+    def views(self) -> list[View]:
+        return [each for each in self.arguments if isinstance(each, View)]
 
 
 class _OpenLoop(NamedTuple):
@@ -83,9 +87,10 @@ class KernelCalls(list[KernelCall]):
         super().__init__()
         self.target = target
         self.checks: list[tuple[KernelCall, View, Node]] = []  # each with the value that it tests
+        self.prologue = 0  # so many calls at the start only pack or transpose weights
         self._transposed: dict[tuple[Buffer, Hashable], View] = {}  # copies that are still valid
         self._padded: set[View] = set()
-        self._loops: list[_OpenLoop] = []  # around the next call, from the outermost
+        self._loops: list[_OpenLoop] = []  # around the next call; the first is that over all runs
 
     def add(self, kernel: AnyKernel, arguments: Arguments, cycles: float = 0) -> KernelCall:
         self.append(KernelCall(kernel, arguments, cycles, then=len(self) + 1))
@@ -158,7 +163,7 @@ class KernelCalls(list[KernelCall]):
             loop.invariant.add(copy.buffer)
 
     def is_invariant(self, view: View) -> bool:
-        return bool(self._loops) and view.buffer in self._loops[-1].invariant
+        return len(self._loops) > 1 and view.buffer in self._loops[-1].invariant
 
     def write(self, arguments: Arguments, view: View) -> Access:
         """The access for a store. Transposed copies of the buffer are stale from now on."""

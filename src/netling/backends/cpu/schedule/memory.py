@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from netling.backends.cpu.kernels import RowPointers, ShardMap
-from netling.backends.cpu.schedule.calls import KernelCall
+from netling.backends.cpu.schedule.calls import KernelCall, KernelCalls
 from netling.backends.cpu.schedule.views import Buffer, View
 from netling.core.dtypes import ALIGNMENT
 
@@ -21,7 +21,7 @@ class MemoryPlan:
     Scratch space holds what lives only within one shard, and each thread has its own.
     """
 
-    def __init__(self, calls: Sequence[KernelCall], external: Sequence[Buffer]) -> None:
+    def __init__(self, calls: KernelCalls, external: Sequence[Buffer]) -> None:
         self.arena_slot, scratch_slot = len(external), len(external) + 1
         self._slots = {buffer: slot for slot, buffer in enumerate(external)}
         for call in calls:
@@ -32,6 +32,9 @@ class MemoryPlan:
         self.slots = len(self._slots) + 2
         self._scratch_offsets: dict[Buffer, int] = {}
         spans = lifetimes(calls)
+        for buffer, (first, last) in spans.items():
+            if first < calls.prologue <= last:  # it serves later runs too
+                spans[buffer] = first, len(calls)
         for time, call in enumerate(calls):
             if isinstance(call.kernel, ShardMap):
                 offsets = self._place_scratch(call, time, spans)
@@ -41,7 +44,7 @@ class MemoryPlan:
 
     def _place_scratch(self, call: KernelCall, start: int, spans: Lifetimes) -> dict[Buffer, int]:
         """Takes the buffers of one shard out of `spans`, and completes the call's arguments."""
-        scratch, table, _ = (each.buffer for each in call.arguments if isinstance(each, View))
+        scratch, table, _ = (view.buffer for view in call.views)
         end, table.size = call.then - 1, self.slots
         spans[table] = start, end
         own = {}
@@ -68,8 +71,8 @@ def lifetimes(calls: Sequence[KernelCall]) -> Lifetimes:
     """The first and last call at which each buffer of the arena holds something."""
     spans: Lifetimes = {}
     for time, call in enumerate(calls):
-        for view in call.arguments:
-            if isinstance(view, View) and not view.buffer.external:
+        for view in call.views:
+            if not view.buffer.external:
                 buffer = view.buffer.whole
                 spans[buffer] = spans.get(buffer, (time, time))[0], time
         if call.then <= time:  # a loop ends: its next iteration needs what came from before it

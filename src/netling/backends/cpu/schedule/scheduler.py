@@ -33,18 +33,22 @@ _SMALLEST_SHARE = 200  # a kernel so many times smaller than the largest stays o
 
 
 def schedule_graph(
-    graph: Graph, target: CpuTarget, densities: Sequence[float]
+    graph: Graph, target: CpuTarget, densities: Sequence[float], arguments: int = 0
 ) -> tuple[KernelCalls, list[Buffer]]:
     """The calls, and the buffers of the graph's inputs and then of its outputs.
 
-    `densities` tell for each input what share of it is expected not to be zero.
+    `densities` tell for each input what share of it is expected not to be zero. The first inputs
+    are `arguments`. The others may stay as they are, so the calls that copy them come first.
     """
     graph, calls = simplify(graph), KernelCalls(target)
     inputs = [new_array(node.shape, node.dtype, external=True) for node in graph.inputs]
     outputs = [new_array(node.shape, node.dtype, external=True) for node in graph.outputs]
     final_writes = [(new, inputs[old.attributes["index"]]) for old, new in graph.updates.items()]
     final_writes += zip(graph.outputs, outputs, strict=True)
-    Scheduler(graph, calls, inputs, final_writes, densities).run()
+    lasting = {view.buffer for view in inputs[arguments:]}
+    with calls.loop_body(lasting - {view.buffer for _, view in final_writes}) as hoisted:
+        Scheduler(graph, calls, inputs, final_writes, densities).run()
+    calls.prologue = len(hoisted)
     for position, (call, *_) in enumerate(calls.checks, len(calls) + 1):
         call.jump = position
     return calls, [view.buffer for view in inputs + outputs]
