@@ -228,10 +228,11 @@ class Executable:
 
     def _run_shared(self, pool: Pool, threads: int) -> int:
         tuner = self.program.tuner_for(threads)
-        grain, started = tuner.grain, time.perf_counter()
+        grain, started, used = tuner.grain, time.perf_counter(), time.process_time()
         threads = min(threads, self.program.most_cycles >> grain)
         end = pool.run(partial(self._run, grain=grain), threads) if threads > 1 else self._run(0, 1)
-        tuner.record(time.perf_counter() - started, self.settings[RUN_FIELDS.index("cycles")])
+        cycles = self.settings[RUN_FIELDS.index("cycles")]
+        tuner.record(time.perf_counter() - started, time.process_time() - used, cycles)
         return end
 
     def execute(self) -> None:

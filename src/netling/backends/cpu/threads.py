@@ -15,6 +15,8 @@ from netling.core.dtypes import aligned_empty
 
 MOST_THREADS = 64
 GRAINS = (15, 11, 19)  # a kernel gets a thread for each 2**grain cycles of its work
+_ONE_THREAD = 62  # a grain that no kernel reaches
+_TOO_FEW_CORES = 1.6  # that all threads together were given
 _INTERVAL_SECONDS = 0.008
 _EXPLORATION_SHARE = 0.02  # the share of time that trying one worse grain again may lose
 
@@ -23,7 +25,8 @@ class GrainTuner:
     """Tunes the grain size: how much work a kernel needs for each thread. No result depends on it.
 
     Moving data between two cores can take six times longer than between two others, and which cores
-    a program gets changes while it runs. So each grain is tried now and then.
+    a program gets changes while it runs. So each grain is tried now and then. On a busy machine, so
+    is one thread alone, which never waits for another that has lost its core.
     """
 
     def __init__(self, cycles: Sequence[int], threads: int) -> None:
@@ -31,15 +34,20 @@ class GrainTuner:
             tuple(min(max(each >> grain, 1), threads) for each in cycles): grain
             for grain in GRAINS[::-1]
         }
+        self._grains = [grain for grain in GRAINS if grain in by_effect.values()]
         # Seconds for each estimated cycle, by grain.
-        self._costs = dict.fromkeys((grain for grain in GRAINS if grain in by_effect.values()), 0.0)
+        self._costs = dict.fromkeys([*self._grains, _ONE_THREAD], 0.0)
         self._tried = dict.fromkeys(self._costs, 0)  # in which interval each was last used
-        self.grain = next(iter(self._costs))
+        self.grain = self._grains[0]
+        self._always_shares = all(max(effect) > 1 for effect in by_effect)
+        self._may_run_alone = False
         self._seconds, self._cycles, self._intervals = 0.0, 0, 0
+        self._processor_seconds = 0.0
 
-    def record(self, seconds: float, cycles: int) -> None:
+    def record(self, seconds: float, processor_seconds: float, cycles: int) -> None:
         """Learn from a run at the current grain."""
         self._seconds += seconds
+        self._processor_seconds += processor_seconds
         self._cycles += cycles
         if self._seconds < _INTERVAL_SECONDS or not self._cycles:
             return
@@ -47,9 +55,13 @@ class GrainTuner:
         if self._intervals:  # the first is always slow, and any other may be by chance
             is_current = self._tried[self.grain] == self._intervals and costs[self.grain]
             costs[self.grain] = min(cost, 1.1 * costs[self.grain]) if is_current else cost
+            if self._always_shares and self.grain != _ONE_THREAD:
+                self._may_run_alone = self._processor_seconds < _TOO_FEW_CORES * self._seconds
         self._seconds, self._cycles, self._intervals = 0.0, 0, self._intervals + 1
+        self._processor_seconds = 0.0
         self._tried[self.grain] = self._intervals
-        best = min(costs, key=costs.__getitem__)
+        grains = [*self._grains, _ONE_THREAD] if self._may_run_alone else self._grains
+        best = min(grains, key=costs.__getitem__)
 
         def is_due(grain: int) -> bool:
             loss = min(costs[grain] / costs[best] - 1, 1) + 0.1
@@ -57,7 +69,7 @@ class GrainTuner:
             wait = min(loss / _EXPLORATION_SHARE, self._intervals / 2 + 1)
             return grain != best and self._intervals - self._tried[grain] > wait
 
-        self.grain = next(filter(is_due, costs), best) if costs[best] else best
+        self.grain = next(filter(is_due, grains), best) if costs[best] else best
 
 
 class Pool:
