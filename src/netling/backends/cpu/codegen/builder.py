@@ -27,6 +27,14 @@ def stored_type(dtype: str) -> Any:
     return BYTE if dtype == "bool" else ELEMENTS[dtype]
 
 
+class _VolatileStore(ir.StoreInstr):  # type: ignore[misc]
+    """Keeps LLVM from turning `x = where(condition, new, x)` into a masked store, slow on AMD."""
+
+    def descr(self, parts: list[str]) -> None:
+        super().descr(parts)
+        parts[-1] = parts[-1].replace("store", "store volatile", 1)
+
+
 class DoWhile:
     """Opens a loop that runs at least once, unless `enter` is given and false.
 
@@ -261,7 +269,10 @@ class KernelBuilder(FunctionBuilder):
         element = stored_type(access.dtype)
         if stride == 1 or count == 1:
             width = vector.lanes if access.padded and stride == 1 else count
-            self.code.store(vector.resized(width).for_memory(), pointer, align=_size(element))
+            value = vector.resized(width).for_memory()
+            store = self.code.store(value, pointer, align=_size(element))
+            if isinstance(value, ir.SelectInstr) and ir.LoadInstr in map(type, value.operands):
+                store.__class__ = _VolatileStore
             return
         value = vector.for_memory()
         places = self._scattered(access.dtype, pointer, _steps(stride, vector.lanes), count)
