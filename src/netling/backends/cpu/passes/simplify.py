@@ -266,8 +266,10 @@ class Rewriter:
         if batch or rows == 1 or depth < _SEGMENT // 2:
             return self.add("matmul", left, right)
         if self.in_shard:  # one thread has it, so partial sums would gain nothing
-            is_gradient = left.operation == "transpose"  # both are then read a little of each row
-            return self.matmul_in_blocks(left, right, _SEGMENT if is_gradient else _DEPTH_BLOCK)
+            most = _DEPTH_BLOCK
+            if left.operation == "transpose":  # a weight's gradient reads a little of each row
+                most = _SEGMENT // 2 if rows * columns <= L1_CACHE else _SEGMENT
+            return self.matmul_in_blocks(left, right, most)
         if depth >= 2 * _SEGMENT and (over_steps := self.matmul_over_time_steps(left, right)):
             return over_steps
         count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
