@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from netling.backends.cpu.codegen.runtime import MAILBOX_FIELDS, MAILBOX_WORDS
+from netling.backends.cpu.codegen.runtime_builder import MAILBOX_FIELDS, MAILBOX_WORDS
 from netling.backends.cpu.native import NativeFunction
 from netling.core.dtypes import aligned_empty
 

@@ -8,9 +8,11 @@ asleep, has no core or was lost in a fork. A thread that does wait yields its co
 
 A long part is cut into chunks. A thread that has run its own goes on with those of the others (work
 stealing), so a laptop's fast cores do not wait for its slow ones.
+
+A `ShardMap` is shared like a kernel, and each part calls the runner again for its shards. With more
+threads than shards, a part has a team: a stretch of the pool, among which it shares its kernels.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -22,130 +24,28 @@ from netling.backends.cpu.codegen.builder import (
     LONG,
     POINTER,
     DoWhile,
-    Index,
-    KernelBuilder,
     long,
 )
-from netling.backends.cpu.codegen.vectors import Vector, intrinsic, vector_type
+from netling.backends.cpu.codegen.runtime_builder import (
+    CLAIMED,
+    EMPTY,
+    MAILBOX_FIELDS,
+    POSTED,
+    SPINS_PER_YIELD,
+    RuntimeBuilder,
+)
+from netling.backends.cpu.codegen.vectors import Vector, vector_type
 from netling.backends.cpu.target import CpuTarget
 
 CALL_FIELDS = ("function", "cycles", "then", "jump", "shards")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
 RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles", "start", "timings")
-# The pool is a row of mailboxes, each two cache lines apart. The first is the runner's own, whose
-# state says whether a program is running. `yield` is the function that yields the core.
-MAILBOX_FIELDS = ("state", "function", "arguments", "table", "parts", "chunks", "part", "yield")
 # What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part.
 _MAP_FIELDS = ("call", "runner", "program", "settings", "team", "next")
-MAILBOX_WORDS = 16
-_NEXT_CHUNK = 8  # the word that counts a part's chunks, in a cache line on which nobody spins
 _CHUNK_GRAIN, _MOST_CHUNKS = 16, 8  # a part has a chunk for each 2**grain cycles
-_EMPTY, _POSTED, _CLAIMED = range(3)
 _RUNNER_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
 PEAK_TURNS = 1_000_000
-_SPINS_PER_YIELD = 256
-_IDLE_SPINS = 40 * _SPINS_PER_YIELD  # spins after a program's end before a worker goes to sleep
-
-
-class _RuntimeBuilder(KernelBuilder):
-    def word(self, record: Any, fields: tuple[str, ...], name: str) -> Any:
-        return self.moved(record, fields.index(name), LONG)
-
-    def read(self, record: Any, fields: tuple[str, ...], name: str, kind: Any = LONG) -> Any:
-        return self.code.load(self.word(record, fields, name), typ=kind)
-
-    def record(self, fields: tuple[str, ...], **values: Any) -> Any:
-        """A new record on the stack."""
-        record = self.entry.alloca(LONG, len(fields))
-        record.type = POINTER
-        for name, value in values.items():
-            self.code.store(value, self.word(record, fields, name))
-        return record
-
-    def take_next(self, counter: Any) -> Any:
-        return self.code.atomic_rmw("add", self._typed(counter, LONG), long(1), "monotonic")
-
-    def mailbox(self, pool: Any, number: Index) -> Any:
-        return self.moved(pool, self.times(number, MAILBOX_WORDS), LONG)
-
-    def state_is(self, mailbox: Any, state: int) -> Any:
-        return self.compare(self.code.load_atomic(mailbox, "acquire", 8, typ=LONG), "==", state)
-
-    def _typed(self, pointer: Any, kind: Any) -> Any:
-        """The same address with a type, without which llvmlite neither calls nor swaps."""
-        typed = self.code.gep(pointer, [long(0)], source_etype=LONG)
-        typed.type = ir.PointerType(kind)
-        return typed
-
-    def set_state(self, mailbox: Any, state: int) -> None:
-        self.code.store_atomic(long(state), self._typed(mailbox, LONG), "release", 8)
-
-    def claim(self, mailbox: Any, state: int) -> Any:
-        swap = self.code.cmpxchg(self._typed(mailbox, LONG), long(_POSTED), long(state), "acquire")
-        return self.code.extract_value(swap, 1)
-
-    def call(self, function: Any, signature: Any, arguments: list[Any]) -> Any:
-        return self.code.call(self._typed(function, signature), arguments)
-
-    def run_part(self, pool: Any, own: Index, job: Sequence[Any]) -> None:
-        """`job` holds a mailbox's fields after its state."""
-        code, (function, arguments, table, parts, chunks) = self.code, job
-        for is_whole in self.branches(self.compare(chunks, "<", 2)):
-            if is_whole:
-                self.call(function, KERNEL_TYPE, [arguments, table, long(own), parts])
-                continue
-            for distance in self.range(0, parts):
-                part = code.urem(long(self.add(own, distance)), parts)
-                loop = DoWhile(code, [])
-                chunk = self.take_next(self.next_chunk(pool, part))
-                with code.if_then(is_left := self.compare(chunk, "<", chunks)):
-                    share = code.add(code.mul(part, chunks), chunk), code.mul(parts, chunks)
-                    self.call(function, KERNEL_TYPE, [arguments, table, *share])
-                loop.repeat_if(is_left, [])
-
-    def next_chunk(self, pool: Any, part: Index) -> Any:
-        return self.moved(self.mailbox(pool, part), _NEXT_CHUNK, LONG)
-
-    def spin(self, pool: Any, keep_waiting: Callable[[Any], tuple[Any, Any]]) -> None:
-        """Repeat `keep_waiting(spins)`, which returns whether to go on and the new count."""
-        loop = DoWhile(self.code, [long(0)])
-        more, spins = keep_waiting(self.add(loop.values[0], 1))
-        with self.code.if_then(more):
-            phase = self.code.urem(spins, long(_SPINS_PER_YIELD))
-            condition = self.compare(phase, "==", _SPINS_PER_YIELD - 1)
-            yield_core = self.read(pool, MAILBOX_FIELDS, "yield", POINTER)
-            for is_due in self.branches(condition):
-                if is_due:
-                    self.call(yield_core, ir.FunctionType(INT, []), [])
-                elif self.target.is_x86:
-                    intrinsic(self.code, "x86.sse2.pause", ir.VoidType(), [])
-                elif self.target.is_arm:
-                    intrinsic(self.code, "aarch64.isb", ir.VoidType(), [INT(15)])
-        loop.repeat_if(more, [spins])
-
-    def wait_for(self, pool: Any, mailbox: Any) -> None:
-        self.spin(pool, lambda spins: (self.state_is(mailbox, _CLAIMED), spins))
-
-    def ticks(self) -> Any:
-        """The processor's clock. On ARM, only the operating system may count cycles."""
-        name = "readcyclecounter" if self.target.is_x86 else "readsteadycounter"
-        return intrinsic(self.code, name, LONG, [])
-
-    def flush_denormals(self) -> Callable[[], object]:
-        """Treat denormal numbers, which are slow, as zero. Returns what undoes that."""
-        code, void = self.code, ir.VoidType()
-        if self.target.is_x86:
-            before = self.entry.alloca(INT)
-            flushing = self.entry.alloca(INT)
-            intrinsic(code, "x86.sse.stmxcsr", void, [before])
-            code.store(INT(0x9FC0), flushing)  # also round to nearest and trap nothing
-            intrinsic(code, "x86.sse.ldmxcsr", void, [flushing])
-            return lambda: intrinsic(code, "x86.sse.ldmxcsr", void, [before])
-        if self.target.is_arm:
-            mode = intrinsic(code, "aarch64.get.fpcr", LONG, [])
-            intrinsic(code, "aarch64.set.fpcr", void, [code.or_(mode, long(1 << 24))])
-            return lambda: intrinsic(code, "aarch64.set.fpcr", void, [mode])
-        return lambda: None
+_IDLE_SPINS = 40 * SPINS_PER_YIELD  # spins after a program's end before a worker goes to sleep
 
 
 def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False) -> None:
@@ -154,7 +54,7 @@ def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False)
     If `timed`, the settings' `timings` may point to a word for each of the program's. At a call's
     position, the runner adds up the clock's ticks that it took, and at the next how often it ran.
     """
-    builder = _RuntimeBuilder(module, name, target, _RUNNER_TYPE)
+    builder = RuntimeBuilder(module, name, target, _RUNNER_TYPE)
     code = builder.code
     program, table, settings = builder.function.args
     length = builder.read(settings, RUN_FIELDS, "length")
@@ -201,7 +101,8 @@ def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False)
     code.ret(end)
 
 
-def _run_shared(builder: _RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> None:
+def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> None:
+    """A `ShardMap` comes here even for one thread, since it needs a record made for it."""
     code, (program, table, settings) = builder.code, builder.function.args
     pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
     threads = builder.read(settings, RUN_FIELDS, "threads")
@@ -230,11 +131,11 @@ def _run_shared(builder: _RuntimeBuilder, call: Any, parts: Any, is_map: Any) ->
         mailbox = builder.mailbox(pool, code.mul(part, team))
         for field, value in enumerate([*job, part], 1):
             code.store(value, builder.moved(mailbox, field, LONG))
-        builder.set_state(mailbox, _POSTED)
+        builder.set_state(mailbox, POSTED)
     builder.run_part(pool, 0, job)
     for part in builder.range(1, parts, maybe_never=True):  # take it back, or wait for its worker
         mailbox = builder.mailbox(pool, code.mul(part, team))
-        for is_unclaimed in builder.branches(builder.claim(mailbox, _EMPTY)):
+        for is_unclaimed in builder.branches(builder.claim(mailbox, EMPTY)):
             if is_unclaimed:
                 builder.run_part(pool, part, job)
             else:
@@ -243,7 +144,7 @@ def _run_shared(builder: _RuntimeBuilder, call: Any, parts: Any, is_map: Any) ->
 
 def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
     """A part runs the shard of its own number, and then whichever are left."""
-    builder = _RuntimeBuilder(module, name, target)
+    builder = RuntimeBuilder(module, name, target)
     code, (mapping, table, part, _) = builder.code, builder.function.args
     call, runner, program, outer = (
         builder.read(mapping, _MAP_FIELDS, field, POINTER) for field in _MAP_FIELDS[:4]
@@ -282,22 +183,22 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
 
 def write_worker(module: Any, name: str, target: CpuTarget) -> None:
     """`work(pool, number)` serves one mailbox, and returns once no program has run for a while."""
-    builder = _RuntimeBuilder(module, name, target, ir.FunctionType(INT, [POINTER, LONG]))
+    builder = RuntimeBuilder(module, name, target, ir.FunctionType(INT, [POINTER, LONG]))
     code = builder.code
     pool, number = builder.function.args
     restore = builder.flush_denormals()
     mailbox = builder.mailbox(pool, number)
 
     def serve(spins: Any) -> tuple[Any, Any]:
-        has_mail = builder.state_is(mailbox, _POSTED)
-        with code.if_then(has_mail), code.if_then(builder.claim(mailbox, _CLAIMED)):
+        has_mail = builder.state_is(mailbox, POSTED)
+        with code.if_then(has_mail), code.if_then(builder.claim(mailbox, CLAIMED)):
             kinds = zip(MAILBOX_FIELDS[1:-1], [POINTER] * 3 + [LONG] * 3, strict=True)
             *job, part = (builder.read(mailbox, MAILBOX_FIELDS, *each) for each in kinds)
             builder.run_part(builder.mailbox(mailbox, code.neg(part)), part, job)
-            builder.set_state(mailbox, _EMPTY)
+            builder.set_state(mailbox, EMPTY)
         spins = code.select(has_mail, long(0), spins)
         keeps_spinning = builder.compare(spins, "<", _IDLE_SPINS)
-        return code.or_(keeps_spinning, code.not_(builder.state_is(pool, _EMPTY))), spins
+        return code.or_(keeps_spinning, code.not_(builder.state_is(pool, EMPTY))), spins
 
     builder.spin(pool, serve)
     restore()
@@ -311,7 +212,7 @@ def peak_chains(target: CpuTarget) -> int:
 
 def write_peak(module: Any, name: str, target: CpuTarget) -> None:
     """`spin(numbers)` does nothing but multiply and add, and returns the ticks that it took."""
-    builder = _RuntimeBuilder(module, name, target, ir.FunctionType(LONG, [POINTER]))
+    builder = RuntimeBuilder(module, name, target, ir.FunctionType(LONG, [POINTER]))
     code, kind = builder.code, vector_type("float32", target.lanes)
     started, (numbers,) = builder.ticks(), builder.function.args
     places = [builder.moved(numbers, n, kind) for n in range(peak_chains(target) + 1)]

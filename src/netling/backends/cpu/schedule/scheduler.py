@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from netling.backends.analysis import kind_of
-from netling.backends.cpu.kernels import RowPointers, ShardMap
+from netling.backends.cpu.kernels import ShardMap
 from netling.backends.cpu.passes.cold_code import cold_groups
 from netling.backends.cpu.passes.density import propagate
 from netling.backends.cpu.passes.fusion import FusedGroup, Fuser, skip_trivial_views, storage
@@ -22,10 +22,11 @@ from netling.backends.cpu.schedule.lowering import (
     write_rows,
 )
 from netling.backends.cpu.schedule.matmul import lower_matmul
+from netling.backends.cpu.schedule.row_cursor import RowCursor
 from netling.backends.cpu.schedule.rows import lower_rows
 from netling.backends.cpu.schedule.views import Buffer, View, arange, constant, new_array
 from netling.backends.cpu.target import CpuTarget
-from netling.core.dtypes import ALIGNMENT, INT32, UINT8
+from netling.core.dtypes import INT32, UINT8
 from netling.core.graph import Graph, Node
 
 _ADDRESS = np.dtype(np.int64)
@@ -211,7 +212,7 @@ class Scheduler:
         calls = self.calls
         inputs = list(map(self.view_of, node.inputs))
         body: Graph = node.attributes["body"]
-        rows, results = _RowCursor(calls, reverse), {}
+        rows, results = RowCursor(calls, reverse), {}
         stacks: dict[Node, View] = {}
         final_writes: list[tuple[Node, View]] = []
         invariant = {view.buffer for view in inputs}
@@ -262,9 +263,10 @@ class Scheduler:
                 self.occupants[view.buffer] = result
 
     def _schedule_shard_map(self, node: Node, wanted: list[Node]) -> None:
+        """Its body follows the one call that runs it for each shard."""
         calls, shards, body = self.calls, node.attributes["length"], node.attributes["body"]
         inputs = list(map(self.view_of, node.inputs))
-        rows, invariant = _RowCursor(calls, False), {view.buffer for view in inputs}
+        rows, invariant = RowCursor(calls, False), {view.buffer for view in inputs}
         for place in node.attributes["sequences"]:
             inputs[place] = rows.of(inputs[place])
         outputs = [calls.temporary(each.shape, each.dtype) for each in body.outputs]
@@ -280,38 +282,6 @@ class Scheduler:
         call.cycles = work_of(node) * TERMS_PER_STEP / calls.target.lanes
         for result in wanted:
             self.views[result] = stacks[result.attributes["index"]]
-
-
-class _RowCursor:
-    """Views that advance by one row in each iteration."""
-
-    def __init__(self, calls: KernelCalls, reverse: bool) -> None:
-        self.calls, self.reverse = calls, reverse
-        self.arguments = Arguments()
-
-    def of(self, rows: View) -> View:
-        buffer, (stride, *strides) = rows.buffer, rows.strides
-        if not stride or rows.shape[0] == 1:
-            return View(buffer, rows.shape[1:], tuple(strides), rows.offset)
-        first = rows.offset + stride * (rows.shape[0] - 1 if self.reverse else 0)
-        pointer = Buffer(buffer.dtype, buffer.size, buffer.external, within=buffer.whole)
-        row_bytes = stride * buffer.dtype.itemsize * (-1 if self.reverse else 1)
-        self.arguments += [View(pointer, (), ()), View(buffer, (), (), first), row_bytes]
-        return View(pointer, rows.shape[1:], tuple(strides))
-
-    def stacked(self, row: View, length: int) -> View:
-        """Turn a temporary into a pointer to the rows of a new array, which share no cache line."""
-        buffer = row.buffer
-        line = ALIGNMENT // buffer.dtype.itemsize
-        stride = -(-buffer.size // line) * line
-        buffer.within = Buffer(buffer.dtype, length * stride)
-        first = View(buffer.within, (), ())
-        self.arguments += [View(buffer, (), ()), first, stride * buffer.dtype.itemsize]
-        return View(buffer.within, (length, *row.shape), (stride, *row.strides), row.offset)
-
-    def move_to(self, iteration: View) -> None:
-        if count := len(self.arguments) // 3:
-            self.calls.add(RowPointers(count), Arguments([*self.arguments, iteration]))
 
 
 def _use_same_threads(body: list[KernelCall]) -> None:

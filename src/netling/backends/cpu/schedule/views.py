@@ -25,7 +25,7 @@ class Buffer:
 
     @property
     def whole(self) -> Buffer:
-        return self.within.whole if self.within else self
+        return self.within or self
 
 
 class View(NamedTuple):
