@@ -317,3 +317,17 @@ def test_no_kernel_grows_with_the_number_of_weights():
         return max(len(call.kernel.body) for call in calls)
 
     assert longest(400) == longest(200)
+
+
+@pytest.mark.parametrize(("rows", "side"), [(37, 11), (101, 5), (150, 7), (64, 8)])
+def test_a_kernels_gradient_in_segments_and_blocks_counts_each_term_once(rows, side, random):
+    x, gradient = (random.integers(-3, 4, (rows, side, side, 26)).astype("f") for _ in range(2))
+    layer = nl.Conv2D(26, 2, padding="same")
+
+    def kernels_gradient(x, gradient):
+        return nl.grad((layer(x) * gradient).sum(), layer.kernel)
+
+    expected = kernels_gradient(x, gradient)
+    np.testing.assert_array_equal(nl.jit(kernels_gradient)(x, gradient), expected)
+    anchors = [getattr(kernel, "anchor", None) for kernel, *_ in native._loaded]
+    assert any(getattr(anchor, "in_blocks", False) for anchor in anchors)

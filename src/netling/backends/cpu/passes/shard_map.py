@@ -121,6 +121,8 @@ def _stacked(whole: Node, cut: ShardAxis, shards: Shards) -> Node:
 def _joined(stack: Node, node: Node, cut: ShardAxis, shards: Shards) -> Node:
     """The inverse of `_stacked`."""
     graph, axis = stack.graph, cut.axis + 1
+    if cut == ShardAxis(0) and not shards.padding:  # then the shards can write an output in place
+        return add_primitive(graph, "reshape", stack, shape=node.shape)
     parts = cut.unmerged(stack.shape[1:], shards.size)
     order = (*range(1, axis + 1), 0, *range(axis + 1, len(parts) + 1))
     rows = add_primitive(graph, "reshape", stack, shape=(shards.count, *parts))

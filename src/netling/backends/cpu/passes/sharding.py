@@ -49,6 +49,8 @@ def _count(found: Propagation) -> int:
     if inside < _LEAST_WORK or 2 * inside < sum(map(work_of, found.nodes)):
         return 0
     contractions, rows = list(_contractions(found, 1)), found.rows()
+    if sum(times for *_, times in contractions) < 2:  # threads meet only once as it is
+        return 0
     results = sum(times * node.size for node, _, times in contractions)
     layers = [node for node, has_weights, _ in contractions if has_weights]
     weights = sum(node.inputs[1].size for node in layers)

@@ -143,7 +143,9 @@ def _in_blocks(tiling: _Tiling) -> Contraction | None:
     if rows * columns < _FEWEST_FOR_BLOCKS or steps * (rows + columns) <= L1_CACHE:
         return None
     axis = max(long, key=lambda axis: abs(work.right.stride(axis)), default=0)
-    count = min(steps // _BLOCK, work.lengths[axis])
+    # A last block that reached past its segment's end would count the next one's terms too.
+    length = work.lengths[axis]
+    count = next((n for n in range(min(steps // _BLOCK, length), 1, -1) if not length % n), 1)
     return work.in_segments(axis, count) if count > 1 else None
 
 

@@ -269,19 +269,32 @@ class Scheduler:
         rows, invariant = RowCursor(calls, False), {view.buffer for view in inputs}
         for place in node.attributes["sequences"]:
             inputs[place] = rows.of(inputs[place])
-        outputs = [calls.temporary(each.shape, each.dtype) for each in body.outputs]
-        stacks = [rows.stacked(each, shards) for each in outputs]
+        final_writes, places = [], self._places_of_results()
+        for result in wanted:
+            output = body.outputs[result.attributes["index"]]
+            if stack := places.get(result):
+                row = rows.of(stack)
+            else:
+                row = calls.temporary(output.shape, output.dtype)
+                stack = rows.stacked(row, shards)
+            self.views[result] = stack
+            final_writes.append((output, row))
         scratch, table, shard = (new_array((), dtype) for dtype in (UINT8, _ADDRESS, INT32))
         with calls.loop_body(invariant):
             call = calls.add(ShardMap(), Arguments([scratch, table, shard]))
             rows.move_to(shard)
             densities = [self.densities[value] for value in node.inputs]
-            final_writes = list(zip(body.outputs, outputs, strict=True))
             Scheduler(body, calls, inputs, final_writes, densities).run()
         call.shards, call.jump, call.then = shards, call.then, len(calls)
         call.cycles = work_of(node) * TERMS_PER_STEP / calls.target.lanes
-        for result in wanted:
-            self.views[result] = stacks[result.attributes["index"]]
+
+    def _places_of_results(self) -> dict[Node, View | None]:
+        """For each node that becomes an output by a mere reshape, that output in its shape."""
+        return {
+            node.inputs[0]: view.reshaped(node.inputs[0].shape)
+            for node, view in self.final_writes
+            if node.operation == "reshape" and view.buffer not in self.occupants
+        }
 
 
 def _use_same_threads(body: list[KernelCall]) -> None:
