@@ -16,6 +16,7 @@ from netling.backends.cpu.codegen.builder import (
     long,
 )
 from netling.backends.cpu.codegen.vectors import intrinsic
+from netling.backends.cpu.target import IS_LLVM_15
 
 # The pool is a row of mailboxes, each two cache lines apart. The first is the runner's own, whose
 # state says whether a program is running. `yield` is the function that yields the core.
@@ -106,9 +107,10 @@ class RuntimeBuilder(KernelBuilder):
         self.spin(pool, lambda spins: (self.state_is(mailbox, CLAIMED), spins))
 
     def ticks(self) -> Any:
-        """The processor's clock. On ARM, only the operating system may count cycles."""
-        name = "readcyclecounter" if self.target.is_x86 else "readsteadycounter"
-        return intrinsic(self.code, name, LONG, [])
+        """The processor's clock. On ARM, LLVM 15 would read one that only the system may."""
+        if IS_LLVM_15 and not self.target.is_x86:
+            return long(0)
+        return intrinsic(self.code, "readcyclecounter", LONG, [])
 
     def flush_denormals(self) -> Callable[[], object]:
         """Treat denormal numbers, which are slow, as zero. Returns what undoes that."""
