@@ -39,7 +39,7 @@ def pairs(job, folder):
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between our turns
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    for rows in x[:1], x[:37], x:
+    for rows in x[:1], x[:2], x[:9], x[:37], x[:100], x:
         yield (
             f"predict {len(rows):,}",
             lambda rows=rows: model.predict(rows),
