@@ -108,11 +108,11 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
         is_safe = not (work.lengths[best.row] % best.tile.rows and in_place)
         anchor = _anchor(calls, lowering.arguments, tiling, order, is_short and is_safe)
         return lowering.finish(anchor, best.cycles)
-    sums = _sums(calls, tiling, order)
+    sums = _sums(calls, tiling, order, best.cycles)
     return lower_sum(lowering, sums.transposed(inverse(order)))
 
 
-def _sums(calls: KernelCalls, tiling: _Tiling, order: list[int]) -> View:
+def _sums(calls: KernelCalls, tiling: _Tiling, order: list[int], cycles: float) -> View:
     """The contraction's result with no body after it, and its axes in this order."""
     work, arguments = tiling.work, Arguments()
     sums = calls.temporary(tuple(work.lengths[axis] for axis in order), FLOAT32)
@@ -129,7 +129,7 @@ def _sums(calls: KernelCalls, tiling: _Tiling, order: list[int]) -> View:
         anchor = anchor._replace(in_blocks=True, panel_place=place, prefetch=False)
     else:
         anchor = _anchor(calls, arguments, tiling, order, True)
-    calls.add(Kernel(shape, body, ((len(body) - 1, store),), anchor), arguments, tiling.cycles)
+    calls.add(Kernel(shape, body, ((len(body) - 1, store),), anchor), arguments, cycles)
     return sums
 
 
