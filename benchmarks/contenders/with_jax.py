@@ -1,6 +1,6 @@
 """Hand-written JAX with Optax: each epoch is one jitted `scan` over donated state.
 
-With convolutions each step is jitted instead, since XLA runs them far slower inside a loop.
+With convolutions on a CPU each step is jitted instead: XLA runs them far slower inside a loop.
 """
 
 from functools import partial
@@ -174,5 +174,6 @@ def prepare(job, x, y):
         return float(total) / job.rows
 
     start, one_step = jax.jit(optimizer.init), jax.jit(step, donate_argnums=2)
-    epoch = stepped_epoch if job.convolutions else scanned_epoch
+    is_stepped = job.convolutions and jax.default_backend() == "cpu"
+    epoch = stepped_epoch if is_stepped else scanned_epoch
     return fit

@@ -98,6 +98,7 @@ def prepare(job, x, y, device="cpu"):
     loss_of = nn.CrossEntropyLoss() if job.classifies else nn.MSELoss()
     x, y = (each.to(device) for each in tensors_for(job, x, y))
     torch.set_flush_denormal(True)  # as netling and JAX do
+    torch.backends.cudnn.allow_tf32 = False  # float32 on a GPU too
 
     def fit():
         torch.manual_seed(0)

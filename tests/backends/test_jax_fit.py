@@ -56,6 +56,43 @@ def test_dropout_batch_norm_and_validation_give_the_same_curve(device):
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
 
 
+IMAGES = RANDOM.standard_normal((96, 12, 12, 3), np.float32)
+SEQUENCES = RANDOM.standard_normal((96, 9, 5), np.float32)
+TOKENS = RANDOM.integers(20, size=(96, 9), dtype=np.int32)
+FAMILIES = {
+    "convolutions": lambda: [
+        nl.Conv2D(8, 3, activation="tanh"),
+        nl.BatchNormalization(),
+        nl.MaxPool2D(),
+        nl.DepthwiseConv2D(3, strides=2, padding="same"),
+        nl.Flatten(),
+    ],
+    "recurrent": lambda: [nl.LSTM(8, return_sequences=True), nl.Bidirectional(nl.GRU(8))],
+    "transformer": lambda: [
+        nl.Embedding(20, 16),
+        nl.PositionEmbedding(9),
+        nl.TransformerBlock(2, causal=True),
+        nl.GlobalAveragePooling1D(),
+    ],
+}
+
+
+def trained(family, device):
+    nl.seed(0)
+    x = {"convolutions": IMAGES, "recurrent": SEQUENCES, "transformer": TOKENS}[family]
+    model = nl.Sequential([*FAMILIES[family](), nl.Dense(3)])
+    model.compile(nl.SGD(0.05), "cross_entropy", device=device)
+    model.fit(x, Y[: len(x)], epochs=3, verbose=0)
+    return model
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_of_layers_trains_alike_and_repeats_its_bits(family, device):
+    ours = trained(family, device)
+    assert_alike(ours, trained(family, "cpu"))
+    np.testing.assert_equal(trained(family, device).get_weights(), ours.get_weights())
+
+
 def test_streams_of_batches(device):
     ours, theirs = classifier(device), classifier("cpu")
     batches = list(zip(np.split(X, 6), np.split(Y, 6), strict=True))
