@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from netling.rl.agent import Agent, StepRange
+from netling.rl.agent import Agent
 from netling.rl.history import EpisodeStats
+from netling.rl.learning import StepRange
 from netling.rl.models import AgentModel
 from netling.rl.runner import Policy
 

@@ -18,9 +18,10 @@ from netling.nn import activations
 from netling.optim.optimizer import Optimizer
 from netling.optim.optimizers import Adam
 from netling.rl import checked
-from netling.rl.agent import MOST_STEPS, Agent, StepRange
+from netling.rl.agent import Agent
 from netling.rl.checkpoints import State
 from netling.rl.history import EpisodeStats
+from netling.rl.learning import MOST_STEPS, StepRange
 from netling.rl.models import DeepModel, Network
 from netling.rl.rollouts import Clock, GymnasiumLoop, NativeLoop, Rollout
 from netling.rl.runner import Policy

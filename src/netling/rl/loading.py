@@ -6,9 +6,10 @@ from operator import le
 import numpy as np
 
 from netling.errors import InputError, ModelFileError
-from netling.rl.agent import MOST_STEPS, Agent, AgentRecord, SavedAgent, setting_names
+from netling.rl.agent import Agent, AgentRecord, SavedAgent, setting_names
 from netling.rl.baseline import Random
 from netling.rl.dqn import DQN
+from netling.rl.learning import MOST_STEPS
 from netling.rl.ppo import PPO
 from netling.rl.sac import SAC
 from netling.rl.spaces import MOST_FEATURES, ArraySpec

@@ -18,9 +18,9 @@ from netling.core.variable import Variable
 from netling.errors import InputError, whole_number
 from netling.nn.layer import Layer
 from netling.rl import checked
-from netling.rl.agent import MOST_STEPS
 from netling.rl.checkpoints import State
 from netling.rl.deep import DeepAgent
+from netling.rl.learning import MOST_STEPS
 from netling.rl.models import OffPolicyModel
 from netling.rl.rollouts import Clock, Rollout
 from netling.rl.spaces import HUGE

@@ -17,10 +17,8 @@ from netling.core.random import Generator
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
 from netling.errors import Diverged, InputError
-from netling.rl.agent import (
-    StepRange,
-)
 from netling.rl.history import EpisodeStats
+from netling.rl.learning import StepRange
 from netling.rl.models import DeepModel, Network
 from netling.rl.runner import EnvRunner
 from netling.rl.spaces import HUGE, Actions

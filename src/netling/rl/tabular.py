@@ -14,9 +14,10 @@ import numpy as np
 from netling.core.dtypes import Array
 from netling.errors import InputError, whole_number
 from netling.rl import checked
-from netling.rl.agent import Agent, StepRange
+from netling.rl.agent import Agent
 from netling.rl.checkpoints import State
 from netling.rl.history import EpisodeStats
+from netling.rl.learning import StepRange
 from netling.rl.models import TableModel
 from netling.rl.runner import EnvRunner, Policy
 from netling.rl.spaces import HUGE, Row
