@@ -240,15 +240,12 @@ class Executable:
         program = self.program
         if not program.length:
             return
-        if not program.pool:
-            end = program.runner(program.words, self.table, self._single_threaded)
+        started = time.perf_counter()
+        if program.pool and not self._was_quick and (threads := get_threads()) > 1:
+            end = self._run_shared(program.pool, min(threads, MOST_THREADS))
         else:
-            started = time.perf_counter()
-            if self._was_quick or (threads := min(get_threads(), MOST_THREADS)) == 1:
-                end = program.runner(program.words, self.table, self._single_threaded)
-            else:
-                end = self._run_shared(program.pool, threads)
-            self._was_quick = time.perf_counter() - started < _QUICK_SECONDS
+            end = program.runner(program.words, self.table, self._single_threaded)
+        self._was_quick = time.perf_counter() - started < _QUICK_SECONDS
         if end > program.length:
             view, attributes = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.memory.offset_of(view))

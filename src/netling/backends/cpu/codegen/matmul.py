@@ -73,10 +73,14 @@ class MatMulWriter:
 
     def each_index(self, grid: Sequence[int]) -> Iterator[list[Index]]:
         """A thread has the same share in all blocks of the depth, so only it adds to those sums."""
-        builder, serial = self.builder, int(self.anchor.in_blocks)
-        for block in builder.range(0, math.prod(grid[:serial])):
-            for number in builder.parallel_range(math.prod(grid[serial:])):
-                yield [block][:serial] + builder.unravel(number, grid[serial:])
+        builder = self.builder
+        if self.anchor.in_blocks:
+            for block in builder.range(0, grid[0]):
+                for number in builder.parallel_range(math.prod(grid[1:])):
+                    yield [block, *builder.unravel(number, grid[1:])]
+        else:
+            for number in builder.parallel_range(math.prod(grid)):
+                yield builder.unravel(number, grid)
 
     def tile(self, batch: Sequence[Index], tile: Index, panel: Index, counts: list[int]) -> None:
         """One tile, with `counts` elements in each of its vectors."""

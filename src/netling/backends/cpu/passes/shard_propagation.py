@@ -57,7 +57,8 @@ class Propagation:
             if index < len(inputs):
                 return body.axis_of(inputs[index]), None
             return body.axis_of(outputs[index - len(inputs)]).moved(1), None
-        for place, axis in known.items():
+        if known:  # any one decides; `_follow` compares the others
+            place, axis = next(iter(known.items()))
             return axis and node_axes(node, place, axis)
         if node.operation == "convolve" or (node.operation == "matmul" and len(node.shape) == 2):
             return node_axes(node, 0, ShardAxis(0))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netling.backends.analysis import add_primitive, exact_nodes, kind_of
+from netling.backends.analysis import add_primitive, add_slice, exact_nodes, kind_of
 from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
@@ -306,13 +306,13 @@ class Rewriter:
         """
         rows, (depth, columns) = left.shape[0], right.shape
         length, rest = divmod(depth, count)
-        lefts, rights = self.depths(left, right, range(depth - rest))
+        lefts, rights = _along_depth(left, right, range(depth - rest))
         lefts = self.add("transpose", self.reshape(lefts, (rows, count, length)), axes=(1, 0, 2))
         terms = self.add("matmul", lefts, self.reshape(rights, (count, length, columns)))
         total = self.reshape(self.add("sum", terms, axes=(0,)), (rows, columns))
         if not rest:
             return total
-        remainder = self.matmul(*self.depths(left, right, range(depth - rest, depth)))
+        remainder = self.matmul(*_along_depth(left, right, range(depth - rest, depth)))
         return self.add("add", remainder, total)
 
     def matmul_in_blocks(self, left: Node, right: Node, most: int) -> Node:
@@ -322,15 +322,13 @@ class Rewriter:
         if length == depth:
             return self.add("matmul", left, right)
         blocks = (range(depth)[start : start + length] for start in range(0, depth, length))
-        terms = (self.add("matmul", *self.depths(left, right, block)) for block in blocks)
+        terms = (self.add("matmul", *_along_depth(left, right, block)) for block in blocks)
         return reduce(partial(self.add, "add"), terms)
 
-    def depths(self, left: Node, right: Node, taken: range) -> tuple[Node, Node]:
-        """Both operands of a matmul, cut to a range of its depth."""
-        return (
-            self.add("slice", left, ranges=(range(left.shape[0]), taken)),
-            self.add("slice", right, ranges=(taken, range(right.shape[1]))),
-        )
+
+def _along_depth(left: Node, right: Node, taken: range) -> tuple[Node, Node]:
+    """Both operands of a matmul, cut to a range of its depth."""
+    return add_slice(left, 1, taken), add_slice(right, 0, taken)
 
 
 def _is_tiled(whole: Node, reader: Node) -> bool:

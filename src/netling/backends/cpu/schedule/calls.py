@@ -21,7 +21,7 @@ from netling.core.dtypes import ALIGNMENT, FLOAT32, DType, Shape
 from netling.core.graph import Node
 
 CACHE_LINE = ALIGNMENT // FLOAT32.itemsize  # elements
-USUAL_ITERATIONS = 20  # of a loop
+_USUAL_ITERATIONS = 20  # of a loop
 _COLLIDING_ROW = 128  # elements; rows that lie a multiple of it apart share few places in a cache
 _CACHE_WAYS = 8  # so many lines fit in each of those places
 
@@ -223,7 +223,7 @@ class KernelCalls(list[KernelCall]):
         cycles = min(
             costs.transposition(view, axis, target), costs.lane_by_lane(view, axis, target)
         )
-        return cycles / USUAL_ITERATIONS if self.is_invariant(view) else cycles
+        return cycles / _USUAL_ITERATIONS if self.is_invariant(view) else cycles
 
     def contiguous_along(self, view: View, axis: int, always: bool = False) -> View:
         """The view, or a copy that is contiguous along `axis` if that pays or is demanded."""

@@ -16,7 +16,6 @@ from netling.backends.cpu.kernels import (
 from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.calls import (
     CACHE_LINE,
-    USUAL_ITERATIONS,
     Arguments,
     KernelCalls,
     inverse,
@@ -259,7 +258,8 @@ def _is_worth_packing(calls: KernelCalls, tiling: _Tiling) -> bool:
     shared = [axis for axis in batch if right.own_axis(axis) is None]
     reuses = work.size(shared) * -(-work.lengths[tiling.row] // tiling.tile.rows)
     is_hoisted = calls.is_invariant(right.view)
-    reuses *= USUAL_ITERATIONS if is_hoisted else 1
+    if is_hoisted:  # one copy serves a whole loop, or all calls
+        reuses = _FEWEST_REUSES
     # Where each thread has a part to itself, a copy would move that part between cores.
     cache = L1_CACHE if is_hoisted or work.size(shared) == work.size(batch) else L2_CACHE
     return (
