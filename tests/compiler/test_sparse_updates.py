@@ -6,6 +6,7 @@ import pytest
 import netling as nl
 from netling.backends.cpu import program
 from netling.backends.cpu.passes import simplify, sparse_updates
+from netling.core.indexing import gather
 
 ROWS = 20_000
 
@@ -76,6 +77,28 @@ def test_sparse_and_dense_updates_agree_in_every_bit(row_shape, uses, rewritten,
     monkeypatch.setattr(simplify, "sparse_updates", lambda graph: graph)
     program._programs.clear()
     np.testing.assert_equal(sparse, trained(nl.Adagrad(0.1), nl.jit, row_shape, uses))
+
+
+@pytest.mark.parametrize("name", ["sgd", "adagrad", "lazy adamw", "lazy ranger"])
+def test_threads_that_write_rows_back_lose_no_repeated_one(name, monkeypatch):
+    def table_after_steps(threads):
+        nl.set_threads(threads)
+        random, optimizer = np.random.default_rng(0), OPTIMIZERS[name][0]()
+        table = nl.Variable(random.normal(size=(ROWS, 75)))
+
+        @nl.jit
+        def step(tokens):
+            nl.sin(gather(table.read(), tokens)).sum().backward()
+            optimizer.step(table)
+
+        for _ in range(5):  # those out of range are clamped
+            step(random.choice([-1, 0, 3, 4, ROWS - 1, ROWS + 5, *range(50, 900)], 4000))
+        return table.numpy()
+
+    shared = table_after_steps(3)
+    monkeypatch.setattr(simplify, "sparse_updates", lambda graph: graph)
+    program._programs.clear()
+    np.testing.assert_equal(shared, table_after_steps(1))
 
 
 def test_a_gradient_that_is_read_stays_whole():

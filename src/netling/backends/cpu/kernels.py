@@ -48,13 +48,14 @@ class Reduction(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Reads from the row of `table` that `indices` name; with `store`, writes the result back."""
+    """Reads from the row of `table` that `indices` name, and may write a result back there."""
 
     table: Access
     row_stride: int
     indices: Access
     last_row: int  # the argument that holds this number, to which indices are clamped
-    store: bool = False
+    stored: int | None = None  # the instruction whose value is written back
+    skips_negative: bool = False  # nothing is written for such an index
     prefetch: bool = False
 
 

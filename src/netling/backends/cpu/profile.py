@@ -123,7 +123,7 @@ def _described(call: KernelCall) -> str:
         case Reduction():
             start = f"{anchor.operation} over {list(anchor.shape)}"
         case Gather():
-            start = "scatter" if anchor.store else "gather"
+            start = "gather" if anchor.stored is None else "scatter"
         case _:
             start = "branch" if kernel.returns else "each" if _steps(kernel) else "copy"
     steps = " ".join(dict.fromkeys(_steps(kernel)))

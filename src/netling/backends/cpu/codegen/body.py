@@ -77,12 +77,15 @@ def evaluate(
     return values
 
 
-def run_body(kernel: Kernel, position: Position, anchor: Vector | None = None) -> Vector:
-    """Run the body, store the results, and return the last value. All loads come first."""
-    values = evaluate(kernel.body, position, anchor, [number for number, _ in kernel.stores])
+def run_body(
+    kernel: Kernel, position: Position, anchor: Vector | None = None, wanted: int = -1
+) -> Vector:
+    """Run the body, store the results, and return the `wanted` value. All loads come first."""
+    stored = [number for number, _ in kernel.stores]
+    values = evaluate(kernel.body, position, anchor, [*stored, wanted])
     for number, access in kernel.stores:
         position.store(access, values[number])
-    return values[-1]
+    return values[wanted]
 
 
 def needs_exact_tail(touched: Sequence[Access], axis: int = -1) -> bool:

@@ -1,6 +1,7 @@
 """Kernels that move data: gather and scatter, whose indices are clamped, and transposition."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -30,9 +31,15 @@ def write_gather(kernel: Kernel, anchor: Gather, position: Position) -> None:
     pointer = _element(anchor, position)
     value = builder.load(table, pointer, table.strides[-1], position.lanes, position.count)
     if anchor.prefetch:  # the processor cannot guess which row comes next
-        builder.prefetch(_element(anchor, _ahead(kernel, position)))
-    result = run_body(kernel, position, value)
-    if anchor.store:
+        ahead = _element(anchor, _ahead(kernel, position))
+        builder.prefetch(ahead, to_write=anchor.stored is not None)
+    if anchor.stored is None:
+        run_body(kernel, position, value)
+        return
+    result = run_body(kernel, position, value, anchor.stored)
+    index = builder.code.load(position.address(anchor.indices), typ=INT)
+    is_kept = builder.code.icmp_signed(">=", index, INT(0))
+    with builder.code.if_then(is_kept) if anchor.skips_negative else nullcontext():
         builder.store(table, pointer, table.strides[-1], result, position.count)
 
 

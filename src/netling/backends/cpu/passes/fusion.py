@@ -13,6 +13,7 @@ from netling.backends.cpu.target import L1_CACHE
 from netling.core.graph import Graph, Node, position_of
 
 CONTRACTIONS = "matmul", "convolve"
+PUTS = "put", "put_distinct"
 _FUSING_ANCHORS = *CONTRACTIONS, "gather"
 _FUSING_KINDS = "elementwise", "reduction"
 _CHEAP_TO_COPY = 16  # elements
@@ -20,11 +21,15 @@ _MOST_SCALARS = 100  # scalar nodes in one kernel; LLVM's time grows faster than
 
 
 class FusedGroup(NamedTuple):
-    """One kernel's nodes: `prologue` computes a reduction's input, and `body` follows `anchor`."""
+    """One kernel's nodes: `prologue` computes a reduction's input, and `body` follows `anchor`.
+
+    After a gather, `write_back` may be a `put` of new values into the very rows that it read.
+    """
 
     anchor: Node | None
     prologue: list[Node]
     body: list[Node]
+    write_back: Node | None = None
 
     @property
     def nodes(self) -> list[Node]:
@@ -82,7 +87,7 @@ class Fuser:
                         if not _reads_elementwise(node, value):
                             self.needs_stored[unit].add(source)
         self.replaces = {storage(after): before for before, after in graph.updates.items()}
-        self.replaces |= {n: storage(n.inputs[0]) for n in nodes if n.operation == "put"}
+        self.replaces |= {n: storage(n.inputs[0]) for n in nodes if n.operation in PUTS}
         self.done: set[Node] = set()
         # Unrelated work on single numbers shares a kernel only where each call counts. Apart, equal
         # pieces share their code, as Adam's corrections for each weight do.
@@ -118,8 +123,10 @@ class Fuser:
         ready = {unit for unit in self.members if not self.needs[unit]}
         while ready:
             units = self._choose(ready)
-            self.done.update(units)
-            followers = {reader for unit in units for reader in self.readers[unit]}
+            put = self._write_back(units)
+            finished = [*units, put] if put else units
+            self.done.update(finished)
+            followers = {reader for unit in finished for reader in self.readers[unit]}
             ready |= {unit for unit in followers if self.needs[unit] <= self.done}
             ready -= self.done
             anchor = None if kind_of(units[0]) == "elementwise" else units[0]
@@ -127,8 +134,20 @@ class Fuser:
             prologue = [node for node in members if anchor and node.position < anchor.position]
             nodes = [node for unit in units for node in self.members[unit] if node is not anchor]
             body = sorted(nodes[len(prologue) :], key=position_of)
-            groups.append(FusedGroup(anchor, prologue, body))
+            groups.append(FusedGroup(anchor, prologue, body, put))
         return groups
+
+    def _write_back(self, units: list[Node]) -> Node | None:
+        """The `put` that a gather's kernel can do too, if nothing else needs the old rows."""
+        gather = units[0]
+        if gather.operation != "gather" or not self.done.issuperset(self.graph.checks):
+            return None
+        others = self.readers[gather.inputs[0]] - self.done - {gather}
+        put = others.pop() if len(others) == 1 else None
+        if put is None or put.operation != "put_distinct" or put.inputs[:2] != gather.inputs:
+            return None
+        has_vectors = len(gather.shape) > 1 and gather.shape[-1] > 1  # they stay within a row
+        return put if has_vectors and put.inputs[2] in units else None
 
     def _choose(self, ready: set[Node]) -> list[Node]:
         """The next kernel's units.
@@ -183,4 +202,4 @@ class Fuser:
 
 def _priority(unit: Node) -> tuple[bool, bool, int]:
     """Element-wise work goes first. `put` goes last, when no range check can fail any more."""
-    return kind_of(unit) != "elementwise", unit.operation == "put", unit.position
+    return kind_of(unit) != "elementwise", unit.operation in PUTS, unit.position

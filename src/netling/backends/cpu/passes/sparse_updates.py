@@ -66,7 +66,8 @@ class UsedRows:
     """Rewrites a region to have a row for each index. `new` maps old nodes to those of `graph`.
 
     An index may be repeated. Its last row then gets the whole gradient, summed in the usual order,
-    and the others get zero. Rows are written in order, so the last is the one that stays.
+    and the others get zero. In `distinct` those others are -1, which `put_distinct` skips, so that
+    threads can write their rows in any order.
     """
 
     def __init__(self, region: Region, graph: Graph, new: dict[Node, Node]) -> None:
@@ -82,6 +83,14 @@ class UsedRows:
             self.indices = graph.add("assemble", tuple(parts), attributes, (starts[-1],), INT32)
         # For each row of the table that is used, the last position at which an index names it.
         self.last = graph.add("last_positions", (self.indices,), {}, region.shape[:1], INT32)
+        zero, none = (graph.add_constant(np.array(number, INT32)) for number in (0, -1))
+        self.distinct = add_primitive(
+            graph,
+            "put",
+            add_primitive(graph, "broadcast", none, shape=self.indices.shape),
+            add_primitive(graph, "gather", self.last, self.indices),
+            add_primitive(graph, "maximum", self.indices, zero),
+        )
 
     def add(self, node: Node) -> None:
         graph, new = self.graph, self.new
@@ -95,7 +104,9 @@ class UsedRows:
             )
         self.rows[node] = rows
         if old := self.region.old_value(node):
-            new[node] = add_primitive(graph, "put", new[old], self.indices, rows)
+            new[node] = graph.add(
+                "put_distinct", (new[old], self.distinct, rows), {}, old.shape, old.dtype
+            )
 
     def _rows_of(self, node: Node) -> Node:
         if node in self.rows:
@@ -106,7 +117,7 @@ class UsedRows:
             inputs = map(self._rows_of, node.inputs)
             self.rows[node] = add_primitive(self.graph, node.operation, *inputs, **node.attributes)
             return self.rows[node]
-        return add_primitive(self.graph, "gather", self.new[node], self.indices)
+        return add_primitive(self.graph, "gather", self.new[node], self.distinct)
 
 
 def sparse_updates(graph: Graph) -> Graph:

@@ -23,7 +23,12 @@ def work_of(node: Node) -> float:
         length: int = node.attributes["length"]
         body = node.attributes["body"]
         return length * sum(map(work_of, body.live_nodes())) if length else math.inf
-    if node.operation in ("put", "unslice", "last_positions"):  # they write a part of their result
+    if node.operation in (
+        "put",
+        "put_distinct",
+        "unslice",
+        "last_positions",
+    ):  # they write a part of their result
         return max(node.inputs[-1].size, _LEAST_WORK)
     is_reducing = kind == "reduction" or node.operation in ("scatter_add", "top_k")
     return max(node.size, node.inputs[0].size if is_reducing else 0, _LEAST_WORK)

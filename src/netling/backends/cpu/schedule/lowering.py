@@ -202,40 +202,49 @@ class GroupLowering:
 
 
 def lower_gather(lowering: GroupLowering, node: Node) -> dict[Node, View]:
-    table, index = map(lowering.view_of, node.inputs)
+    put, code = lowering.group.write_back, lowering.code
+    table, index = map(lowering.view_of, (put or node.inputs[0], node.inputs[1]))
     lowering.arrange(lowering.order)
-    rows, index = _gather_views(table, index, node.shape, lowering.code.shape)
+    rows, index = _gather_views(table, index, node.shape, code.shape)
     if len(table.shape) > 2:
-        lowering.code.merge_axes(rows, index)
-        rows = rows.split(lowering.code.shape)
-        index = index.split(lowering.code.shape)
+        code.merge_axes(rows, index)
+        rows, index = rows.split(code.shape), index.split(code.shape)
 
     def extra(axis: int) -> float:
         scattered = index.strides[axis] or costs.strided(rows, axis)
         return costs.lane_by_lane(rows, axis, lowering.target) if scattered else 0
 
     lowering.anchor_reads = [table, index]
-    lowering.run_along(lowering.best_axis(extra))
+    lowering.run_along(len(code.shape) - 1 if put else lowering.best_axis(extra))
     rows = rows.transposed(lowering.last_order)
     index = index.transposed(lowering.last_order)
     anchor = _gather(lowering.arguments, table, rows, index)
-    is_distant = table.size > 4 * L2_CACHE and len(index.shape) > 1 and not index.strides[-1]
-    cycles = (20 if is_distant else 4) * costs.vectors(lowering.code.shape, -1, lowering.target)
-    return lowering.finish(anchor._replace(prefetch=is_distant), cycles)
+    if put:
+        anchor = _storing(lowering.calls, lowering.arguments, anchor, rows, put.operation)
+        anchor = anchor._replace(stored=code.registers[put.inputs[2]])
+    cycles = (20 if anchor.prefetch else 4) * costs.vectors(code.shape, -1, lowering.target)
+    return lowering.finish(anchor, cycles)
 
 
-def write_rows(calls: KernelCalls, table: View, index: View, values: View, add: bool) -> None:
-    """Add the values to the rows that `index` names, or replace those. It goes in order."""
+def write_rows(calls: KernelCalls, table: View, index: View, values: View, operation: str) -> None:
+    """A `scatter_add` or one of the `PUTS`, into the rows that `index` names. It goes in order."""
     # Two lanes must never name the same row, so vectors stay within one.
     shape = squeezed(index.shape) + (squeezed(table.shape[1:]) or (1,))
     rows, index = _gather_views(table, index, values.shape, shape)
     arguments, name = Arguments(), table.buffer.dtype.name
-    anchor = _gather(arguments, table, rows, index)
-    anchor = anchor._replace(table=calls.write(arguments, rows)._replace(padded=False), store=True)
+    anchor = _storing(calls, arguments, _gather(arguments, table, rows, index), rows, operation)
     body = [Instruction("load", name, (), arguments.read(values.split(shape)))]
-    if add:
+    if operation == "scatter_add":
         body += [Instruction("anchor", name), Instruction("add", name, (0, 1))]
     calls.add(Kernel(shape, tuple(body), (), anchor), arguments)
+
+
+def _storing(
+    calls: KernelCalls, arguments: Arguments, anchor: Gather, rows: View, operation: str
+) -> Gather:
+    """The anchor with the body's last value written back into its rows."""
+    table = calls.write(arguments, rows)._replace(padded=False)
+    return anchor._replace(table=table, stored=-1, skips_negative=operation == "put_distinct")
 
 
 def _gather_views(table: View, index: View, shape: Shape, merged: Shape) -> tuple[View, View]:
@@ -248,7 +257,8 @@ def _gather_views(table: View, index: View, shape: Shape, merged: Shape) -> tupl
 def _gather(arguments: Arguments, table: View, rows: View, index: View) -> Gather:
     anchor = Gather(arguments.read(rows), table.strides[0], arguments.read(index), len(arguments))
     arguments.append(table.shape[0] - 1)  # an argument, so that any number of rows shares the code
-    return anchor
+    is_distant = table.size > 4 * L2_CACHE and len(index.shape) > 1 and not index.strides[-1]
+    return anchor._replace(prefetch=is_distant)
 
 
 def lower_reduction(lowering: GroupLowering, node: Node) -> dict[Node, View]:

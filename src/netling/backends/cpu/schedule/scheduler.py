@@ -107,22 +107,22 @@ class Scheduler:
                         largest, constant(limit, largest.buffer.dtype)
                     )
                     self.calls.checks.append((call, largest, node))
-                case "put":
+                case "put" | "put_distinct":
                     index, row = map(self.view_of, node.inputs[1:])
                     table = self.views[node] = self._to_overwrite(node, [0])[0]
                     self.occupants[table.buffer] = node
-                    write_rows(self.calls, table, index, row, add=False)
+                    write_rows(self.calls, table, index, row, node.operation)
                 case "scatter_add":
                     values, index = map(self.view_of, node.inputs)
                     table = self.views[node] = new_array(node.shape, node.dtype)
                     self.calls.zero(table)
-                    write_rows(self.calls, table, index, values, add=True)
+                    write_rows(self.calls, table, index, values, "scatter_add")
                 case "cumsum" | "top_k":
                     self.views[node] = lower_rows(self.calls, node, self.view_of(node.inputs[0]))
                 case "last_positions":  # only the rows that are written here will be read
                     index = self.view_of(node.inputs[0])
                     table = self.views[node] = new_array(node.shape, node.dtype)
-                    write_rows(self.calls, table, index, arange(index.size), add=False)
+                    write_rows(self.calls, table, index, arange(index.size), "put")
                 case "loop":
                     self._schedule_loop(node, group.body)
                 case "shard_map":
@@ -173,6 +173,9 @@ class Scheduler:
         elif kind_of(group.anchor) == "reduction":
             views = lower_reduction(lowering, group.anchor)
         elif group.anchor.operation == "gather":
+            if put := group.write_back:
+                table = self.views[put] = self._to_overwrite(put, [0])[0]
+                self.occupants[table.buffer] = put
             views = lower_gather(lowering, group.anchor)
         else:
             densities = [self.densities[operand] for operand in group.anchor.inputs]
