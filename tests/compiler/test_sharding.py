@@ -6,7 +6,10 @@ from random_graphs import always_shard, assert_compiled_equals_eager
 
 import netling as nl
 from netling.backends.cpu import program, threads
+from netling.backends.cpu.kernels import ShardMap
 from netling.backends.cpu.passes import sharding
+from netling.core.indexing import check_range, gather
+from netling.core.loop import stacked_loop
 
 
 @pytest.fixture
@@ -134,6 +137,7 @@ def test_a_bad_label_leaves_the_weights_as_they_were(monkeypatch, cuts):
     [
         (lambda: [nl.LSTM(32)], (32, 20, 4), [(32, 4, 2)]),
         (lambda: [nl.LSTM(32)], (21, 20, 4), [(21, 2, 2)]),
+        (lambda: [nl.LSTM(32)], (60, 200, 4), [(60, 6, 2)]),  # a count that needs no padding
         (lambda: [nl.LSTM(32)], (3, 200, 4), []),  # too few rows
         (lambda: [nl.Dense(300)], (32, 300), []),  # more weights than activations
         (lambda: [nl.Dense(8)], (32, 4), []),  # too little work
@@ -149,3 +153,38 @@ def test_only_batches_that_gain_are_cut(layers, shape, expected, cuts):
     model.compile("sgd", "mse")
     model.fit(np.ones(shape), np.ones(shape[0]), batch_size=shape[0], verbose=0)
     assert cuts == expected
+
+
+@pytest.mark.parametrize("obstacle", [None, "check", "update"])
+def test_a_stacked_loop_runs_on_any_threads_unless_iterations_meet(obstacle, random, monkeypatch):
+    kernels, schedule = [], program.schedule_graph
+
+    def watched(*arguments):
+        calls, buffers = schedule(*arguments)
+        kernels.extend(call.kernel for call in calls)
+        return calls, buffers
+
+    monkeypatch.setattr(program, "schedule_graph", watched)
+    x, weights = random.standard_normal((2, 9, 70, 70), np.float32)
+    iterations = nl.Variable(0, dtype="int32")
+
+    @nl.jit
+    def products(x, weights, count):
+        def body(index):
+            if obstacle == "check":
+                check_range(index, 9, "")
+            if obstacle == "update":
+                iterations.assign(iterations + 1)
+            product = gather(x, index) @ weights
+            return [product, product.max(), index]
+
+        return stacked_loop(count, 9, body)
+
+    for threads_used, count in (1, 9), (2, 1), (3, 0), (9, 2), (2, 7), (3, 50), (2, -1):
+        nl.set_threads(threads_used)
+        results, count = products(x, weights[0], np.array(count)), np.clip(count, 0, 9)
+        expected = x @ weights[0]
+        for ours, theirs in zip(results, (expected, expected.max((1, 2)), range(9)), strict=True):
+            np.testing.assert_allclose(ours.numpy()[:count], theirs[:count], atol=1e-4)
+    assert any(isinstance(each, ShardMap) for each in kernels) == (obstacle is None)
+    assert iterations.item() == (28 if obstacle == "update" else 0)

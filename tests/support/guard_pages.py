@@ -54,7 +54,7 @@ def guard_every_buffer(patch, at_end):
         return offsets, guards[-1] + PAGE
 
     def place_scratch(self, call, *others):
-        scratch.append(call.arguments[0].buffer)
+        scratch.append(call.arguments[1].buffer)
         offsets = original(self, call, *others)
         vars(self).setdefault("scratch", []).append((call, offsets))
         return offsets
@@ -66,7 +66,7 @@ def guard_every_buffer(patch, at_end):
         plan, offsets = self.program.memory, dict(self.program.memory.offsets)
         guards = list(plan.offsets.guards)
         for call, own in getattr(plan, "scratch", []):
-            first, size = offsets.pop(call.arguments[0].buffer), call.arguments[3]
+            first, size = offsets.pop(call.arguments[1].buffer), call.arguments[4]
             for start in range(first, first + call.shards * size, size):
                 guards += [start + each for each in own.guards]
         arena = guarded(sorted(guards))

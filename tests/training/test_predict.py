@@ -60,12 +60,13 @@ def test_rows_repeat_exactly_after_their_shape_is_compiled(language_model, rando
     np.testing.assert_allclose(np.concatenate(first), together, atol=1e-6)
 
 
-@pytest.mark.parametrize("rows", [2, 4, 5, 100])
+@pytest.mark.parametrize("rows", [2, 4, 5, 60, 100, 700])
 def test_a_few_rows_are_checked_and_repeat_exactly(model, x, rows):
     np.testing.assert_array_equal(model.predict(x[:rows]), model.predict(x[:rows]))
     x[rows - 1, 7] = np.inf
     with pytest.raises(nl.InputError, match=f"row {rows - 1}, column 7"):
         model.predict(x[:rows])
+    assert np.isfinite(model.predict(x[: rows - 1])).all()  # nothing is left of the bad row
 
 
 def test_one_row_follows_every_change(model, x):

@@ -21,6 +21,7 @@ from netling.core.autodiff import MultiOutput, history_of, leading_to, propagate
 from netling.core.creation import as_tensor, zeros, zeros_like
 from netling.core.dtypes import INT32, Array
 from netling.core.graph import PRIMITIVES, Node, Primitive
+from netling.core.maths import minimum
 from netling.core.mode import keeps_history, mode, switched
 from netling.core.shapes import broadcast_to, reshape, stack, take_ranges, transpose
 from netling.core.tensor import Operand, Tensor, apply
@@ -45,6 +46,23 @@ def loop(count: Tensor | int, body: Callable[[Tensor], object], rare: bool = Fal
         body(Tensor(inner.add_input((), INT32)))
         inner.finish()
     add_loop(inner, count, rare)
+
+
+def stacked_loop(
+    count: Tensor, length: int, body: Callable[[Tensor], Sequence[Tensor]]
+) -> list[Tensor]:
+    """The results of `body(index)` in `length` rows, of which only the first `count` are computed.
+
+    The other rows hold anything. It is for code that is traced for the CPU, and has no gradient.
+    """
+    inner = Trace(parent=mode.trace)
+    with switched("trace", inner):
+        outputs = inner.finish(body(Tensor(inner.add_input((), INT32)))).outputs
+    node = add_loop(inner, minimum(count, length), length=length)
+    return [
+        Tensor(node.graph.add("result", (node,), {"index": index}, (length, *x.shape), x.dtype))
+        for index, x in enumerate(outputs, len(node.inputs))
+    ]
 
 
 def add_loop(

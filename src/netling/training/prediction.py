@@ -46,7 +46,7 @@ from netling.errors import InputError, OutOfRangeError, TooLargeError
 from netling.hashing import checksum
 from netling.nn.layer import keeps_float64
 from netling.training.base import BaseModel
-from netling.training.some_rows import SomeRows
+from netling.training.some_rows import NOT_FINITE, SomeRows
 
 _FEW_ROWS = 4  # so many are quicker one by one than in a batch that is filled up
 _USUAL_BATCH = 64  # rows at least, unless they are too large for that
@@ -81,7 +81,7 @@ def _flat_outputs(model: BaseModel, x: Tree) -> list[Tensor]:
 
 def _flat_outputs_if_finite(model: BaseModel, x: Tree) -> list[Tensor]:
     if isinstance(x, Tensor) and x.dtype == FLOAT32:
-        check_range((~isfinite(x)).astype(INT32), 1, "x has NaN or infinity.")
+        check_range((~isfinite(x)).astype(INT32), 1, NOT_FINITE)
     return _flat_outputs(model, x)
 
 
@@ -126,7 +126,7 @@ class _Programs(NamedTuple):
     some: SomeRows | None
 
     def converted(self, x: Array) -> Array | None:
-        """`x` as the programs take it. None if it may be invalid, or meant for other programs."""
+        """`x` for the programs, which refuse NaN themselves. None if it is meant for others."""
         assert self.one_row is not None
         if not x.ndim or x.shape[1:] != self.one_row[1:] or not 0 < x.size <= _LARGEST_BATCH:
             return None
@@ -135,10 +135,7 @@ class _Programs(NamedTuple):
             return x.astype(self.dtype) if is_exact else None
         if self.dtype is not FLOAT32 or x.dtype not in (FLOAT32, FLOAT64):
             return None
-        if x.dtype is not FLOAT32:
-            x = without_warnings().run(x.astype, FLOAT32)
-        is_checked = len(x) == 1 or len(x) <= self.most_below_a_batch  # by the programs for those
-        return x if is_checked or np.count_nonzero(np.isfinite(x)) == x.size else None
+        return x if x.dtype is FLOAT32 else without_warnings().run(x.astype, FLOAT32)
 
     @property
     def most_singly(self) -> int:
@@ -148,7 +145,7 @@ class _Programs(NamedTuple):
 
     @property
     def most_below_a_batch(self) -> int:
-        return self.size * 5 // 8 if self.some else self.most_singly
+        return self.size * 3 // 4 if self.some else self.most_singly
 
     def of_array(self, x: Array) -> Array:
         """The one result for a converted, contiguous array, from the programs of `batches`."""
@@ -159,6 +156,8 @@ class _Programs(NamedTuple):
             return np.concatenate([self.one.runner([x[n : n + 1]])[0] for n in range(count)])
         if count <= self.size:
             return self.many.runner([_filled_up(x, self.size)])[0][:count].copy()
+        if count <= 2 * self.size:  # joining two costs less than planning them
+            return np.concatenate([self.of_array(x[: self.size]), self.of_array(x[self.size :])])
         return _in_batches(x, self.batches(count))[0]
 
     def batches(self, count: int) -> list[_Batch]:
@@ -177,8 +176,8 @@ class Prediction:
 
     def __init__(self, model: BaseModel) -> None:
         self.model, self._lock = model, model._locks.use
-        self._many = model.compiled(_flat_outputs)
-        self._one = model.compiled(_flat_outputs_if_finite)
+        self._unchecked = model.compiled(_flat_outputs)
+        self._checked = model.compiled(_flat_outputs_if_finite)
         self._ready: _Programs | None = None
         self._eager = Jitted(_flat_outputs, "cpu", eager=True)
         # By shape, the checksums of the inputs that are computed eagerly. They always will be, as
@@ -273,7 +272,7 @@ class Prediction:
         return _in_batches(x, batches)
 
     def _call(self, x: Tree) -> list[Array]:
-        return [np.asarray(output.data) for output in self._many(self.model, x)]
+        return [np.asarray(output.data) for output in self._unchecked(self.model, x)]
 
     def _programs_for(self, x: Tree, outputs: Tree) -> _Programs:
         """All are compiled at once, so that no later number of rows has to wait for one."""
@@ -283,8 +282,8 @@ class Prediction:
             rows = np.arange(size) % count_rows(x)
             sample = map_leaves(lambda array: take_rows(array, rows), x)
             row, batch = _batch(sample, 0, 1), _batch(sample, 0, size)
-            one = self._one.prepare(self.model, row)
-            many = self._many.prepare(self.model, batch) if size > 1 else one
+            one = self._checked.prepare(self.model, row)
+            many = self._checked.prepare(self.model, batch) if size > 1 else one
             is_plain = not (isinstance(x, BRANCHES) or isinstance(outputs, BRANCHES))
             is_plain = is_plain and not self.model._input_spec.is_large
             is_plain = is_plain and self._has_own_shapes(x)  # the shortest way is never eager
@@ -294,7 +293,7 @@ class Prediction:
                 alone, among = self._first_row(one, row), self._first_row(many, batch)
                 are_alike = all(map(_agree, alone, among))
                 if one_row and are_alike and size >= _USUAL_BATCH and self.model.device == "cpu":
-                    some = SomeRows(_flat_outputs_if_finite, self.model, batch, among[0])
+                    some = SomeRows(_flat_outputs, self.model, batch)
             ready = _Programs(key, one_row, key[0][1], set(), size, one, many, are_alike, some)
             self._ready = ready
         return ready

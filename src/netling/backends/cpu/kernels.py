@@ -171,8 +171,9 @@ class RowPointers(NamedTuple):
 class ShardMap(NamedTuple):
     """Runs the calls that follow it once for each shard of a batch, on any threads.
 
-    Its arguments are all threads' scratch space; within that, a thread's own table of addresses and
-    its current shard's number; then the bytes of each thread's scratch space, and a table's slots.
+    Its arguments are the number of shards to run; all threads' scratch space; within that, a
+    thread's own table of addresses and its current shard's number; then the bytes of each thread's
+    scratch space, and a table's slots.
     """
 
     name: str = "shards"  # an empty tuple would equal any other

@@ -41,7 +41,7 @@ CALL_FIELDS = ("function", "cycles", "then", "jump", "shards")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
 RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles", "start", "timings")
 # What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part.
-_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "next")
+_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "shards", "next")
 _CHUNK_GRAIN, _MOST_CHUNKS = 16, 8  # a part has a chunk for each 2**grain cycles
 _RUNNER_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
 PEAK_TURNS = 1_000_000
@@ -107,7 +107,14 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
     pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
     threads = builder.read(settings, RUN_FIELDS, "threads")
     function = builder.read(call, CALL_FIELDS, "function", POINTER)
-    cycles, shards = (builder.read(call, CALL_FIELDS, name) for name in ("cycles", "shards"))
+    cycles = builder.read(call, CALL_FIELDS, "cycles")
+    count = builder.entry.alloca(INT)
+    code.store(INT(1), count)
+    with code.if_then(is_map):  # its first argument
+        slot, offset = _argument_words(builder, call, 0, 2)
+        start = code.load(builder.moved(table, slot, POINTER), typ=POINTER)
+        code.store(code.load(builder.moved(start, offset, BYTE), typ=INT), count)
+    shards = code.sext(code.load(count), LONG)
     parts = code.select(is_map, builder.maximum(builder.minimum(parts, shards), 1), parts)
     team = code.select(is_map, code.udiv(threads, parts), long(1))
     runner = builder.function
@@ -118,6 +125,7 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
         program=program,
         settings=settings,
         team=team,
+        shards=shards,
         next=parts,
     )
     arguments = code.select(is_map, mapping, builder.moved(call, len(CALL_FIELDS), LONG))
@@ -142,6 +150,11 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
                 builder.wait_for(pool, mailbox)
 
 
+def _argument_words(builder: RuntimeBuilder, call: Any, start: int, stop: int) -> list[Any]:
+    places = (builder.moved(call, len(CALL_FIELDS) + n, LONG) for n in range(start, stop))
+    return [builder.code.load(place, typ=LONG) for place in places]
+
+
 def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
     """A part runs the shard of its own number, and then whichever are left."""
     builder = RuntimeBuilder(module, name, target)
@@ -151,7 +164,7 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
     )
     team = builder.read(mapping, _MAP_FIELDS, "team")
     scratch_slot, scratch_offset, slot, table_offset, _, shard_offset, _, size, _, slots = (
-        code.load(builder.moved(call, len(CALL_FIELDS) + n, LONG), typ=LONG) for n in range(10)
+        _argument_words(builder, call, 2, 12)
     )
     arena = code.load(builder.moved(table, scratch_slot, POINTER), typ=POINTER)
     scratch = builder.moved(arena, code.add(scratch_offset, code.mul(part, size)), BYTE)
@@ -172,8 +185,8 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
         grain=builder.read(outer, RUN_FIELDS, "grain"),
         timings=code.select(builder.compare(part, "==", 0), timings, long(0)),
     )
-    shards = builder.read(call, CALL_FIELDS, "shards")
-    loop = DoWhile(code, [part])
+    shards = builder.read(mapping, _MAP_FIELDS, "shards")
+    loop = DoWhile(code, [part], enter=builder.compare(part, "<", shards))
     code.store(code.trunc(loop.values[0], INT), builder.moved(scratch, shard_offset, BYTE))
     builder.call(runner, _RUNNER_TYPE, [program, own_table, settings])
     following = builder.take_next(builder.word(mapping, _MAP_FIELDS, "next"))

@@ -1,8 +1,7 @@
 """Rebuilding a graph around a `shard_map` node, which holds what each shard of a batch computes.
 
-That node is like a `loop` that carries nothing. It runs its `body` `length` times, in any order,
-each time with one row of the inputs listed in `sequences`. A `result` node picks one of the body's
-outputs, stacked.
+That node is laid out like a `loop` that carries nothing, but its iterations run on any threads and
+in any order.
 """
 
 import numpy as np
@@ -42,6 +41,7 @@ class _ShardBody:
         self.graph = Graph()
         self.inputs: list[Node] = []
         self.sequences: list[int] = []
+        self._add_input(self.outer.add_constant(np.array(shards.count, INT32)), is_stacked=False)
         self.made: dict[Shard, Node] = {}
         for node, axis in found.needed_from_before():
             if node.operation == "constant":
@@ -89,7 +89,7 @@ class _ShardBody:
         mapped = self.outer.add("shard_map", tuple(self.inputs), attributes, (), INT32)
         return [
             self.outer.add("result", (mapped,), {"index": index}, (count, *x.shape), x.dtype)
-            for index, x in enumerate(outputs)
+            for index, x in enumerate(outputs, len(self.inputs))
         ]
 
 

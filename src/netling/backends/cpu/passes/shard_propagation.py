@@ -72,7 +72,7 @@ class Propagation:
     def _axes_of_scan(self, node: Node, known: Mapping[int, ShardAxis | None]) -> NodeAxes | None:
         """A scan is inside only if all that it carries and stacks is, and nothing mixes rows."""
         graph: Graph = node.attributes["body"]
-        if not node.attributes["length"] or graph.checks:
+        if not node.attributes["length"] or node.inputs[0].operation != "constant" or graph.checks:
             return None
         shifts = [int(place in node.attributes["sequences"]) for place in range(len(graph.inputs))]
         given = {

@@ -6,6 +6,7 @@ batch, such as a weight's gradient, becomes a sum of the shards' partial sums. T
 follows from the shapes alone, so the number of threads changes no bit.
 """
 
+import math
 from collections.abc import Iterator
 
 from netling.backends.cpu.passes.fusion import CONTRACTIONS
@@ -16,11 +17,14 @@ from netling.backends.cpu.passes.work import work_of
 from netling.core.graph import Graph, Node
 
 _LEAST_WORK = 2**18  # with less, one thread is as quick
+_LEAST_PER_ITERATION = 2**14  # of a loop
 _FEWEST_ROWS = 8  # of a batch
 _FEWEST_TO_PREDICT = 32  # rows, from which reading all weights twice costs little
 _FULL_TILE = {"matmul": 8, "convolve": 16}  # the rows that each of more than two shards needs
-_MOST_PADDING = 0.04  # of the rows, for more than two shards
-_RESULTS_PER_WEIGHT = 0.5  # times the square of the number of shards
+_MOST_SHARDS = 64
+_RESULTS_PER_WEIGHT = 0.5  # times the square of the ideal number of shards
+_TOO_FEW, _TOO_MANY = 0.03, 0.04  # the share of time that each factor of two from the ideal loses
+_MASKING = 0.04  # and that which it takes to keep padding out of the sums
 
 
 def shard_batch(graph: Graph) -> Graph:
@@ -37,6 +41,19 @@ def shard_batch(graph: Graph) -> Graph:
     if not count or any(axis and x in graph.updates for x, axis in found.needed_from_before()):
         return graph  # a variable that is cut could not be updated in place
     return with_shard_map(found, Shards(found.rows(), count))
+
+
+def is_parallel_loop(node: Node) -> bool:
+    """Whether it is a `stacked_loop` whose iterations can be shards: none needs another or fails.
+
+    A `scan` is left as it is, since it may be there to save memory.
+    """
+    if node.operation != "loop" or node.inputs[0].operation == "constant":
+        return False
+    body, length = node.attributes["body"], node.attributes["length"]
+    if not length or body.updates or body.checks:
+        return False
+    return bool(work_of(node) >= length * _LEAST_PER_ITERATION)
 
 
 def _count(found: Propagation) -> int:
@@ -56,15 +73,22 @@ def _count(found: Propagation) -> int:
     weights = sum(node.inputs[1].size for node in layers)
     is_training = any(node.operation in CONTRACTIONS for node in found.after)
     most = min(map(_full_tiles, layers), default=rows)
-    for count in 16, 8, 4, 2:
-        padding = Shards(rows, count).padding
-        if count == 2:
-            fits = rows >= _FEWEST_ROWS or (most >= count and not padding)
-        else:  # an even batch can do without padding
-            fits = most >= count and padding <= (_MOST_PADDING * rows if rows % 2 else 0)
-        if fits and results >= _RESULTS_PER_WEIGHT * count**2 * weights:
-            return count
-    return 2 if not is_training and rows >= _FEWEST_TO_PREDICT else 0
+    ideal = math.sqrt(results / (_RESULTS_PER_WEIGHT * max(weights, 1)))
+    if ideal < 2:
+        return 2 if not is_training and rows >= _FEWEST_TO_PREDICT else 0
+    if rows < _FEWEST_ROWS:  # then padding would be much of the work
+        counts = [count for count in range(2, most + 1) if not rows % count]
+    else:
+        counts = [2, *range(3, min(most, rows, _MOST_SHARDS) + 1)]
+    return min(counts, key=lambda count: _loss(Shards(rows, count), ideal), default=0)
+
+
+def _loss(shards: Shards, ideal: float) -> float:
+    """The share of time by which these shards are expected to be slower than ideal ones."""
+    doublings = math.log2(shards.count / ideal)
+    padding = shards.padding / shards.rows + _MASKING if shards.padding else 0
+    left_over = shards.count % 2 / shards.count  # one of two threads has a shard less
+    return max(_TOO_MANY * doublings, -_TOO_FEW * doublings) + padding + left_over
 
 
 def _full_tiles(layer: Node) -> int:

@@ -13,7 +13,7 @@ from netling.backends.analysis import add_primitive, add_slice, exact_nodes, kin
 from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
-from netling.backends.cpu.passes.sharding import shard_batch
+from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch
 from netling.backends.cpu.passes.sparse_updates import sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
@@ -26,22 +26,21 @@ _DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sum
 _NEUTRAL = {"multiply": 1, "add": 0}
 
 
-def simplify(graph: Graph, counts: Counter[str] | None = None, within: Node | None = None) -> Graph:
+def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "") -> Graph:
     """An equivalent graph with the same inputs, outputs and updates.
 
-    `counts` gets how often each rewrite changed something, by its name. `within` is the node whose
-    body the graph is.
+    `counts` gets how often each rewrite changed something, by its name. If the graph is a body,
+    it is `within` a "loop", a "scan" or a "shard_map".
     """
     counts = Counter() if counts is None else counts
-    if not (within and within.attributes["length"]):  # not in a shard, nor in each step of a scan
+    if within not in ("scan", "shard_map"):
         before, graph = graph, shard_batch(graph)
         counts[shard_batch.__name__] += graph is not before
     nodes = graph.live_nodes()
     uses = Counter(each for node in nodes for each in node.inputs)
     uses.update([*graph.outputs, *graph.updates.values()])
     new = GraphCopy(graph)
-    in_shard = within is not None and within.operation == "shard_map"
-    rewriter = Rewriter(new.graph, exact_nodes(nodes), uses, counts, in_shard)
+    rewriter = Rewriter(new.graph, exact_nodes(nodes), uses, counts, within)
     for node in nodes:
         inputs = [new[each] for each in node.inputs]
         assembled = {each for each in node.inputs if new[each].operation == "assemble"}
@@ -67,10 +66,10 @@ class Rewriter:
         exact: set[Node],
         uses: Counter[Node],
         counts: Counter[str],
-        in_shard: bool,
+        within: str,
     ) -> None:
         self.graph, self.exact, self.uses, self.counts = graph, exact, uses, counts
-        self.in_shard = in_shard
+        self.is_outermost, self.in_shard = not within, within == "shard_map"
         # Each takes an old node and its new inputs. The first that returns a node replaces it.
         self.rewrites = (
             self.drop_empty,
@@ -87,8 +86,12 @@ class Rewriter:
 
     def rewrite(self, node: Node, inputs: list[Node]) -> Node:
         operation, attributes = node.operation, node.attributes
+        if self.is_outermost and is_parallel_loop(node):
+            operation = "shard_map"
+            self.counts[is_parallel_loop.__name__] += 1
         if "body" in attributes:
-            attributes = attributes | {"body": simplify(attributes["body"], self.counts, node)}
+            kind = "scan" if operation == "loop" and attributes["length"] else operation
+            attributes = attributes | {"body": simplify(attributes["body"], self.counts, kind)}
         if operation not in PRIMITIVES:
             return self.graph.add(operation, tuple(inputs), attributes, node.shape, node.dtype)
         for rewrite in self.rewrites:

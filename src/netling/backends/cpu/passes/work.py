@@ -3,7 +3,7 @@
 import math
 
 from netling.backends.analysis import kind_of
-from netling.backends.cpu.passes.fusion import CONTRACTIONS
+from netling.backends.cpu.passes.fusion import CONTRACTIONS, PUTS
 from netling.core.graph import Node
 
 _LEAST_WORK = 32  # a single number takes as long as so many in a long loop
@@ -23,12 +23,7 @@ def work_of(node: Node) -> float:
         length: int = node.attributes["length"]
         body = node.attributes["body"]
         return length * sum(map(work_of, body.live_nodes())) if length else math.inf
-    if node.operation in (
-        "put",
-        "put_distinct",
-        "unslice",
-        "last_positions",
-    ):  # they write a part of their result
+    if node.operation in (*PUTS, "unslice", "last_positions"):  # they write a part of their result
         return max(node.inputs[-1].size, _LEAST_WORK)
     is_reducing = kind == "reduction" or node.operation in ("scatter_add", "top_k")
     return max(node.size, node.inputs[0].size if is_reducing else 0, _LEAST_WORK)

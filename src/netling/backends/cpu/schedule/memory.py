@@ -44,7 +44,7 @@ class MemoryPlan:
 
     def _place_scratch(self, call: KernelCall, start: int, spans: Lifetimes) -> dict[Buffer, int]:
         """Takes the buffers of one shard out of `spans`, and completes the call's arguments."""
-        scratch, table, _ = (view.buffer for view in call.views)
+        _, scratch, table, _ = (view.buffer for view in call.views)
         end, table.size = call.then - 1, self.slots
         spans[table] = start, end
         own = {}

@@ -240,9 +240,11 @@ class Scheduler:
                 inputs[place], results[place] = rows.of(older), last
                 stacks |= {before: older, after: newer}
                 final_writes.append((after, rows.of(newer)))
+        places = {} if body.updates else self._places_of_results()
+        place_of = {result.attributes["index"]: places.get(result) for result in wanted}
         for index, output in enumerate(body.outputs, len(inputs)):
             if output not in stacks:
-                stacks[output] = _stack(calls, length, output)
+                stacks[output] = place_of.get(index) or _stack(calls, length, output)
                 final_writes.append((output, rows.of(stacks[output])))
             results[index] = stacks[output]
 
@@ -274,17 +276,18 @@ class Scheduler:
             inputs[place] = rows.of(inputs[place])
         final_writes, places = [], self._places_of_results()
         for result in wanted:
-            output = body.outputs[result.attributes["index"]]
+            output = body.outputs[result.attributes["index"] - len(inputs)]
             if stack := places.get(result):
                 row = rows.of(stack)
             else:
-                row = calls.temporary(output.shape, output.dtype)
+                row = calls.temporary(output.shape or (1,), output.dtype).split(output.shape)
                 stack = rows.stacked(row, shards)
             self.views[result] = stack
             final_writes.append((output, row))
         scratch, table, shard = (new_array((), dtype) for dtype in (UINT8, _ADDRESS, INT32))
+        count, inputs[0] = inputs[0], shard
         with calls.loop_body(invariant):
-            call = calls.add(ShardMap(), Arguments([scratch, table, shard]))
+            call = calls.add(ShardMap(), Arguments([count, scratch, table, shard]))
             rows.move_to(shard)
             densities = [self.densities[value] for value in node.inputs]
             Scheduler(body, calls, inputs, final_writes, densities).run()
