@@ -6,6 +6,7 @@ To add a type, subclass `ColumnEncoder` and list it in `AnyEncoder`.
 from __future__ import annotations
 
 import dataclasses
+import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, get_args
 
@@ -44,7 +45,7 @@ class Features(NamedTuple):
 class Encoded(NamedTuple):
     """A column's share of the network's inputs."""
 
-    numbers: list[Values]  # scaled
+    numbers: list[Values]  # one for each of its scalers, which have yet to be applied
     indicators: list[Values]  # of missing numbers
     codes: list[Values]  # from 1, and 0 for all that training did not see
 
@@ -70,6 +71,10 @@ class ColumnEncoder(Struct, kw_only=True):
     def read(self, table: RawTable) -> Array:
         """The column's cells as an array."""
         raise NotImplementedError
+
+    def read_plain(self, cell: str) -> Array | None:
+        """The same for one cell of a `plain_record`, or None if that takes a table."""
+        return None
 
     def read_onnx(self, cells: Value) -> Value:
         """The same from an exported model's input."""
@@ -111,17 +116,17 @@ class ColumnEncoder(Struct, kw_only=True):
         scalers = [*self.scalers, *map(_scaler_for_scores, scores.T)]
         return replace(self, scorer=scorer, scalers=scalers), scores
 
-    def transform(self, values: Values, scores: Array | None = None) -> Encoded:
+    def encode(self, values: Values, scores: Array | None = None) -> Encoded:
         """The training rows must be given their out-of-fold `scores`."""
         numbers, codes = self.features(values)
         if self.scorer is not None:
             matrix = self.scorer.scores(values) if scores is None else scores
             numbers += portable.columns_of(matrix, self.scorer.outputs)
-        scaled = list(zip(self.scalers, numbers, strict=True))
+        pairs = zip(self.scalers, numbers, strict=True)
         positions = [{code: n for n, code in enumerate(each, 1)} for each in self.levels]
         return Encoded(
-            [scaler.transform(each) for scaler, each in scaled],
-            [np.isnan(each) for scaler, each in scaled if scaler.has_missing],
+            numbers,
+            [np.isnan(each) for scaler, each in pairs if scaler.has_missing],
             [portable.look_up(*pair) for pair in zip(codes, positions, strict=True)],
         )
 
@@ -141,6 +146,12 @@ class Numeric(ColumnEncoder, tag="number"):
 
     def read(self, table: RawTable) -> Array:
         return self.column.numbers(table)
+
+    def read_plain(self, cell: str) -> Array | None:
+        from netling.data.tables.records import plain_number  # it loads Polars
+
+        number = plain_number(self.column, cell)
+        return None if number is None else np.array([number])
 
     def read_onnx(self, cells: Values) -> Values:
         for code in self.column.missing_codes:
@@ -171,6 +182,14 @@ class Categorical(ColumnEncoder, tag="category", kw_only=True):
 
     def read(self, table: RawTable) -> Array:
         return label_codes(self.column, table, self.labels)
+
+    def read_plain(self, cell: str) -> Array | None:
+        from netling.data.tables.cells import MISSING
+
+        code = self.spellings.get(cell)
+        if code is None and not self.column.keep_na and (not cell or cell.lower() in MISSING):
+            code = -1
+        return None if code is None or self.column.missing_codes else np.array([code], INT32)
 
     def read_onnx(self, cells: Value) -> Value:
         """ONNX can only compare texts exactly, so the likely ways to write a label are listed."""
@@ -229,9 +248,13 @@ class Datetime(ColumnEncoder, tag="date"):
     role = "date"
 
     def read(self, table: RawTable) -> Array:
-        """Seconds since the start of 1970."""
-        since = self.column.dates(table) - np.datetime64(0, "s")
-        return np.asarray(since / np.timedelta64(1, "s"), FLOAT64)
+        return _seconds_since_1970(self.column.dates(table))
+
+    def read_plain(self, cell: str) -> Array | None:
+        from netling.data.tables.records import plain_date
+
+        date = plain_date(cell)
+        return None if date is None else _seconds_since_1970(np.array([date]))
 
     def features(self, values: Values) -> Features:
         """The trend, the season as a point on a circle and the hour; and the day of the week."""
@@ -251,6 +274,12 @@ class Text(ColumnEncoder, tag="text"):
 
     def read(self, table: RawTable) -> Array:
         return self.column.texts(table)
+
+    def read_plain(self, cell: str) -> Array | None:
+        from netling.data.tables.cells import MISSING
+
+        has_words = any(map(str.isalpha, cell)) and cell.lower() not in MISSING
+        return np.array([unicodedata.normalize("NFC", cell)], object) if has_words else None
 
     def features(self, values: Values) -> Features:
         return Features([], [])
@@ -281,6 +310,10 @@ def _with_booleans(known: Mapping[str, int]) -> Mapping[str, int]:
             pairs = zip(labels, _BOOLEANS, strict=True)
             return {each: known[label] for label, same in pairs if label in known for each in same}
     return known
+
+
+def _seconds_since_1970(dates: Array) -> Array:
+    return np.asarray((dates - np.datetime64(0, "s")) / np.timedelta64(1, "s"), FLOAT64)
 
 
 def _scaler_for_scores(scores: Array) -> RobustScaler:

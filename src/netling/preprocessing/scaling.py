@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from netling.core.tensor import Tensor
 from netling.nn.layers import Rescaling
 from netling.preprocessing.portable import Values
 
+_FEW_ROWS = 64
 _CLIP = 3.0
 FAR = 1e6  # in spreads from the median; beyond it, the soft clip is as good as flat
 _BEND = 2.0  # in spreads; about here, the tails begin to be compressed
@@ -70,11 +73,25 @@ class RobustScaler:
 
     def transform(self, values: Values) -> Values:
         """It computes in float64, and rounds to float32 last. The median is imputed for NaN."""
-        with np.errstate(over="ignore"):
-            scaled = (values.astype(FLOAT64) - self.median) / (self.spread or 1)
         limit = FAR if self.spread else 0
-        scaled = np.where(np.isnan(scaled), 0, np.clip(scaled, *(self.limits or (-limit, limit))))
+        scaled = _clipped(values, self.median, self.spread or 1, *(self.limits or (-limit, limit)))
         return (compress_tails(scaled) if self.limits else soft_clip(scaled)).astype(FLOAT32)
+
+
+def scaled_columns(scalers: Sequence[RobustScaler], columns: Sequence[Values]) -> list[Values]:
+    """Each by its scaler. A few rows are scaled all at once, since then NumPy's calls cost most."""
+    settings = [(each.median, each.spread or 1, *each.limits) for each in scalers if each.limits]
+    are_few = all(isinstance(each, np.ndarray) and len(each) <= _FEW_ROWS for each in columns)
+    if are_few and 1 < len(settings) == len(columns):
+        scaled = _clipped(np.array(columns), *np.array(settings).T[..., None])
+        return list(compress_tails(scaled).astype(FLOAT32))
+    return [scaler.transform(each) for scaler, each in zip(scalers, columns, strict=True)]
+
+
+def _clipped(values: Values, median: Any, spread: Any, low: Any, high: Any) -> Values:
+    with np.errstate(over="ignore"):
+        scaled = (values.astype(FLOAT64) - median) / spread
+    return np.where(np.isnan(scaled), 0, np.clip(scaled, low, high))
 
 
 def compress_tails(x: Values) -> Values:

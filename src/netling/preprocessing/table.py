@@ -17,6 +17,7 @@ from netling.preprocessing import portable
 from netling.preprocessing.columns import ENCODERS, AnyEncoder
 from netling.preprocessing.cross_fitting import Supervision
 from netling.preprocessing.portable import Values
+from netling.preprocessing.scaling import scaled_columns
 
 _MOST_OTHERS, _MOST_ONE_HOT = 128, 64  # of the inputs whose effect scorers need not learn
 
@@ -41,6 +42,18 @@ class TablePreprocessor(Struct):
 
     def read(self, table: RawTable) -> dict[str, Array]:
         return {each.column.name: each.read(table) for each in self.encoders}
+
+    def read_record(self, source: object) -> dict[str, Array] | None:
+        """The same for one plainly written record, far sooner. Otherwise None."""
+        from netling.data.tables.records import plain_record  # it loads Polars
+
+        record, inputs = plain_record(source, self.names) or {}, {}
+        for each in self.encoders:
+            cell = record.get(each.column.name) if each.column.decimal == "." else None
+            if cell is None or (values := each.read_plain(cell)) is None:
+                return None
+            inputs[each.column.name] = values
+        return inputs
 
     def fit(self, columns: Mapping[str, Array]) -> Self:
         return replace(
@@ -71,8 +84,8 @@ class TablePreprocessor(Struct):
         others: list[Array] = []
         for each in self.encoders:
             if len(others) < _MOST_OTHERS and each.scorer_type() is None:
-                numbers, indicators, codes = each.transform(columns[each.column.name])
-                others += numbers + indicators
+                numbers, indicators, codes = each.encode(columns[each.column.name])
+                others += scaled_columns(each.scalers, numbers) + indicators
                 for values, levels in zip(codes, each.levels, strict=True):
                     if len(levels) <= _MOST_ONE_HOT:
                         others += [values == code for code in range(1, len(levels) + 1)]
@@ -84,8 +97,9 @@ class TablePreprocessor(Struct):
     ) -> Values:
         """The training rows must come with the `out_of_fold` scores that `learn` gave."""
         pairs, scores = [(each, each.column.name) for each in self.encoders], out_of_fold or {}
-        encoded = [each.transform(columns[name], scores.get(name)) for each, name in pairs]
-        numbers = [values for each in encoded for values in each.numbers]
+        encoded = [each.encode(columns[name], scores.get(name)) for each, name in pairs]
+        scalers = [scaler for each in self.encoders for scaler in each.scalers]
+        numbers = scaled_columns(scalers, [values for each in encoded for values in each.numbers])
         numbers += [values for each in encoded for values in each.indicators]
         codes = [values for each in encoded for values in each.codes]
         numbers = numbers or [portable.zeros_like(columns[pairs[0][1]])]

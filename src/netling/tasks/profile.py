@@ -13,6 +13,7 @@ from netling.data.tables.table import RawTable
 from netling.text import amount, counted
 
 _ENOUGH_ROWS = 20  # to tell a column's range, or the share of its odd cells
+_RARE = 0.01  # the chance, by training's share, that so many cells are empty
 
 
 class ColumnProfile(Struct):
@@ -26,6 +27,13 @@ class ColumnProfile(Struct):
             profile.limits = float(known.min()), float(known.max())
         return profile
 
+    def is_usual(self, values: Array) -> bool:
+        """Whether one row's value calls for no note."""
+        if _is_missing(values)[0]:
+            return self.missing_share >= _RARE
+        low, high = self.limits or (0, 0)
+        return low == high or not _is_far(values[0], low, high)
+
     def notes(self, column: Column, values: Array, table: RawTable) -> list[str]:
         if (
             self.limits is not None
@@ -38,7 +46,7 @@ class ColumnProfile(Struct):
         rows, count = len(values), np.count_nonzero(_is_missing(values))
         if count and column.role == "category":  # unseen labels have a note of their own
             count = np.count_nonzero(column.labels(table)[0] < 0)
-        is_empty = count == rows and self.missing_share**rows < 0.01
+        is_empty = count == rows and self.missing_share**rows < _RARE
         if not is_empty and (rows < _ENOUGH_ROWS or count / rows < self.missing_share + 0.5):
             return []
         return [
@@ -53,7 +61,7 @@ class ColumnProfile(Struct):
         is_outside, how = (values < low) | (values > high), "outside"
         # Later dates are to be expected. Numbers that mostly lie outside may be in another unit.
         if column.role == "date" or len(values) < _ENOUGH_ROWS or is_outside.mean() <= 0.5:
-            is_outside, how = (values < 2 * low - high) | (values > 2 * high - low), "far outside"
+            is_outside, how = _is_far(values, low, high), "far outside"
         if not is_outside.any():
             return []
         write, row = _as_day if column.role == "date" else amount, int(is_outside.argmax())
@@ -66,6 +74,10 @@ class ColumnProfile(Struct):
 
 def profiles_of(inputs: Mapping[str, Array]) -> dict[str, ColumnProfile]:
     return {name: ColumnProfile.of(values) for name, values in inputs.items()}
+
+
+def _is_far(values: Array, low: float, high: float) -> Array:
+    return (values < 2 * low - high) | (values > 2 * high - low)
 
 
 def _is_missing(values: Array) -> Array:

@@ -135,10 +135,24 @@ class TablePredictor(Predictor):
 
     def _inputs(self, data: Any, options: ReadOptions | None) -> Inputs:
         """For Python, which warns of what the command notes."""
+        if inputs := self._usual_record(data, options):
+            return inputs
         table = self._read(data, options, [])
         inputs = self.preprocessor.read(table)
         self._warn(self._note_odd_values(table, inputs))
         return inputs
+
+    def _usual_record(self, data: Any, options: ReadOptions | None) -> Inputs | None:
+        """The shortest way, for one record that needs no option and calls for no note."""
+        trained, profiles = self.reading, self.summary.profiles
+        given = vars(options).values() if options else ()
+        if any(each is not None and each is not False for each in given):
+            return None
+        if trained.missing is not None or trained.decimal == ",":
+            return None
+        inputs = self.preprocessor.read_record(data) or {}
+        is_usual = all(profiles[name].is_usual(inputs[name]) for name in inputs.keys() & profiles)
+        return inputs if is_usual else None
 
     def _note_odd_values(self, table: RawTable, inputs: Inputs) -> list[str]:
         notes = []
