@@ -5,13 +5,14 @@ import pytest
 from comparing import assert_close, assert_like_pytorch
 
 import netling as nl
+from netling.nn import attention
 from netling.training.prediction import suitable_batch
 
 X = np.random.default_rng(0).standard_normal((3, 5, 8), np.float32)
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_multi_head_attention_and_its_gradients(causal):
+@pytest.mark.parametrize(("causal", "steps"), [(False, 5), (True, 5), (True, 130)])
+def test_multi_head_attention_and_its_gradients(causal, steps, random):
     class SelfAttention(nl.Layer):
         def __init__(self):
             super().__init__()
@@ -28,7 +29,7 @@ def test_multi_head_attention_and_its_gradients(causal):
 
         return attend
 
-    assert_like_pytorch(SelfAttention(), X, theirs)
+    assert_like_pytorch(SelfAttention(), random.standard_normal((3, steps, 8), np.float32), theirs)
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
@@ -51,6 +52,39 @@ def test_a_causal_block_sees_no_later_step():
     block, changed = nl.TransformerBlock(2, causal=True), X.copy()
     changed[:, 3:] = 1e4
     np.testing.assert_array_equal(block(X).numpy()[:, :3], block(changed).numpy()[:, :3])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(64, 64), (101, 70), (70, 101), (300, 300), (65, 1)])
+def test_long_causal_attention_skips_only_what_is_masked(queries, keys, random):
+    layer = nl.MultiHeadAttention(2, 4)
+    query, value = (nl.Variable(random.normal(size=(2, steps, 6))) for steps in (queries, keys))
+    shapes = [
+        {},
+        {"query_mask": (2, queries)},
+        {"value_mask": (2, keys)},
+        {"attention_mask": (2, queries, keys)},
+        {"attention_mask": (1, 2, 1, keys)},
+        {"attention_mask": (queries, 1)},
+    ]
+    for masks in ({name: random.random(n) < 0.7 for name, n in each.items()} for each in shapes):
+        skipping = layer(query, value, use_causal_mask=True, **masks)
+        whole, scores = layer(
+            query, value, use_causal_mask=True, return_attention_scores=True, **masks
+        )
+        assert scores.shape == (2, 2, queries, keys)
+        ours, expected = (
+            [each.numpy() for each in (y, *nl.grad(nl.sin(y).sum(), [query, value]))]
+            for y in (skipping, whole)
+        )
+        assert_close(ours, expected)
+
+
+def test_a_long_causal_model_computes_little_over_half_of_the_scores(monkeypatch):
+    sizes, softmax = [], attention.softmax
+    monkeypatch.setattr(attention, "softmax", lambda x: sizes.append(x.size) or softmax(x))
+    x = np.ones((1, 1000, 2), np.float32)
+    nl.MultiHeadAttention(1, 2)(x, use_causal_mask=True)
+    assert 0.5 < sum(sizes) / 1000**2 < 0.6
 
 
 def test_nan_at_padding_and_a_query_without_keys_do_no_harm():

@@ -12,7 +12,7 @@ import numpy as np
 from netling.core.creation import arange, as_tensor
 from netling.core.dtypes import Array, Shape
 from netling.core.maths import tanh, where
-from netling.core.shapes import broadcast_to
+from netling.core.shapes import broadcast_to, concatenate
 from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, one_of, whole_number
@@ -26,14 +26,24 @@ from netling.nn.repeated import compiled_when_repeated
 
 _ROLES = "query", "key", "value", "output"
 _FAR_BELOW = -1e30  # not infinite, which would give NaN for a query that has no key
+_EVERYTHING = slice(0, None), slice(None)  # of the queries and the keys
+_FEWEST_FOR_BLOCKS, _MOST_BLOCKS = 64, 8
+_BLOCK_STEP = 16  # a block is a multiple of it long, so that its keys fill whole vectors
 
 
-def _attention_weights(scores: Tensor, allowed: Tensor | None, use_causal_mask: bool) -> Tensor:
-    """The softmax over the allowed keys, of scores of shape (..., queries, keys)."""
+def _attention_weights(
+    scores: Tensor, allowed: Tensor | None, use_causal_mask: bool, first_query: int = 0
+) -> Tensor:
+    """The softmax over the allowed keys, of scores of shape (..., queries, keys).
+
+    `first_query` is the step of the first query, among the keys.
+    """
     has_keys = allowed is None  # whether every query is sure to have one
     if use_causal_mask:
         queries, keys = scores.shape[-2:]
-        allowed = _both(allowed, arange(queries)[:, None] >= arange(keys))
+        allowed = _both(
+            allowed, arange(first_query, first_query + queries)[:, None] >= arange(keys)
+        )
     if allowed is None:
         return softmax(scores)
     weights = softmax(where(allowed, scores, _FAR_BELOW))
@@ -195,18 +205,43 @@ class MultiHeadAttention(Layer):
         query = self.query_dense(_zeroed(query, of_queries), scale=1 / math.sqrt(self.key_dim))
         key = self.key_dense(_zeroed(key, of_keys)).transpose(0, 2, 3, 1)
         value = self.value_dense(_zeroed(value, of_keys)).transpose(0, 2, 1, 3)
+        query = query.transpose(0, 2, 1, 3)
 
-        scores = query.transpose(0, 2, 1, 3) @ key
+        shape = *query.shape[:3], key.shape[3]
         allowed = None if of_keys is None else of_keys[:, None, None]
         if of_queries is not None:
             allowed = _both(allowed, of_queries[:, None, :, None])
         if attention_mask is not None:
-            allowed = _both(allowed, _for_all_heads(attention_mask, scores.shape))
-        weights = _attention_weights(scores, allowed, use_causal_mask)
-        heads = self.scores_dropout(weights) @ value
+            allowed = _both(allowed, _for_all_heads(attention_mask, shape))
+        may_skip = use_causal_mask and not return_attention_scores
+        parts = []
+        for queries, keys in _causal_blocks(shape[2]) if may_skip else [_EVERYTHING]:
+            scores = query[:, :, queries] @ key[..., keys]
+            part = None if allowed is None else _part_of(allowed, queries, keys)
+            weights = _attention_weights(scores, part, use_causal_mask, queries.start)
+            parts.append((self.scores_dropout(weights) @ value[:, :, keys]).transpose(0, 2, 1, 3))
 
-        output = masking.with_mask(self.output_dense(heads.transpose(0, 2, 1, 3)), of_queries)
+        heads = concatenate(parts, 1) if len(parts) > 1 else parts[0]
+        output = masking.with_mask(self.output_dense(heads), of_queries)
         return (output, weights) if return_attention_scores else output
+
+
+def _causal_blocks(steps: int) -> list[tuple[slice, slice]]:
+    """Ranges of queries, each with the keys that any of them may see. No other score is computed.
+
+    More blocks skip more, up to half of all scores, but each has kernels of its own to compile.
+    """
+    if steps < _FEWEST_FOR_BLOCKS:
+        return [_EVERYTHING]
+    count = min(round(math.sqrt(steps) / 4), _MOST_BLOCKS)
+    length = math.ceil(steps / count / _BLOCK_STEP) * _BLOCK_STEP
+    starts = range(0, steps, length)
+    return [(slice(start, start + length), slice(min(start + length, steps))) for start in starts]
+
+
+def _part_of(mask: Tensor, queries: slice, keys: slice) -> Tensor:
+    """An axis of length 1 stands for all queries or keys."""
+    return mask[..., queries if mask.shape[-2] > 1 else slice(None), keys]
 
 
 def _for_all_heads(given: Operand, shape: Shape) -> Tensor:
