@@ -30,7 +30,7 @@ def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "")
     """An equivalent graph with the same inputs, outputs and updates.
 
     `counts` gets how often each rewrite changed something, by its name. If the graph is a body,
-    it is `within` a "loop", a "scan" or a "shard_map".
+    it is `within` a "loop", a "scan", or at any depth a "shard_map".
     """
     counts = Counter() if counts is None else counts
     if within not in ("scan", "shard_map"):
@@ -91,7 +91,8 @@ class Rewriter:
             self.counts[is_parallel_loop.__name__] += 1
         if "body" in attributes:
             kind = "scan" if operation == "loop" and attributes["length"] else operation
-            attributes = attributes | {"body": simplify(attributes["body"], self.counts, kind)}
+            body = simplify(attributes["body"], self.counts, "shard_map" if self.in_shard else kind)
+            attributes = attributes | {"body": body}
         if operation not in PRIMITIVES:
             return self.graph.add(operation, tuple(inputs), attributes, node.shape, node.dtype)
         for rewrite in self.rewrites:
