@@ -6,7 +6,7 @@ import pytest
 
 import netling as nl
 from netling.backends.cpu import program
-from netling.training import prediction
+from netling.training import epochs, prediction
 
 
 @pytest.fixture
@@ -172,3 +172,17 @@ def test_every_number_of_rows_gives_the_same_rows_at_first_and_later(kind, rando
     results = [model.predict(x[-count:]) for count in counts]  # none may overwrite an earlier one
     for count, result in zip(counts, results, strict=True):
         np.testing.assert_allclose(result, expected[-count:], atol=1e-5)
+
+
+def test_evaluate_remembers_how_much_fits_in_a_call_for_inputs_of_one_shape(monkeypatch):
+    calls, advance = [], epochs.ArrayRunner.advance
+    monkeypatch.setattr(epochs.ArrayRunner, "advance", lambda *a: calls.append(1) or advance(*a))
+    monkeypatch.setattr(epochs, "CALL_SECONDS", 1000)
+    model = nl.Sequential([nl.Input((None, 2)), nl.GlobalAveragePooling1D(), nl.Dense(1)])
+    model.compile("sgd", "mse")
+    counts = []
+    for steps in 3, 3, 50:
+        calls.clear()
+        model.evaluate(np.ones((1000, steps, 2)), np.ones(1000))
+        counts.append(len(calls))
+    assert counts == [2, 1, 2]

@@ -8,7 +8,7 @@ well. `close` gives its compiled code, which holds its sums, back to the model.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain
@@ -71,6 +71,8 @@ class _Epoch:
         ]
         self.phases = [phase for pair in enumerate(batchings) for phase in self._phases(*pair)]
         self.run = model.compiled(self._run)
+        # What fits in one call, learnt as they go by; and for which device and shapes of inputs.
+        self.budget, self.budget_key = 0.0, list[Hashable]()
 
     def _phases(self, number: int, batching: _Batching) -> list[_Phase]:
         rows, size, training, _, chunk = batching
@@ -158,7 +160,9 @@ class ArrayRunner:
         self._placed = [] if self._chunks else placed(self.sets, backend)
         self._epoch_cost = sum(phase.iterations * phase.cost for phase in self.epoch.phases)
         self._seconds = CALL_SECONDS if model.device == "cpu" else _DEVICE_CALL_SECONDS
-        self._budget = 0.0  # what fits in one call, learnt as they go by
+        budget_key = [model.device, *(x.shape for rows in self.sets for x in leaves(rows.x))]
+        if budget_key != self.epoch.budget_key:
+            self.epoch.budget, self.epoch.budget_key = 0.0, budget_key
         self._is_static = model.device != "cpu" and not self._chunks and self._is_short()
         self.restart()
 
@@ -218,14 +222,14 @@ class ArrayRunner:
         phases = self.epoch.phases
         whole, sets = [phase.iterations for phase in phases], self._placed
         is_static = self._is_static and not one_batch and not any(self._taken)
-        iterations = whole if is_static else self._next_iterations(self._budget, one_batch)
+        iterations = whole if is_static else self._next_iterations(self.epoch.budget, one_batch)
         if self._chunks:
             iterations = self._load_chunk(iterations)
             sets = [each.current for each in self._chunks]
         cost = sum(count * phase.cost for count, phase in zip(iterations, phases, strict=True))
         epochs = 1
         if iterations == whole:
-            epochs = max(1, min(most_epochs, EPOCH_SLOTS, int(self._budget // cost)))
+            epochs = max(1, min(most_epochs, EPOCH_SLOTS, int(self.epoch.budget // cost)))
         spans = None if is_static else np.array([self._taken, iterations], INT32).T
         for accumulator in self.epoch.accumulators:
             accumulator.is_within_epoch = True
@@ -234,7 +238,7 @@ class ArrayRunner:
             self.epoch.run(self.model, sets, np.array(epochs, INT32), spans)
         if cost:
             affordable = cost * epochs * self._seconds / (time.perf_counter() - started + 1e-9)
-            self._budget = min(affordable, 1024 * max(self._budget, cost))
+            self.epoch.budget = min(affordable, 1024 * max(self.epoch.budget, cost))
         for number, (count, phase) in enumerate(zip(iterations, phases, strict=True)):
             self._taken[number] += count
             self.batches += count if phase.rows else 0
