@@ -43,24 +43,26 @@ def convolution(padding):
     return with_gradients(lambda x, kernel: convolve(x, kernel, (1, 1), (1, 1), padding))
 
 
-def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(random):
-    x, kernel = random.normal(size=(8, 14, 11, 32)), random.normal(size=(3, 3, 32, 40)) / 17
-    found, counts = errors(convolution(((1, 1), (1, 1))), x, kernel)
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(size, random):
+    x, kernel = random.normal(size=(8, 15, 11, 32)), random.normal(size=(size, size, 32, 40))
+    padding = (size - 1) // 2, size // 2
+    found, counts = errors(convolution((padding, padding)), x, kernel / (6 * size))
     assert counts["use_winograd"] == 3
     assert max(found) < 3e-6
 
 
-@settings(max_examples=12)
-@given(st.integers(3, 22), st.integers(0, 4), st.integers(0, 4), st.integers(1, 3))
-def test_winograd_takes_any_height_and_padding(height, above, below, columns):
+@settings(max_examples=20)
+@given(st.integers(3, 5), st.integers(5, 22), *[st.integers(0, 4)] * 2, st.integers(1, 3))
+def test_winograd_takes_any_height_and_padding(rows, height, above, below, columns):
     random = np.random.default_rng(0)
-    x, kernel = random.normal(size=(2, height, 4, 3)), random.normal(size=(3, columns, 3, 5)) / 5
+    x, kernel = random.normal(size=(2, height, 4, 3)), random.normal(size=(rows, columns, 3, 5)) / 5
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_FEWEST_CHANNELS", 0)
+        patch.setattr(winograd, "_LEAST_SAVING", 0)
         patch.setattr(winograd, "_FEWEST_POSITIONS", 0)
         patch.setattr(winograd, "_MOST_PRODUCTS", 100)
         found, counts = errors(convolution(((above, below), (1, 0))), x, kernel)
-    assert counts["use_winograd"] >= 2
+    assert counts["use_winograd"]
     assert max(found) < 3e-6
 
 

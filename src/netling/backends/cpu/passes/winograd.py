@@ -1,8 +1,9 @@
-"""Winograd's method for 3 x 3 convolutions, along the height: half the multiplications.
+"""Winograd's method for kernels of 3 to 5 rows, along the height: about half the multiplications.
 
 Four rows of results from three rows of taps take twelve products of rows. Seen as a product of two
-polynomials, six are enough: one for each point at which those are evaluated. The kernel's gradient
-has three rows of results, and takes its taps four rows at a time, so the same six inputs serve it.
+polynomials, six are enough: one for each point at which those are evaluated. Six also give two rows
+of results from five of taps, in place of ten. In the kernel's gradient, results and taps change
+places, so the same six inputs serve it.
 
 Along both axes it would save more products, but the transformed arrays would be 2.25 times as large
 as the images and not 1.5 times, and the rounding errors several times larger.
@@ -19,10 +20,10 @@ from netling.core.dtypes import FLOAT32, Array
 from netling.core.graph import Graph, Node
 
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than 1 and 2
-_TILE = 4  # rows
-_FEWEST_CHANNELS = 16  # inputs times filters, over their sum; with fewer the transforms cost more
+_PRODUCTS = len(_POINTS) + 1
+_LEAST_SAVING = 12  # multiplications for each transformed element; about what that costs
 _FEWEST_POSITIONS = 1024  # beside which transforming the kernel costs little
-_MOST_PRODUCTS = 0.7  # of the direct way's, which skips padding and has no partly filled tile
+_MOST_PRODUCTS = 0.75  # of the direct way's, which skips padding and has no partly filled tile
 
 
 def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
@@ -30,35 +31,45 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
     attributes = node.attributes
     if len(x.shape) != 4 or not attributes["strides"] == attributes["dilations"] == (1, 1):
         return None
-    is_gradient = node.shape[1] == 3 < kernel.shape[0]
-    long = kernel.shape[0] if is_gradient else node.shape[1]
+    is_gradient = node.shape[1] < kernel.shape[0]
+    short, long = sorted((node.shape[1], kernel.shape[0]))
+    if not 3 <= short <= 5:
+        return None
     channels, filters = x.shape[0 if is_gradient else 3], kernel.shape[3]
     positions = math.prod(kernel.shape[:3] if is_gradient else node.shape[:3])
-    tiles = -(-long // _TILE)
+    width = node.shape[2] if is_gradient else kernel.shape[1]
+    (before, after), across = attributes["padding"]
+    tile = _PRODUCTS + 1 - short  # rows
+    saving = (short * tile / _PRODUCTS - 1) * width * channels * filters / (channels + filters)
+    starts = range(0, long, tile)
+    direct = short * long - _rows_of_padding(before, short) - _rows_of_padding(after, short)
     if (
-        not (is_gradient or kernel.shape[0] == 3)
-        or channels * filters < _FEWEST_CHANNELS * (channels + filters)
+        saving < _LEAST_SAVING
         or positions < _FEWEST_POSITIONS
-        or 6 * tiles > _MOST_PRODUCTS * (3 * long - sum(attributes["padding"][0]))
+        or _PRODUCTS * len(starts) > _MOST_PRODUCTS * direct
     ):
         return None
-    (before, _), across = attributes["padding"]
     if is_gradient:
-        taps = [_rows(graph, kernel, 0, first, tiles) for first in range(_TILE)]
+        taps = [_rows(graph, kernel, 0, starts, first) for first in range(tile)]
     else:
-        taps = [_rows(graph, kernel, 0, first, 1) for first in range(3)]
+        taps = [add_slice(kernel, 0, range(first, first + 1)) for first in range(short)]
     factors = _combinations(graph, _evaluation(len(taps)), taps)
     settings = attributes | {"padding": ((0, 0), across)}
-    pairs = zip(_transformed(graph, x, before, tiles), factors, strict=True)
+    pairs = zip(_transformed(graph, x, starts, before), factors, strict=True)
     products = [add_primitive(graph, "convolve", *pair, **settings) for pair in pairs]
-    results = _combinations(graph, _evaluation(7 - len(taps)).T, products)
+    results = _combinations(graph, _evaluation(_PRODUCTS + 1 - len(taps)).T, products)
     firsts = range(min(len(results), node.shape[1]))
-    places = [along(node, 1, range(first, node.shape[1], _TILE)) for first in firsts]
+    places = [along(node, 1, range(first, node.shape[1], len(results))) for first in firsts]
     pieces = [
         add_slice(result, 1, range(len(place[1])))
         for result, place in zip(results, places, strict=False)
     ]
     return graph.add("assemble", tuple(pieces), {"places": tuple(places)}, node.shape, node.dtype)
+
+
+def _rows_of_padding(padding: int, taps: int) -> int:
+    """How many products of rows fall on the padding of one side."""
+    return sum(min(outside, taps) for outside in range(1, padding + 1))
 
 
 def _evaluation(terms: int) -> Array:
@@ -71,14 +82,14 @@ def _evaluation(terms: int) -> Array:
 
 @cache
 def _interpolation() -> Array:
-    return np.linalg.inv(_evaluation(6)).T
+    return np.linalg.inv(_evaluation(_PRODUCTS)).T
 
 
-def _transformed(graph: Graph, x: Node, padding: int, tiles: int) -> list[Node]:
+def _transformed(graph: Graph, x: Node, starts: range, padding: int) -> list[Node]:
     if x.operation == "transpose" and x.attributes["axes"][1] == 1:  # the forward pass has these
-        parts = _transformed(graph, x.inputs[0], padding, tiles)
+        parts = _transformed(graph, x.inputs[0], starts, padding)
         return [add_primitive(graph, "transpose", each, **x.attributes) for each in parts]
-    rows = [_rows(graph, x, 1, first - padding, tiles) for first in range(6)]
+    rows = [_rows(graph, x, 1, starts, first - padding) for first in range(_PRODUCTS)]
     return _combinations(graph, _interpolation(), rows)
 
 
@@ -98,17 +109,17 @@ def _combinations(graph: Graph, matrix: Array, terms: Sequence[Node]) -> list[No
     ]
 
 
-def _rows(graph: Graph, x: Node, axis: int, first: int, count: int) -> Node:
+def _rows(graph: Graph, x: Node, axis: int, starts: range, offset: int) -> Node:
     """The same row of each tile, with zeros for those that lie outside."""
-    inside = [n for n in range(count) if 0 <= first + _TILE * n < x.shape[axis]]
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    wanted = range(starts.start + offset, starts.stop + offset, starts.step)
+    inside = [n for n, row in enumerate(wanted) if 0 <= row < x.shape[axis]]
+    shape = (*x.shape[:axis], len(wanted), *x.shape[axis + 1 :])
     if not inside:
         return add_primitive(
             graph, "broadcast", graph.add_constant(np.zeros((), x.dtype)), shape=shape
         )
     tiles = range(inside[0], inside[-1] + 1)
-    taken = range(first, first + _TILE * count, _TILE)[tiles.start : tiles.stop]
-    part = add_slice(x, axis, taken)
-    if len(inside) == count:
+    part = add_slice(x, axis, wanted[tiles.start : tiles.stop])
+    if len(inside) == len(wanted):
         return part
     return graph.add("assemble", (part,), {"places": (along(x, axis, tiles),)}, shape, x.dtype)
