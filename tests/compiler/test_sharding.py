@@ -132,6 +132,10 @@ def test_a_bad_label_leaves_the_weights_as_they_were(monkeypatch, cuts):
     assert cuts
 
 
+def _convolutions():
+    return [nl.Conv2D(8, 3), nl.Conv2D(8, 3), nl.GlobalAveragePooling2D()]
+
+
 @pytest.mark.parametrize(
     ("layers", "shape", "expected"),
     [
@@ -139,6 +143,8 @@ def test_a_bad_label_leaves_the_weights_as_they_were(monkeypatch, cuts):
         (lambda: [nl.LSTM(32)], (21, 20, 4), [(21, 2, 2)]),
         (lambda: [nl.LSTM(32)], (60, 200, 4), [(60, 6, 2)]),  # a count that needs no padding
         (lambda: [nl.LSTM(32)], (3, 200, 4), []),  # too few rows
+        (_convolutions, (8, 16, 16, 1), [(8, 2, 0)]),
+        (_convolutions, (8, 150, 150, 1), [(8, 8, 0)]),  # one large image fills a cache
         (lambda: [nl.Dense(300)], (32, 300), []),  # more weights than activations
         (lambda: [nl.Dense(8)], (32, 4), []),  # too little work
         (

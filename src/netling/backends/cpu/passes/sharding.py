@@ -14,6 +14,7 @@ from netling.backends.cpu.passes.shard_axes import Shards
 from netling.backends.cpu.passes.shard_map import with_shard_map
 from netling.backends.cpu.passes.shard_propagation import Propagation
 from netling.backends.cpu.passes.work import work_of
+from netling.backends.cpu.target import L2_CACHE
 from netling.core.graph import Graph, Node
 
 _LEAST_WORK = 2**18  # with less, one thread is as quick
@@ -21,6 +22,7 @@ _LEAST_PER_ITERATION = 2**14  # of a loop
 _FEWEST_ROWS = 8  # of a batch
 _FEWEST_TO_PREDICT = 32  # rows, from which reading all weights twice costs little
 _FULL_TILE = {"matmul": 8, "convolve": 16}  # the rows that each of more than two shards needs
+_LARGE_IMAGES = 2 * L2_CACHE  # results in a shard, which fill tiles however few its rows are
 _MOST_SHARDS = 64
 _RESULTS_PER_WEIGHT = 0.5  # times the square of the ideal number of shards
 _TOO_FEW, _TOO_MANY = 0.03, 0.04  # the share of time that each factor of two from the ideal loses
@@ -73,13 +75,15 @@ def _count(found: Propagation) -> int:
     weights = sum(node.inputs[1].size for node in layers)
     is_training = any(node.operation in CONTRACTIONS for node in found.after)
     most = min(map(_full_tiles, layers), default=rows)
+    largest = max((node.size for node in layers if node.operation == "convolve"), default=0)
+    most = min(max(most, largest // _LARGE_IMAGES), rows)
     ideal = math.sqrt(results / (_RESULTS_PER_WEIGHT * max(weights, 1)))
     if ideal < 2:
         return 2 if not is_training and rows >= _FEWEST_TO_PREDICT else 0
     if rows < _FEWEST_ROWS:  # then padding would be much of the work
         counts = [count for count in range(2, most + 1) if not rows % count]
     else:
-        counts = [2, *range(3, min(most, rows, _MOST_SHARDS) + 1)]
+        counts = [2, *range(3, min(most, _MOST_SHARDS) + 1)]
     return min(counts, key=lambda count: _loss(Shards(rows, count), ideal), default=0)
 
 

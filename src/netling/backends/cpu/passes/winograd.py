@@ -22,7 +22,7 @@ from netling.core.graph import Graph, Node
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than 1 and 2
 _PRODUCTS = len(_POINTS) + 1
 _LEAST_SAVING = 12  # multiplications for each transformed element; about what that costs
-_FEWEST_POSITIONS = 1024  # beside which transforming the kernel costs little
+_FEWEST_POSITIONS = 256  # beside which transforming the kernel costs little
 _MOST_PRODUCTS = 0.75  # of the direct way's, which skips padding and has no partly filled tile
 
 
