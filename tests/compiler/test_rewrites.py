@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import netling as nl
 from netling.backends.cpu.passes import sharding, simplify, winograd
 from netling.backends.cpu.schedule import scheduler
+from netling.backends.cpu.schedule.calls import KernelCalls
 from netling.core.convolution import convolve
 
 
@@ -108,6 +109,34 @@ def test_pooling_after_a_relu_tests_only_the_winners(pool, random):
     found, counts = compiled(gradient, x)
     assert counts["merge_tests"]
     np.testing.assert_array_equal(found[0], gradient(nl.tensor(x))[0])
+
+
+@pytest.mark.parametrize("shape", [(9, 13, 13, 11), (3, 2, 45, 67), (2, 3, 64, 32), (5, 41, 8, 7)])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+@pytest.mark.parametrize("activation", [nl.relu, nl.abs])
+def test_pooling_gives_no_gradient_to_what_it_leaves_over(shape, order, activation, random):
+    x = random.integers(-9, 9, shape).astype(np.float32)
+
+    def gradient(x):
+        pooled = nl.MaxPooling2D(2)(activation((x * 2).transpose(order)))
+        return [nl.grad((pooled * pooled).sum(), x)]
+
+    found, counts = compiled(gradient, x)
+    assert counts["compute_per_piece"] or activation is nl.abs
+    np.testing.assert_array_equal(found[0], gradient(nl.tensor(x))[0])
+
+
+@pytest.mark.parametrize("length", [4, 16, 23, 46, 67, 5001])
+def test_even_and_odd_elements_are_stored_together(length, random, monkeypatch):
+    x, kernels, add = random.integers(9, size=(3, length)).astype(np.float32), [], KernelCalls.add
+    monkeypatch.setattr(KernelCalls, "add", lambda *call: kernels.append(call[1]) or add(*call))
+
+    def gradient(x):
+        return [nl.grad(((x[:, : length - 1 : 2] - 3 * x[:, 1::2]) ** 2).sum(), x) * 2]
+
+    found, _ = compiled(lambda x: gradient(x * x), x)
+    np.testing.assert_array_equal(found[0], gradient(nl.tensor(x * x))[0])
+    assert "interleave" in str(kernels)
 
 
 def test_a_factor_that_prevents_an_overflow_stays_within_its_sum():

@@ -16,8 +16,16 @@ from random_graphs import always_shard, assert_compiled_equals_eager
 import netling as nl
 from netling.backends.cpu import program, threads
 from netling.backends.cpu.codegen import reductions
-from netling.backends.cpu.passes import density, fusion, recompute, simplify, winograd
-from netling.backends.cpu.schedule import calls, contraction, costs, lowering, matmul, memory
+from netling.backends.cpu.passes import density, fusion, pieces, recompute, simplify, winograd
+from netling.backends.cpu.schedule import (
+    assembly,
+    calls,
+    contraction,
+    costs,
+    lowering,
+    matmul,
+    memory,
+)
 from netling.core.dtypes import ALIGNMENT
 
 PAGE = mmap.PAGESIZE
@@ -101,7 +109,7 @@ def guard_every_buffer(patch, at_end):
 
 def treat_as_large(patch):
     """Small arrays then take the ways of large ones: segments, panels, threads, skipped zeros."""
-    for module in calls, fusion, matmul, reductions, simplify:
+    for module in assembly, calls, fusion, matmul, pieces, reductions, simplify:
         patch.setattr(module, "L1_CACHE", 32)
     for module in contraction, costs, lowering, matmul, recompute, simplify:
         patch.setattr(module, "L2_CACHE", 128)

@@ -31,6 +31,17 @@ def add_slice(node: Node, axis: int, taken: range) -> Node:
     return add_primitive(node.graph, "slice", node, ranges=along(node, axis, taken))
 
 
+def unbroadcast(node: Node) -> Node:
+    return node.inputs[0] if node.operation == "broadcast" else node
+
+
+def add_broadcast(node: Node, shape: Shape) -> Node:
+    node = unbroadcast(node)
+    if node.shape == shape:
+        return node
+    return add_primitive(node.graph, "broadcast", node, shape=shape)
+
+
 def squeezed(shape: Shape) -> Shape:
     """The shape without its axes of length 1."""
     return tuple(length for length in shape if length != 1)

@@ -26,6 +26,7 @@ class Instruction(NamedTuple):
     """An element-wise primitive applied to earlier instructions, or one of three sources.
 
     The sources are `load` (detail: an Access), `constant` (detail: its bytes) and `anchor`.
+    `interleave` pairs two values for one store with a stride of 2, where the second fills the gaps.
     """
 
     operation: str

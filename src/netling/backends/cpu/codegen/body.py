@@ -44,8 +44,10 @@ class Position:
         return self.builder.load(access, self.address(access), stride, self.lanes, self.count)
 
     def store(self, access: Access, vector: Vector) -> None:
-        stride = access.strides[self.axis]
-        self.builder.store(access, self.address(access), stride, vector, self.count)
+        stride, count = access.strides[self.axis], self.count
+        if vector.lanes > self.lanes:  # two that are interleaved
+            stride, count = 1, 2 * count
+        self.builder.store(access, self.address(access), stride, vector, count)
 
 
 def evaluate(
@@ -72,6 +74,9 @@ def evaluate(
             values.append(Vector.full(position.builder.code, dtype, position.lanes, number))
         elif operation == "cast":
             values.append(cast(values[arguments[0]], dtype))
+        elif operation == "interleave":
+            lanes = [n // 2 + n % 2 * position.lanes for n in range(2 * position.lanes)]
+            values.append(values[arguments[0]].shuffled(lanes, values[arguments[1]]))
         else:
             values.append(ELEMENTWISE[operation](*[values[number] for number in arguments]))
     return values

@@ -1,25 +1,30 @@
 """Rewrites of a graph that make it cheaper to run, before any kernel is chosen."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from netling.backends.analysis import add_primitive, add_slice, exact_nodes, kind_of
+from netling.backends.analysis import (
+    add_broadcast,
+    add_primitive,
+    add_slice,
+    exact_nodes,
+    kind_of,
+    unbroadcast,
+)
 from netling.backends.cpu.passes.copying import GraphCopy
+from netling.backends.cpu.passes.pieces import assemble, compute_per_piece, joined
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
 from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch
 from netling.backends.cpu.passes.sparse_updates import sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
-from netling.core.dtypes import BOOL, FLOAT32, Shape
+from netling.core.dtypes import FLOAT32, Shape
 from netling.core.graph import PRIMITIVES, Graph, Node, position_of
-from netling.core.shapes import Ranges
 
 _SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64
 _DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
@@ -42,14 +47,11 @@ def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "")
     new = GraphCopy(graph)
     rewriter = Rewriter(new.graph, exact_nodes(nodes), uses, counts, within)
     for node in nodes:
-        inputs = [new[each] for each in node.inputs]
-        assembled = {each for each in node.inputs if new[each].operation == "assemble"}
-        whole = assembled.pop() if len(assembled) == 1 else None
-        if whole and uses[whole] == 1 and _is_tiled(new[whole], node):
-            new[node] = rewriter.compute_per_piece(node, inputs, new[whole])
-            rewriter.counts["compute_per_piece"] += 1
+        if in_pieces := compute_per_piece(node, new, uses):
+            new[node] = in_pieces
+            counts[compute_per_piece.__name__] += 1
         elif node not in new:
-            new[node] = rewriter.rewrite(node, inputs)
+            new[node] = rewriter.rewrite(node, [new[each] for each in node.inputs])
     result = new.finish()
     for run in merge_tests, sparse_updates, recompute:
         before, result = result, run(result)
@@ -105,7 +107,7 @@ class Rewriter:
     def drop_empty(self, node: Node, inputs: list[Node]) -> Node | None:
         if node.size and (node.operation == "concatenate" or all(x.size for x in inputs)):
             return None
-        return self.broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
+        return add_broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
 
     def split_matmul(self, node: Node, inputs: list[Node]) -> Node | None:
         return self.matmul(*inputs) if node.operation == "matmul" else None
@@ -120,16 +122,16 @@ class Rewriter:
 
     def assemble_pieces(self, node: Node, inputs: list[Node]) -> Node | None:
         if node.operation == "unslice":
-            return self.assemble(inputs, [node.attributes["ranges"]], node.shape)
+            return assemble(inputs, [node.attributes["ranges"]], node.shape)
         if node.operation != "concatenate":
             return None
         whole, axis = tuple(map(range, node.shape)), node.attributes["axis"]
         parts = [range(*ends) for ends in pairwise(node.attributes["starts"])]
         places = [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts if part]
-        return self.assemble([each for each in inputs if each.size], places, node.shape)
+        return assemble([each for each in inputs if each.size], places, node.shape)
 
     def join_slices(self, node: Node, inputs: list[Node]) -> Node | None:
-        return self.joined(inputs[0], inputs[1]) if node.operation == "add" else None
+        return joined(inputs[0], inputs[1]) if node.operation == "add" else None
 
     def factor_sums(self, node: Node, inputs: list[Node]) -> Node | None:
         """`sum(x * scale)` is `sum(x) * scale`, so a normalization's gradients share their sums."""
@@ -173,66 +175,20 @@ class Rewriter:
     def fold_elementwise(self, node: Node, inputs: list[Node]) -> Node | None:
         if kind_of(node) != "elementwise":
             return None
-        inputs = [self.unbroadcast(each) for each in inputs]
-        return self.broadcast(self.elementwise(node, inputs, node in self.exact), node.shape)
+        inputs = [unbroadcast(each) for each in inputs]
+        return add_broadcast(self.elementwise(node, inputs, node in self.exact), node.shape)
 
     def fold_views(self, node: Node, inputs: list[Node]) -> Node | None:
-        if kind_of(node) == "view" and not (number := self.unbroadcast(inputs[0])).shape:
-            return self.broadcast(number, node.shape)
+        if kind_of(node) == "view" and not (number := unbroadcast(inputs[0])).shape:
+            return add_broadcast(number, node.shape)
         return self.reshape(inputs[0], node.shape) if node.operation == "reshape" else None
 
     def add(self, operation: str, *inputs: Node, **attributes: Any) -> Node:
         return add_primitive(self.graph, operation, *inputs, **attributes)
 
-    def assemble(self, pieces: Sequence[Node], places: Sequence[Ranges], shape: Shape) -> Node:
-        """Zeros with the pieces in their places, which do not overlap."""
-        attributes = {"places": tuple(places)}
-        return self.graph.add("assemble", tuple(pieces), attributes, shape, pieces[0].dtype)
-
-    def compute_per_piece(self, node: Node, inputs: list[Node], whole: Node) -> Node:
-        """Element-wise work on an assembled array, done while each piece is still in registers."""
-        places, pieces = whole.attributes["places"], []
-        for piece, place in zip(whole.inputs, places, strict=True):
-            parts = [
-                piece if each is whole else self.part_of(each, node.shape, place) for each in inputs
-            ]
-            pieces.append(self.add(node.operation, *parts, **node.attributes))
-        return self.assemble(pieces, places, node.shape)
-
-    def part_of(self, node: Node, shape: Shape, place: Ranges) -> Node:
-        if not self.unbroadcast(node).shape:
-            return self.unbroadcast(node)
-        if kind_of(node) == "elementwise" and node.dtype == BOOL and node.inputs[0].dtype != BOOL:
-            parts = (self.part_of(each, shape, place) for each in node.inputs)
-            return self.add(node.operation, *parts, **node.attributes)  # cheaper than to store it
-        return self.add("slice", self.broadcast(node, shape), ranges=place)
-
-    def joined(self, total: Node, term: Node, tries: int = 8) -> Node | None:
-        """A sum of slices' gradients as one assembled array, if the slices do not overlap."""
-        if term.operation != "assemble" or total.shape != term.shape or not tries:
-            return None
-        if total.operation == "add":
-            for one, other in total.inputs, total.inputs[::-1]:
-                if joined := self.joined(one, term, tries - 1):
-                    return self.add("add", other, joined)
-        if total.operation != "assemble":
-            return None
-        old = total.attributes["places"]
-        new = term.attributes["places"]
-        if all(any(map(_apart, a, b)) for a in old for b in new):
-            return self.assemble(total.inputs + term.inputs, old + new, term.shape)
-        return None
-
     def reshape(self, node: Node, shape: Shape) -> Node:
         node = node.inputs[0] if node.operation == "reshape" else node
         return node if node.shape == shape else self.add("reshape", node, shape=shape)
-
-    def broadcast(self, node: Node, shape: Shape) -> Node:
-        node = self.unbroadcast(node)
-        return node if node.shape == shape else self.add("broadcast", node, shape=shape)
-
-    def unbroadcast(self, node: Node) -> Node:
-        return node.inputs[0] if node.operation == "broadcast" else node
 
     def elementwise(self, node: Node, inputs: list[Node], exact: bool) -> Node:
         """Compute before broadcasting, fold constants, and divide by one number only once."""
@@ -335,16 +291,6 @@ def _along_depth(left: Node, right: Node, taken: range) -> tuple[Node, Node]:
     return add_slice(left, 1, taken), add_slice(right, 0, taken)
 
 
-def _is_tiled(whole: Node, reader: Node) -> bool:
-    """Whether a few pieces fill a large array, which the reader takes element by element."""
-    return (
-        kind_of(reader) == "elementwise"
-        and whole.shape == reader.shape
-        and len(whole.inputs) <= 4
-        and L1_CACHE < whole.size == sum(piece.size for piece in whole.inputs)
-    )
-
-
 def _has_unused_taps(convolution: Node) -> bool:
     """Whether a tap of the kernel meets nothing but padding, as on a very short input."""
     x, kernel = convolution.inputs
@@ -355,9 +301,3 @@ def _has_unused_taps(convolution: Node) -> bool:
         if not ((places >= 0) & (places < x.shape[axis + 1])).any(axis=1).all():
             return True
     return False
-
-
-def _apart(a: range, b: range) -> bool:
-    """Whether two ranges are known to have no position in common."""
-    is_beside = max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
-    return is_beside or (a.start - b.start) % math.gcd(a.step, b.step) != 0

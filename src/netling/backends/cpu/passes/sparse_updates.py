@@ -11,8 +11,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from netling.backends.analysis import add_primitive, kind_of
+from netling.backends.analysis import add_broadcast, add_primitive, kind_of
 from netling.backends.cpu.passes.copying import GraphCopy
+from netling.backends.cpu.passes.pieces import assemble
 from netling.backends.cpu.target import L1_CACHE
 from netling.core.dtypes import INT32, Array
 from netling.core.graph import PRIMITIVES, Graph, Node, position_of
@@ -78,16 +79,15 @@ class UsedRows:
         starts = [0, *accumulate(each.size for each in parts)]
         self.indices = parts[0]
         if len(parts) > 1:
-            places = tuple((range(*ends),) for ends in pairwise(starts))
-            attributes = {"places": places}
-            self.indices = graph.add("assemble", tuple(parts), attributes, (starts[-1],), INT32)
+            places = [(range(*ends),) for ends in pairwise(starts)]
+            self.indices = assemble(parts, places, (starts[-1],))
         # For each row of the table that is used, the last position at which an index names it.
         self.last = graph.add("last_positions", (self.indices,), {}, region.shape[:1], INT32)
         zero, none = (graph.add_constant(np.array(number, INT32)) for number in (0, -1))
         self.distinct = add_primitive(
             graph,
             "put",
-            add_primitive(graph, "broadcast", none, shape=self.indices.shape),
+            add_broadcast(none, self.indices.shape),
             add_primitive(graph, "gather", self.last, self.indices),
             add_primitive(graph, "maximum", self.indices, zero),
         )

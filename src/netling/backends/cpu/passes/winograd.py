@@ -15,7 +15,8 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from netling.backends.analysis import add_primitive, add_slice, along
+from netling.backends.analysis import add_broadcast, add_primitive, add_slice, along
+from netling.backends.cpu.passes.pieces import assemble
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.graph import Graph, Node
 
@@ -64,7 +65,7 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
         add_slice(result, 1, range(len(place[1])))
         for result, place in zip(results, places, strict=False)
     ]
-    return graph.add("assemble", tuple(pieces), {"places": tuple(places)}, node.shape, node.dtype)
+    return assemble(pieces, places, node.shape)
 
 
 def _rows_of_padding(padding: int, taps: int) -> int:
@@ -115,11 +116,9 @@ def _rows(graph: Graph, x: Node, axis: int, starts: range, offset: int) -> Node:
     inside = [n for n, row in enumerate(wanted) if 0 <= row < x.shape[axis]]
     shape = (*x.shape[:axis], len(wanted), *x.shape[axis + 1 :])
     if not inside:
-        return add_primitive(
-            graph, "broadcast", graph.add_constant(np.zeros((), x.dtype)), shape=shape
-        )
+        return add_broadcast(graph.add_constant(np.zeros((), x.dtype)), shape)
     tiles = range(inside[0], inside[-1] + 1)
     part = add_slice(x, axis, wanted[tiles.start : tiles.stop])
     if len(inside) == len(wanted):
         return part
-    return graph.add("assemble", (part,), {"places": (along(x, axis, tiles),)}, shape, x.dtype)
+    return assemble([part], [along(x, axis, tiles)], shape)

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from netling.backends.cpu.passes.fusion import skip_trivial_views
 from netling.backends.cpu.schedule.calls import KernelCalls
 from netling.backends.cpu.schedule.views import View
+from netling.backends.cpu.target import L1_CACHE
 from netling.core.dtypes import Shape
 from netling.core.graph import Node
 from netling.core.shapes import Ranges
@@ -41,8 +44,8 @@ class Assembly:
                 view = self.place_of(node, long_order(order, node.shape))
             else:
                 view = self.calls.temporary_in_order(node.shape, node.dtype, order)
-            if sum(each.size for each in node.inputs) < node.size:
-                self.calls.zero(view)
+            for gap in _gaps(node):
+                self.calls.zero(view.sliced(gap))
             self.wholes[node] = view
         return self.wholes[node]
 
@@ -54,6 +57,24 @@ class Assembly:
         for piece, place in zip(pieces, node.attributes["places"], strict=True):
             self.calls.transfer(piece, whole.sliced(place))
         return whole
+
+
+def _gaps(whole: Node) -> list[Ranges]:
+    """What has to be zeroed: only the border, if the pieces fill a large box."""
+    filled, everything = sum(each.size for each in whole.inputs), tuple(map(range, whole.shape))
+    if filled == whole.size:
+        return []
+    places = whole.attributes["places"]
+    ends = np.array([[(each[0], each[-1]) for each in place] for place in places])
+    box = tuple(map(range, ends.min((0, 2)).tolist(), (ends.max((0, 2)) + 1).tolist()))
+    if filled <= L1_CACHE or filled < math.prod(map(len, box)):
+        return [everything]
+    return [
+        (*box[:axis], side, *everything[axis + 1 :])
+        for axis, inside in enumerate(box)
+        for side in (range(inside.start), range(inside.stop, whole.shape[axis]))
+        if side
+    ]
 
 
 def long_order(order: Sequence[int], shape: Shape) -> list[int]:

@@ -65,6 +65,13 @@ class KernelBody:
         view = self.view_of(value).broadcast(shape).split(self.shape)
         return self._append(Instruction("load", value.dtype.name, (), view))
 
+    def stored(self, node: Node, neighbour: Node | None) -> int:
+        """The instruction that gives a node's value, or that of two which are stored together."""
+        if neighbour is None:
+            return self.registers[node]
+        pair = self.registers[node], self.registers[neighbour]
+        return self._append(Instruction("interleave", node.dtype.name, pair))
+
     @property
     def loads(self) -> list[View]:
         return [each.detail for each in self.instructions if each.operation == "load"]
@@ -131,6 +138,7 @@ class GroupLowering:
         self.pieces = pieces
         self.arguments = Arguments()
         self.anchor_reads: list[View] = []
+        self.pairs: dict[Node, Node] = {}  # results that are stored interleaved
         shape = (group.anchor or group.body[0]).shape
         is_contraction = group.anchor is not None and group.anchor.operation in CONTRACTIONS
         self.code = KernelBody(view_of, shape if is_contraction else squeezed(shape) or (1,))
@@ -168,17 +176,24 @@ class GroupLowering:
         order = self.last_order = moved_last(axis, len(self.code.shape))
         self.code.transpose(order)
         self.code.change_loads(lambda view: self.calls.contiguous_along(view, len(order) - 1))
-        for node, view in list(self.code.destinations.items()):
-            if not self._can_write(view):
-                del self.code.destinations[node]
+        safe = {node: view for node, view in self.code.destinations.items() if self._is_safe(view)}
+        # Pooling's gradient fills every other element, which in pairs needs no scattered stores.
+        pieces = {view: node for node, view in safe.items() if node in self.pieces}
+        for view, node in pieces.items():
+            neighbour = pieces.get(view._replace(offset=view.offset + 1))
+            if neighbour and view.strides[-1] == 2 and view.shape[-1] > 1:
+                self.pairs[node] = neighbour
+        paired = {*self.pairs, *self.pairs.values()}
+        self.code.destinations = {
+            node: view
+            for node, view in safe.items()
+            if node in paired or not costs.strided(view, -1)
+        }
 
-    def _can_write(self, destination: View) -> bool:
+    def _is_safe(self, destination: View) -> bool:
         overwritten = [view for view in self.code.loads if view.buffer is destination.buffer]
-        return (
-            not costs.strided(destination, -1)
-            and all(view.buffer is not destination.buffer for view in self.anchor_reads)
-            and all(view.same_elements(destination) for view in overwritten)
-        )
+        is_apart = all(view.buffer is not destination.buffer for view in self.anchor_reads)
+        return is_apart and all(view.same_elements(destination) for view in overwritten)
 
     def finish(self, anchor: Anchor, anchor_cycles: float = 0) -> dict[Node, View]:
         """Add the call, and return where each result is."""
@@ -186,7 +201,9 @@ class GroupLowering:
         stores, views = [], {}
         for node in self.results:
             view = self.code.destinations.get(node) or self.calls.temporary(shape, node.dtype)
-            stores.append((self.code.registers[node], self.calls.write(self.arguments, view)))
+            if node not in self.pairs.values():
+                value = self.code.stored(node, self.pairs.get(node))
+                stores.append((value, self.calls.write(self.arguments, view)))
             view = view.transposed(inverse(self.last_order)).split(self.ordered)
             views[node] = view.transposed(inverse(self.order)).split(node.shape)
         body = self.arguments.body(self.code.instructions)
