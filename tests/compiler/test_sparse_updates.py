@@ -70,6 +70,24 @@ def test_an_update_is_sparse_exactly_where_that_changes_nothing(name, rewritten)
     assert any(rewritten) == is_sparse
 
 
+@pytest.mark.parametrize("name", ["adam", "momentum", "decay"])
+@pytest.mark.parametrize(("row_shape", "uses"), [((32,), 1), ((45,), 2), ((2, 33), 1)])
+def test_a_compact_gradient_changes_no_bit(name, row_shape, uses, monkeypatch):
+    results, changes = [], []
+    for rewrite in sparse_updates.compact_gradients, lambda graph: graph:
+
+        def compact_gradients(graph, rewrite=rewrite):
+            changes.append((result := rewrite(graph)) is not graph)
+            return result
+
+        monkeypatch.setattr(simplify, "compact_gradients", compact_gradients)
+        monkeypatch.setattr(program, "_programs", type(program._programs)())
+        results.append(trained(OPTIMIZERS[name][0](), nl.jit, row_shape, uses))
+    assert any(changes)
+    for compact, dense in zip(*results, strict=True):
+        np.testing.assert_array_equal(compact, dense)
+
+
 @pytest.mark.parametrize(("row_shape", "uses"), [((), 1), ((1,), 2), ((19,), 3), ((2, 3), 1)])
 def test_sparse_and_dense_updates_agree_in_every_bit(row_shape, uses, rewritten, monkeypatch):
     sparse = trained(nl.Adagrad(0.1), nl.jit, row_shape, uses)

@@ -20,7 +20,7 @@ from netling.backends.cpu.passes.pieces import assemble, compute_per_piece, join
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
 from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch
-from netling.backends.cpu.passes.sparse_updates import sparse_updates
+from netling.backends.cpu.passes.sparse_updates import compact_gradients, sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import FLOAT32, Shape
@@ -53,7 +53,7 @@ def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "")
         elif node not in new:
             new[node] = rewriter.rewrite(node, [new[each] for each in node.inputs])
     result = new.finish()
-    for run in merge_tests, sparse_updates, recompute:
+    for run in merge_tests, sparse_updates, compact_gradients, recompute:
         before, result = result, run(result)
         rewriter.counts[run.__name__] += result is not before
     return result

@@ -14,11 +14,12 @@ import numpy as np
 from netling.backends.analysis import add_broadcast, add_primitive, kind_of
 from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.pieces import assemble
-from netling.backends.cpu.target import L1_CACHE
+from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import INT32, Array
 from netling.core.graph import PRIMITIVES, Graph, Node, position_of
 
 _ROWS_PER_INDEX = 4  # with fewer, a pass over all rows is as quick as finding the used ones
+_NARROWEST_ROW = 32  # below it, going row by row wastes too much of the vectors
 
 # What a node holds in the rows that no index names: a number, what another node does, or unknown.
 Untouched = Array | Node | None
@@ -142,6 +143,35 @@ def sparse_updates(graph: Graph) -> Graph:
         else:
             new.keep(node)
     return new.finish()
+
+
+def compact_gradients(graph: Graph) -> Graph:
+    """Where all rows must be updated, as by Adam, a gradient is still kept only for the used ones.
+
+    The update then gathers it, with one row of zeros for all others. That spares zeroing and
+    reading a large array.
+    """
+    if not any(map(_is_worth_compacting, graph.nodes)):
+        return graph
+    new = GraphCopy(graph)
+    for node in graph.live_nodes():
+        if _is_worth_compacting(node):
+            values, indices = (new[each] for each in node.inputs)
+            flat = add_primitive(new.graph, "reshape", indices, shape=(indices.size,))
+            unused = {"unused": flat.size}
+            last = new.graph.add("last_positions", (flat,), unused, node.shape[:1], INT32)
+            positions = add_primitive(new.graph, "gather", last, indices)
+            rows = add_primitive(new.graph, "scatter_add", values, positions, length=flat.size + 1)
+            new[node] = add_primitive(new.graph, "gather", rows, last)
+        new.keep(node)
+    return new.finish()
+
+
+def _is_worth_compacting(node: Node) -> bool:
+    if node.operation != "scatter_add" or node.size <= L2_CACHE:
+        return False
+    is_wide = len(node.shape) > 1 and node.shape[-1] >= _NARROWEST_ROW
+    return is_wide and _ROWS_PER_INDEX * node.inputs[1].size <= node.shape[0]
 
 
 def _regions(nodes: Sequence[Node]) -> list[Region]:

@@ -116,8 +116,11 @@ class KernelCalls(list[KernelCall]):
         return copy
 
     def zero(self, view: View) -> None:
+        self.fill(view, bytes(4))
+
+    def fill(self, view: View, bits: bytes) -> None:
         view = view.transposed(view.memory_order())
-        self.transfer(constant(bytes(4), view.buffer.dtype).broadcast(view.shape), view)
+        self.transfer(constant(bits, view.buffer.dtype).broadcast(view.shape), view)
 
     def jump_unless_less(self, value: View, limit: View, advance: bool = False) -> KernelCall:
         """A conditional jump. With `advance`, it first adds 1 to `value`, as a loop's counter."""

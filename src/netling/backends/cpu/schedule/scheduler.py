@@ -119,9 +119,11 @@ class Scheduler:
                     write_rows(self.calls, table, index, values, "scatter_add")
                 case "cumsum" | "top_k":
                     self.views[node] = lower_rows(self.calls, node, self.view_of(node.inputs[0]))
-                case "last_positions":  # only the rows that are written here will be read
+                case "last_positions":  # without `unused`, other rows are never read
                     index = self.view_of(node.inputs[0])
                     table = self.views[node] = new_array(node.shape, node.dtype)
+                    if "unused" in node.attributes:
+                        self.calls.fill(table, np.int32(node.attributes["unused"]).tobytes())
                     write_rows(self.calls, table, index, arange(index.size), "put")
                 case "loop":
                     self._schedule_loop(node, group.body)
