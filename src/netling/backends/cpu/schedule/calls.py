@@ -102,7 +102,14 @@ class KernelCalls(list[KernelCall]):
         row = -(-shape[-1] // lanes) * lanes
         if row % _COLLIDING_ROW == 0 and math.prod(shape) > max(L1_CACHE, _CACHE_WAYS * row):
             row += CACHE_LINE
-        view = new_array((*shape[:-1], row), dtype)._replace(shape=shape)
+        strides, size = [1], row
+        for length in reversed(shape[:-1]):
+            # A convolution's gradient sums along any axis of its images.
+            if len(shape) >= 4 and size % (2 * _COLLIDING_ROW) == 0 and length > _CACHE_WAYS:
+                size += CACHE_LINE
+            strides.insert(0, size)
+            size *= length
+        view = View(Buffer(dtype, size), shape, tuple(strides))
         self._padded.add(view)
         return view
 
