@@ -44,7 +44,7 @@ def convolution(padding):
     return with_gradients(lambda x, kernel: convolve(x, kernel, (1, 1), (1, 1), padding))
 
 
-@pytest.mark.parametrize("size", [3, 4, 5])
+@pytest.mark.parametrize("size", [2, 3, 4, 5])
 def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(size, random):
     x, kernel = random.normal(size=(8, 15, 11, 32)), random.normal(size=(size, size, 32, 40))
     padding = (size - 1) // 2, size // 2
@@ -54,7 +54,7 @@ def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(
 
 
 @settings(max_examples=20)
-@given(st.integers(3, 5), st.integers(5, 22), *[st.integers(0, 4)] * 2, st.integers(1, 3))
+@given(st.integers(2, 5), st.integers(6, 22), *[st.integers(0, 4)] * 2, st.integers(1, 3))
 def test_winograd_takes_any_height_and_padding(rows, height, above, below, columns):
     random = np.random.default_rng(0)
     x, kernel = random.normal(size=(2, height, 4, 3)), random.normal(size=(rows, columns, 3, 5)) / 5

@@ -173,7 +173,7 @@ def convolution(random, a, b, lengths):
         tuple(random.integers(1, n, rank).tolist()) for n in (4, 3, 3, 4)
     )
     if random.random() < 0.3:  # the usual kind, for which there is Winograd's method
-        size, strides, gaps = (_choose(random, [3, 3, 4, 5]),) * rank, (1,) * rank, (1,) * rank
+        size, strides, gaps = (_choose(random, [2, 3, 3, 4, 5]),) * rank, (1,) * rank, (1,) * rank
     padding = tuple((n - 1, k * gap) for n, k, gap in zip(before, size, gaps, strict=True))
     shape = (*size, x.shape[-1], _choose(random, lengths))
     kernel = nl.tanh(b.mean() + random.standard_normal(shape).astype(np.float32))

@@ -1,4 +1,4 @@
-"""Winograd's method for kernels of 3 to 5 rows, along the height: about half the multiplications.
+"""Winograd's method for kernels of 2 to 5 rows, along the height: about half the multiplications.
 
 Four rows of results from three rows of taps take twelve products of rows. Seen as a product of two
 polynomials, six are enough: one for each point at which those are evaluated. Six also give two rows
@@ -15,7 +15,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from netling.backends.analysis import add_broadcast, add_primitive, add_slice, along
+from netling.backends.analysis import add_primitive, add_slice, along
 from netling.backends.cpu.passes.pieces import assemble
 from netling.core.dtypes import FLOAT32, Array
 from netling.core.graph import Graph, Node
@@ -34,7 +34,7 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
         return None
     is_gradient = node.shape[1] < kernel.shape[0]
     short, long = sorted((node.shape[1], kernel.shape[0]))
-    if not 3 <= short <= 5:
+    if not 1 < short < _PRODUCTS:
         return None
     channels, filters = x.shape[0 if is_gradient else 3], kernel.shape[3]
     positions = math.prod(kernel.shape[:3] if is_gradient else node.shape[:3])
@@ -50,10 +50,7 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
         or _PRODUCTS * len(starts) > _MOST_PRODUCTS * direct
     ):
         return None
-    if is_gradient:
-        taps = [_rows(graph, kernel, 0, starts, first) for first in range(tile)]
-    else:
-        taps = [add_slice(kernel, 0, range(first, first + 1)) for first in range(short)]
+    taps = _rows(kernel, 0, starts, tile) if is_gradient else _rows(kernel, 0, range(1), short)
     factors = _combinations(graph, _evaluation(len(taps)), taps)
     settings = attributes | {"padding": ((0, 0), across)}
     pairs = zip(_transformed(graph, x, starts, before), factors, strict=True)
@@ -90,8 +87,7 @@ def _transformed(graph: Graph, x: Node, starts: range, padding: int) -> list[Nod
     if x.operation == "transpose" and x.attributes["axes"][1] == 1:  # the forward pass has these
         parts = _transformed(graph, x.inputs[0], starts, padding)
         return [add_primitive(graph, "transpose", each, **x.attributes) for each in parts]
-    rows = [_rows(graph, x, 1, starts, first - padding) for first in range(_PRODUCTS)]
-    return _combinations(graph, _interpolation(), rows)
+    return _combinations(graph, _interpolation(), _rows(x, 1, starts, _PRODUCTS, padding))
 
 
 def _combinations(graph: Graph, matrix: Array, terms: Sequence[Node]) -> list[Node]:
@@ -110,15 +106,10 @@ def _combinations(graph: Graph, matrix: Array, terms: Sequence[Node]) -> list[No
     ]
 
 
-def _rows(graph: Graph, x: Node, axis: int, starts: range, offset: int) -> Node:
-    """The same row of each tile, with zeros for those that lie outside."""
-    wanted = range(starts.start + offset, starts.stop + offset, starts.step)
-    inside = [n for n, row in enumerate(wanted) if 0 <= row < x.shape[axis]]
-    shape = (*x.shape[:axis], len(wanted), *x.shape[axis + 1 :])
-    if not inside:
-        return add_broadcast(graph.add_constant(np.zeros((), x.dtype)), shape)
-    tiles = range(inside[0], inside[-1] + 1)
-    part = add_slice(x, axis, wanted[tiles.start : tiles.stop])
-    if len(inside) == len(wanted):
-        return part
-    return assemble([part], [along(x, axis, tiles)], shape)
+def _rows(x: Node, axis: int, starts: range, count: int, padding: int = 0) -> list[Node]:
+    """The first row of each tile, then the second, and so on. Those outside `x` are zeros."""
+    end = padding + x.shape[axis]
+    shape = (*x.shape[:axis], max(starts[-1] + count, end), *x.shape[axis + 1 :])
+    if shape != x.shape:  # `x` is then computed in its place between the zeros
+        x = assemble([x], [along(x, axis, range(padding, end))], shape)
+    return [add_slice(x, axis, range(n, starts[-1] + n + 1, starts.step)) for n in range(count)]
