@@ -46,7 +46,7 @@ def convolution(padding):
 
 @pytest.mark.parametrize("size", [2, 3, 4, 5])
 def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(size, random):
-    x, kernel = random.normal(size=(8, 15, 11, 32)), random.normal(size=(size, size, 32, 40))
+    x, kernel = random.normal(size=(8, 15, 11, 40)), random.normal(size=(size, size, 40, 48))
     padding = (size - 1) // 2, size // 2
     found, counts = errors(convolution((padding, padding)), x, kernel / (6 * size))
     assert counts["use_winograd"] == 3
@@ -59,7 +59,7 @@ def test_winograd_takes_any_height_and_padding(rows, height, above, below, colum
     random = np.random.default_rng(0)
     x, kernel = random.normal(size=(2, height, 4, 3)), random.normal(size=(rows, columns, 3, 5)) / 5
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_LEAST_SAVING", 0)
+        patch.setattr(winograd, "_LEAST_SAVING", -np.inf)
         patch.setattr(winograd, "_FEWEST_POSITIONS", 0)
         patch.setattr(winograd, "_MOST_PRODUCTS", 100)
         found, counts = errors(convolution(((above, below), (1, 0))), x, kernel)

@@ -114,7 +114,7 @@ def treat_as_large(patch):
     for module in contraction, costs, lowering, matmul, recompute, simplify:
         patch.setattr(module, "L2_CACHE", 128)
     patch.setattr(calls, "_COLLIDING_ROW", 16)
-    patch.setattr(winograd, "_LEAST_SAVING", 0)
+    patch.setattr(winograd, "_LEAST_SAVING", -np.inf)
     patch.setattr(winograd, "_FEWEST_POSITIONS", 0)
     patch.setattr(simplify, "_SEGMENT", 8)
     patch.setattr(simplify, "_DEPTH_BLOCK", 16)

@@ -118,7 +118,9 @@ class Rewriter:
         return self.padded_convolution(inputs[0], inputs[1], **node.attributes)
 
     def use_winograd(self, node: Node, inputs: list[Node]) -> Node | None:
-        return winograd(self.graph, node, *inputs) if node.operation == "convolve" else None
+        if node.operation != "convolve":
+            return None
+        return winograd(node, inputs[0], inputs[1], self.in_shard)
 
     def assemble_pieces(self, node: Node, inputs: list[Node]) -> Node | None:
         if node.operation == "unslice":

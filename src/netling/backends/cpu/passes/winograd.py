@@ -23,34 +23,21 @@ from netling.core.graph import Graph, Node
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than 1 and 2
 _PRODUCTS = len(_POINTS) + 1
 _LEAST_SAVING = 12  # multiplications for each transformed element; about what that costs
-_FEWEST_POSITIONS = 256  # beside which transforming the kernel costs little
+_FEWEST_POSITIONS = 384  # beside which transforming the kernel costs little
 _MOST_PRODUCTS = 0.75  # of the direct way's, which skips padding and has no partly filled tile
 
 
-def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
-    """The convolution `node` of these inputs in `graph`, or None if the method does not suit it."""
-    attributes = node.attributes
-    if len(x.shape) != 4 or not attributes["strides"] == attributes["dilations"] == (1, 1):
+def winograd(node: Node, x: Node, kernel: Node, in_shard: bool) -> Node | None:
+    """The convolution `node` of these new inputs, or None if the method does not suit it."""
+    if not _pays(node, in_shard):
         return None
-    is_gradient = node.shape[1] < kernel.shape[0]
-    short, long = sorted((node.shape[1], kernel.shape[0]))
-    if not 1 < short < _PRODUCTS:
-        return None
-    channels, filters = x.shape[0 if is_gradient else 3], kernel.shape[3]
-    positions = math.prod(kernel.shape[:3] if is_gradient else node.shape[:3])
-    width = node.shape[2] if is_gradient else kernel.shape[1]
-    (before, after), across = attributes["padding"]
-    tile = _PRODUCTS + 1 - short  # rows
-    saving = (short * tile / _PRODUCTS - 1) * width * channels * filters / (channels + filters)
-    starts = range(0, long, tile)
-    direct = short * long - _rows_of_padding(before, short) - _rows_of_padding(after, short)
-    if (
-        saving < _LEAST_SAVING
-        or positions < _FEWEST_POSITIONS
-        or _PRODUCTS * len(starts) > _MOST_PRODUCTS * direct
-    ):
-        return None
-    taps = _rows(kernel, 0, starts, tile) if is_gradient else _rows(kernel, 0, range(1), short)
+    graph, attributes = x.graph, node.attributes
+    (before, _), across = attributes["padding"]
+    starts = _tile_starts(node)
+    if _is_gradient(node):
+        taps = _rows(kernel, 0, starts, starts.step)
+    else:
+        taps = _rows(kernel, 0, range(1), kernel.shape[0])
     factors = _combinations(graph, _evaluation(len(taps)), taps)
     settings = attributes | {"padding": ((0, 0), across)}
     pairs = zip(_transformed(graph, x, starts, before), factors, strict=True)
@@ -63,6 +50,38 @@ def winograd(graph: Graph, node: Node, x: Node, kernel: Node) -> Node | None:
         for result, place in zip(results, places, strict=False)
     ]
     return assemble(pieces, places, node.shape)
+
+
+def _is_gradient(node: Node) -> bool:
+    """Whether it is like a kernel's gradient, with fewer rows of results than of taps."""
+    return node.shape[1] < node.inputs[1].shape[0]
+
+
+def _tile_starts(node: Node) -> range:
+    """Where each tile begins, among the rows of results or of taps, whichever are more."""
+    short, long = sorted((node.shape[1], node.inputs[1].shape[0]))
+    return range(0, long, _PRODUCTS + 1 - short)
+
+
+def _pays(node: Node, in_shard: bool) -> bool:
+    (x, kernel), attributes = node.inputs, node.attributes
+    if len(x.shape) != 4 or not attributes["strides"] == attributes["dilations"] == (1, 1):
+        return False
+    short, long = sorted((node.shape[1], kernel.shape[0]))
+    if not 1 < short < _PRODUCTS:
+        return False
+    if _is_gradient(node):
+        channels, width, positions = x.shape[0], node.shape[2], math.prod(kernel.shape[:3])
+    else:
+        channels, width, positions = x.shape[3], kernel.shape[1], math.prod(node.shape[:3])
+    direct = short * long - sum(_rows_of_padding(each, short) for each in attributes["padding"][0])
+    products, filters = _PRODUCTS * len(_tile_starts(node)), kernel.shape[3]
+    saving = (direct / products - 1) * width * channels * filters / (channels + filters)
+    return (
+        saving >= _LEAST_SAVING * (1 if in_shard else 2)  # a shard's arrays stay in a cache
+        and positions >= _FEWEST_POSITIONS
+        and products <= _MOST_PRODUCTS * direct
+    )
 
 
 def _rows_of_padding(padding: int, taps: int) -> int:
