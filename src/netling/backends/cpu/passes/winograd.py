@@ -23,7 +23,7 @@ from netling.core.graph import Graph, Node
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than 1 and 2
 _PRODUCTS = len(_POINTS) + 1
 _LEAST_SAVING = 12  # multiplications for each transformed element; about what that costs
-_FEWEST_POSITIONS = 384  # beside which transforming the kernel costs little
+_FEWEST_POSITIONS = 448  # beside which transforming the kernel costs little
 _MOST_PRODUCTS = 0.75  # of the direct way's, which skips padding and has no partly filled tile
 
 
@@ -77,9 +77,10 @@ def _pays(node: Node, in_shard: bool) -> bool:
     direct = short * long - sum(_rows_of_padding(each, short) for each in attributes["padding"][0])
     products, filters = _PRODUCTS * len(_tile_starts(node)), kernel.shape[3]
     saving = (direct / products - 1) * width * channels * filters / (channels + filters)
+    margin = 1 if in_shard else 2  # otherwise, transformed arrays move between cores
     return (
-        saving >= _LEAST_SAVING * (1 if in_shard else 2)  # a shard's arrays stay in a cache
-        and positions >= _FEWEST_POSITIONS
+        saving >= margin * _LEAST_SAVING
+        and positions >= margin * _FEWEST_POSITIONS
         and products <= _MOST_PRODUCTS * direct
     )
 
