@@ -33,6 +33,7 @@ _SHORTEST_SEGMENT = 128  # steps along the depth, beside which storing a tile co
 _BLOCK = 64  # steps along the depth
 _FEWEST_FOR_BLOCKS = 512  # results in a matrix; with fewer, too little of a block is read twice
 _FEWEST_REUSES = 18  # of a panel, for a copy to pay; fewer if its rows collide in a cache
+_DISTANT_ROWS = 0.06  # the share of time that they are taken to lose
 _SHARED_OPERAND = 4 * L2_CACHE  # the largest that is read again for each few rows
 
 
@@ -82,6 +83,8 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
         body = bodies[tiling.column] if tiling.dot is None else min(bodies) + 100
         if node.operation == "matmul" and tiling.column != len(shape) - 1:
             copies += costs.transposed_result(node.size, calls.target)
+        if node.operation == "convolve" and _has_distant_rows(tiling):
+            copies += _DISTANT_ROWS * tiling.cycles
         return tiling.cycles + copies + body
 
     ways = zip((work, work.swapped()), densities, strict=True)
@@ -179,6 +182,19 @@ def _tilings(work: Contraction, density: float, calls: KernelCalls) -> Iterator[
                 vectors = -(-lengths[dot] // target.lanes) * terms // lengths[dot]
                 tile = costs.dot_tile(*sizes[:2], vectors, target)
                 yield _Tiling(work, row, column, tile, dot=dot)
+
+
+def _has_distant_rows(tiling: _Tiling) -> bool:
+    """Whether a tile's rows lie farther apart in a large image than another axis would have them.
+
+    It then reads from several places at once, and lays its result out in another order. That is
+    no loss for a first layer, whose result outweighs its input.
+    """
+    work = tiling.work
+    long = [axis for axis in work.axes_of_left() if work.lengths[axis] >= 4]
+    nearest = min((abs(work.left.stride(axis)) for axis in long), default=math.inf)
+    is_large = work.left.view.size > max(2 * L2_CACHE, work.size(work.results) // 3)
+    return is_large and abs(work.left.stride(tiling.row)) > nearest
 
 
 def _copying_cost(
