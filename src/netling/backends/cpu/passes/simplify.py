@@ -234,6 +234,9 @@ class Rewriter:
             return self.matmul_in_blocks(left, right, most)
         if depth >= 2 * _SEGMENT and (over_steps := self.matmul_over_time_steps(left, right)):
             return over_steps
+        if right.operation == "transpose" and 2 * left.size <= 4 * L1_CACHE < right.size:
+            # An input's gradient: segments would cut across the rows of weights that threads keep.
+            return self.matmul_in_blocks(left, right, _DEPTH_BLOCK)
         count = depth // _SEGMENT if rows * columns <= L1_CACHE else 0
         if rows * columns <= L2_CACHE and left.size + right.size >= 4 * L1_CACHE:
             # Operands too deep for a cache are worth twice as many partial sums.

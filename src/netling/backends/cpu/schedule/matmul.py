@@ -178,7 +178,10 @@ def _tilings(work: Contraction, density: float, calls: KernelCalls) -> Iterator[
             if density < 1 and len(work.depth) == 1 and 1 in work.left.view.strides[-2:]:
                 yield _Tiling(work, row, column, costs.sparse_tile(*sizes, density, target), True)
             dot = work.depth[-1]
-            if row < column and lengths[dot] >= target.lanes:
+            # Dot products are symmetric. Threads split rows, so a matmul's are its longer side.
+            by_length = len(work.depth) == 1 and lengths[row] != lengths[column]
+            is_first = lengths[row] > lengths[column] if by_length else row < column
+            if is_first and lengths[dot] >= target.lanes:
                 vectors = -(-lengths[dot] // target.lanes) * terms // lengths[dot]
                 tile = costs.dot_tile(*sizes[:2], vectors, target)
                 yield _Tiling(work, row, column, tile, dot=dot)
