@@ -53,9 +53,11 @@ def test_winograd_serves_a_layer_and_both_gradients_at_the_precision_of_float32(
     assert max(found) < 3e-6
 
 
-@settings(max_examples=20)
-@given(st.integers(2, 5), st.integers(6, 22), *[st.integers(0, 4)] * 2, st.integers(1, 3))
-def test_winograd_takes_any_height_and_padding(rows, height, above, below, columns):
+@pytest.mark.parametrize("rows", [2, 3, 4, 5])
+@settings(max_examples=12)
+@given(st.integers(0, 19), st.integers(0, 4), st.integers(0, 4), st.integers(1, 3))
+def test_winograd_takes_any_height_and_padding(rows, spare_rows, above, below, columns):
+    height = rows + spare_rows
     random = np.random.default_rng(0)
     x, kernel = random.normal(size=(2, height, 4, 3)), random.normal(size=(rows, columns, 3, 5)) / 5
     with pytest.MonkeyPatch.context() as patch:
@@ -63,7 +65,7 @@ def test_winograd_takes_any_height_and_padding(rows, height, above, below, colum
         patch.setattr(winograd, "_FEWEST_POSITIONS", 0)
         patch.setattr(winograd, "_MOST_PRODUCTS", 100)
         found, counts = errors(convolution(((above, below), (1, 0))), x, kernel)
-    assert counts["use_winograd"]
+    assert counts["use_winograd"] >= 2
     assert max(found) < 3e-6
 
 

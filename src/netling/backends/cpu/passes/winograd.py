@@ -68,7 +68,7 @@ def _pays(node: Node, in_shard: bool) -> bool:
     if len(x.shape) != 4 or not attributes["strides"] == attributes["dilations"] == (1, 1):
         return False
     short, long = sorted((node.shape[1], kernel.shape[0]))
-    if not 1 < short < _PRODUCTS:
+    if short >= _PRODUCTS:
         return False
     if _is_gradient(node):
         channels, width, positions = x.shape[0], node.shape[2], math.prod(kernel.shape[:3])
