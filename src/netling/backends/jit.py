@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial, update_wrapper
 from operator import attrgetter
 from types import MethodType
@@ -111,7 +113,8 @@ class Jitted:
         for call in self._calls.get(key, ()):
             if call.is_valid():
                 return call
-        return self._trace(key, structure, leaves, named)
+        with _garbage_collection_paused():
+            return self._trace(key, structure, leaves, named)
 
     def _trace(
         self, key: Hashable, structure: Any, arrays: list[Argument], named: bool
@@ -158,6 +161,18 @@ class Jitted:
         if len(self._calls) > _TRACES_KEPT:
             self._calls.pop(next(iter(self._calls)), None)
         return call
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Compiling makes many small objects, and each collection would walk the user's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class CompiledCall:

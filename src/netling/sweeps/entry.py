@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from os import PathLike
 from typing import Any
 
-from netling.backends.settings import get_threads
 from netling.data.arrays import column_names
 from netling.errors import InputError, one_of, whole_number
 from netling.progress import ProgressBar
@@ -66,7 +65,7 @@ def sweep(
     for name in fit_options.keys() - _FIT_OPTIONS:
         raise InputError(f"Write {one_of('option', name, known)} instead of {name}.")
     seed, columns = whole_number("seed", seed, 0), column_names(x)
-    workers = get_threads() if workers is None else whole_number("workers", workers)
+    workers = None if workers is None else whole_number("workers", workers)
     training = read_pair(x, y)
     if validation_data is None:
         order = seed if fit_options.get("shuffle", True) else None

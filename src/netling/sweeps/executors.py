@@ -32,6 +32,10 @@ from netling.sweeps.space import Space
 from netling.sweeps.trials import PICKLING_ERRORS, Job, JobResult, Receiver, TrialRunner
 
 _CONNECT_SECONDS = 10
+_BRIEF_SECONDS = 1.5  # in a shorter sweep, workers would gain little more than they cost
+_FEW_STEPS = 2000  # a job that is slow with so few has a model that keeps all cores busy
+_QUICKEST_JOB_SECONDS = 0.02
+_FIRST_JOB_SECONDS = 0.3  # that it takes more, to load the compiler and make the shared kernels
 _LARGEST_BATCH = 16
 _BATCH_SECONDS = 0.1  # after so long, a worker returns the results that it has
 _REMOVE_LATER = "import shutil, sys, time; time.sleep(1); shutil.rmtree(sys.argv[1], True)"
@@ -42,19 +46,27 @@ class LocalExecutor(ExitStack):
     """Runs jobs in up to `workers` processes, of which the caller is one.
 
     Starting a worker takes as long as several small trials. So the caller sets to work at once, and
-    a background thread hands jobs from the same queue to the pool as soon as that is ready.
+    a background thread hands jobs from the same queue to the pool as soon as that is ready. Without
+    `workers` there is one for each core, unless the caller would be done before they could help.
     """
 
-    def __init__(self, runner: TrialRunner, space: Space, receive: Receiver, workers: int) -> None:
+    def __init__(
+        self, runner: TrialRunner, space: Space, receive: Receiver, workers: int | None
+    ) -> None:
         super().__init__()
-        self.runner, self.space, self.receive, self.workers = runner, space, receive, workers
+        self.runner, self.space, self.receive = runner, space, receive
+        self.workers = workers or get_threads()
+        self._seconds_alone = 0.0 if workers else _BRIEF_SECONDS  # that are left
         self._pool: _Pool | None = None
         self._feeder = self.enter_context(ThreadPoolExecutor(1))
 
     def run(self, jobs: list[Job]) -> None:
-        if self._pool is None and min(self.workers, len(jobs)) > 1:
-            self._start(min(self.workers, len(jobs)))
-        waiting, pool = deque(jobs), self._pool
+        waiting = deque(jobs)
+        if self._pool is None:
+            self._run_while_brief(waiting)
+            if (processes := min(self.workers, len(waiting))) > 1:
+                self._start(processes)
+        pool = self._pool
         feeding = pool and self._feeder.submit(self._feed, pool, waiting)
         for job in _drain(waiting):
             self.receive(job, self.runner.run(job))
@@ -64,6 +76,19 @@ class LocalExecutor(ExitStack):
             feeding.result()
             if error := pool.ready.exception():
                 self._run_alone(error)
+
+    def _run_while_brief(self, waiting: deque[Job]) -> None:
+        """Run jobs here, for as long as the last one's time suggests that all will soon be done."""
+        seconds, is_first = _QUICKEST_JOB_SECONDS, True
+        while waiting and len(waiting) * seconds < self._seconds_alone:
+            if self.runner.steps(waiting[0][-1]) > _FEW_STEPS:
+                return
+            started, job = time.monotonic(), waiting.popleft()
+            self.receive(job, self.runner.run(job))
+            seconds = time.monotonic() - started
+            self._seconds_alone -= seconds
+            if is_first:
+                seconds, is_first = seconds - _FIRST_JOB_SECONDS, False
 
     def _start(self, processes: int) -> None:
         folder = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from netling.backends.guards import Watched
 from netling.core.mode import switched
 from netling.core.random import Generator, seeded
+from netling.data.arrays import count_rows
 from netling.errors import Diverged, InputError, NetlingError
 from netling.run import Run
 from netling.serialization import model_file
@@ -104,6 +105,10 @@ class TrialRunner:
     def settings(self, trial: Trial) -> Choices:
         return {"epochs": self.epochs, "batch_size": self.batch_size} | trial.choices
 
+    def steps(self, trial: Trial) -> int:
+        settings, rows = self.settings(trial), count_rows(self.training[0])
+        return int(settings["epochs"]) * math.ceil(rows / settings["batch_size"])
+
     def _build(self, trial: Trial) -> Model:
         settings = self.settings(trial)
         arguments = {name: settings[name] for name in self.arguments}
@@ -125,7 +130,8 @@ class TrialRunner:
             validation = self.validation[0] if self.validation[1] is None else self.validation
             options |= {"validation_data": validation, "verbose": 0} | changes
             try:
-                return model, model.fit(*self.training, **options)
+                with switched("expected_steps", self.steps(trial)):
+                    return model, model.fit(*self.training, **options)
             finally:  # only now do the weights exist
                 self._garbage += sum(weight.size for weight in model.weights)
                 _refuse_shared_state(model)

@@ -4,13 +4,22 @@ A kernel is one native function. Its *anchor* is the matmul, convolution, reduct
 it starts from, if any, and its *body* is the element-wise work that is fused after that.
 
 The descriptions are plain values that name no buffer, so equal kernels share their code within a
-program, between programs and on disk. Arrays arrive as arguments, and every length is fixed.
+program, between programs and on disk. Arrays arrive as arguments, and most lengths are fixed.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
+
+from netling.core.dtypes import DType
 
 WORD_BITS = 64
 FUNCTIONS = "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"  # each is a polynomial
+
+
+@cache
+def name_of(dtype: DType) -> str:
+    """NumPy works it out anew each time, which would be a tenth of scheduling."""
+    return dtype.name
 
 
 class Access(NamedTuple):
@@ -43,9 +52,12 @@ class Reduction(NamedTuple):
     """Combines the last instruction of `body` over `shape`, extra axes after the kernel's own."""
 
     operation: str
+    dtype: str  # of the totals
     shape: tuple[int, ...]
     body: tuple[Instruction, ...]
-    along_rows: bool  # vectors run along the last reduced axis, not the kernel's last axis
+    along_rows: bool = False  # vectors run along the last reduced axis, not the kernel's last axis
+    chains: int = 1  # independent totals, which are shared out among the `vectors`
+    vectors: int = 1  # of neighbouring results that are computed together
 
 
 class Gather(NamedTuple):
@@ -115,6 +127,13 @@ class Kernel(NamedTuple):
     def accesses(self) -> list[Access]:
         """All that the body loads and stores."""
         return [*loads(self.body), *(access for _, access in self.stores)]
+
+
+class GenericKernel(NamedTuple):
+    """A kernel for any lengths and strides, which are arguments. `generic.py` makes these."""
+
+    pattern: Kernel  # with a placeholder for each of those sizes
+    first_size: int  # the argument from which on they come
 
 
 class Transposition(NamedTuple):

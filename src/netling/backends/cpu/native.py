@@ -45,7 +45,8 @@ def load(
     with _lock:
         functions, missing = {}, {}
         for definition, cold in definitions.items():
-            if function := _loaded.get((definition, cold, target)):
+            function = _loaded.get((definition, False, target))
+            if function := function or _loaded.get((definition, cold, target)):
                 functions[definition] = function
             else:
                 missing[definition] = cold

@@ -1,27 +1,23 @@
 """A graph as runnable native code."""
 
 import ctypes
-import gc
 import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from netling.backends.cpu import native
-from netling.backends.cpu.codegen.dispatch import Definition
-from netling.backends.cpu.codegen.runtime import CALL_FIELDS, RUN_FIELDS
+from netling.backends.cpu.codegen.runtime import RUN_FIELDS
+from netling.backends.cpu.linking import LinkedCode
 from netling.backends.cpu.packed_weights import PackedWeights
 from netling.backends.cpu.passes import density
 from netling.backends.cpu.schedule.memory import MemoryPlan
 from netling.backends.cpu.schedule.scheduler import schedule_graph
-from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import CpuTarget, host
 from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
 from netling.backends.settings import get_threads, is_profiling
@@ -30,11 +26,14 @@ from netling.core.dtypes import UINT8, UINT32, Array, address_of, aligned_empty
 from netling.core.free_memory import require_memory
 from netling.core.graph import Graph, Node
 from netling.core.indexing import CHECK
+from netling.core.mode import mode
 from netling.core.tracing import InputSource
 from netling.core.variable import Variable
 
 _PROGRAMS_KEPT = 64
 _QUICK_SECONDS = 30e-6  # waking a worker takes longer
+_BRIEF_CYCLES = 2**25  # so much work takes less time in generic code than compiling does
+_GENERIC_SECONDS = 0.03  # generic code that has run for so long is likely to go on
 _SMALL = 512  # elements
 
 _START = RUN_FIELDS.index("start")
@@ -59,34 +58,22 @@ class Program:
         written = [*graph.updates, *graph.outputs]  # a variable is copied before its first update
         self.bytes_needed = plan.arena_size + sum(n.size * n.dtype.itemsize for n in written)
         self.check_memory()  # before compiling, which such sizes could overwhelm
-        definitions: dict[Definition, bool] = {"runner": False, "worker": False}
-        for call in calls:
-            definitions[call.kernel] = call.cold and definitions.get(call.kernel, True)
-        self.functions = native.load(definitions, target)
-        self.runner: Callable[..., int] = _RUNNER(self.functions["runner"].address)
         cycles = [int(call.cycles) for call in calls]
         self.most_cycles = max(cycles, default=0)
         self.tuner_for = cache(partial(GrainTuner, cycles))  # by the number of threads
-        starts = [0, *accumulate(len(CALL_FIELDS) + 2 * len(call.arguments) for call in calls)]
-        self.length, self.after_prologue = starts[-1], starts[calls.prologue]
+        is_shared, steps = self.most_cycles >> min(GRAINS) > 1, mode.expected_steps
+        is_brief = steps is not None and steps * sum(cycles) <= _BRIEF_CYCLES
+        runtime = ["runner", "worker"] if is_shared else ["runner"]
+        code = self.code = LinkedCode(calls, plan, runtime, is_brief)
+        self.length, self.after_prologue = code.starts[len(calls)], code.starts[calls.prologue]
         read = {view.buffer for call in calls[: calls.prologue] for view in call.views}
         self.prologue_slots = [slot for slot, buffer in enumerate(external) if buffer in read]
-        starts += range(self.length + 1, self.length + 1 + len(self.checks))
-        words = []
-        for call in calls:
-            address = self.functions[call.kernel].address
-            words += [address, int(call.cycles), starts[call.then], starts[call.jump], call.shards]
-            for argument in call.arguments:
-                if isinstance(argument, View):
-                    words += [plan.slot_of(argument), plan.offset_of(argument)]
-                else:
-                    words += [0, argument]
-        self.words = (_WORD * len(words))(*words)
-        self.pool = _pool(target) if self.most_cycles >> min(GRAINS) > 1 else None
+        self.runner: Callable[..., int] = _RUNNER(code.functions["runner"].address)
+        self.pool = _pool(target) if is_shared else None
         if profiled:
             from netling.backends.cpu.profile import Profile
 
-            profile = Profile(graph, calls, starts, target)
+            profile = Profile(graph, calls, code.starts, target)
             self.runner = partial(profile.run, _RUNNER(profile.function.address))
             weakref.finalize(self, profile.report)  # or when Python exits
 
@@ -107,26 +94,13 @@ _programs: OrderedDict[Hashable, Program] = OrderedDict()
 _programs_lock = threading.Lock()
 
 
-@contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Compiling makes many small objects, and each collection would walk the user's whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def program_for(graph: Graph, arguments: Sequence[Array]) -> Program:
     densities = [*map(density.measure, arguments)] + [1] * (len(graph.inputs) - len(arguments))
     key = graph.fingerprint(), host(), tuple(densities), len(arguments), is_profiling()
     with _programs_lock:
         program = _programs.pop(key, None)
     if program is None:
-        with _garbage_collection_paused():
-            program = Program(graph, *key[1:])
+        program = Program(graph, *key[1:])
     with _programs_lock:
         _programs[key] = program
         if len(_programs) > _PROGRAMS_KEPT:
@@ -224,7 +198,7 @@ class Executable:
 
     def _run(self, pool: int, threads: int, grain: int = 0) -> int:
         self.settings[:] = [self.program.length, pool, threads, grain, 0, self._start, 0]
-        return int(self.program.runner(self.program.words, self.table, self.settings))
+        return int(self.program.runner(self.program.code.words, self.table, self.settings))
 
     def _run_shared(self, pool: Pool, threads: int) -> int:
         tuner = self.program.tuner_for(threads)
@@ -240,12 +214,17 @@ class Executable:
         program = self.program
         if not program.length:
             return
+        if program.code.generic_seconds > _GENERIC_SECONDS:
+            program.code.specialize()
         started = time.perf_counter()
         if program.pool and not self._was_quick and (threads := get_threads()) > 1:
             end = self._run_shared(program.pool, min(threads, MOST_THREADS))
         else:
-            end = program.runner(program.words, self.table, self._single_threaded)
-        self._was_quick = time.perf_counter() - started < _QUICK_SECONDS
+            end = program.runner(program.code.words, self.table, self._single_threaded)
+        seconds = time.perf_counter() - started
+        self._was_quick = seconds < _QUICK_SECONDS
+        if program.code.is_generic:
+            program.code.generic_seconds += seconds
         if end > program.length:
             view, attributes = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.memory.offset_of(view))

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,12 @@ class Position:
     builder: KernelBuilder
     indices: Sequence[Index]
     lanes: int
-    count: int
+    count: Index
     axis: int = -1
     shift: Sequence[int] = ()  # added to the last indices
     addresses: dict[Access, Any] = field(default_factory=dict)
 
-    def shifted(self, *shift: int, count: int) -> "Position":
+    def shifted(self, *shift: int, count: Index) -> "Position":
         """A position at a fixed distance from this one. They share their address arithmetic."""
         return replace(self, shift=shift, count=count)
 
@@ -46,7 +47,7 @@ class Position:
     def store(self, access: Access, vector: Vector) -> None:
         stride, count = access.strides[self.axis], self.count
         if vector.lanes > self.lanes:  # two that are interleaved
-            stride, count = 1, 2 * count
+            stride, count = 1, self.builder.times(count, 2)
         self.builder.store(access, self.address(access), stride, vector, count)
 
 
@@ -107,18 +108,21 @@ def registers_for(body: Sequence[Instruction]) -> int:
 
 
 def each_vector(
-    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool, registers: int = 1
+    builder: KernelBuilder, shape: Sequence[Index], exact_tail: bool, registers: int = 1
 ) -> Iterator[Position]:
     """Loop over this thread's share of the vectors that cover `shape`. One may span `registers`."""
     for block in each_block(builder, shape, exact_tail, registers):
-        lanes, count = sum(each.lanes for each in block), sum(each.count for each in block)
-        yield replace(block[0], lanes=lanes, count=count)
+        count = reduce(builder.add, (each.count for each in block))
+        yield replace(block[0], lanes=sum(each.lanes for each in block), count=count)
 
 
 def each_block(
-    builder: KernelBuilder, shape: Sequence[int], exact_tail: bool, vectors: int
+    builder: KernelBuilder, shape: Sequence[Index], exact_tail: bool, vectors: int
 ) -> Iterator[list[Position]]:
     """The same in blocks of so many neighbouring vectors. A row's last block may be shorter."""
+    if not all(isinstance(each, int) for each in shape):
+        yield from ([each] for each in _each_masked_vector(builder, shape))
+        return
     *rows, length = shape
     lanes = builder.target.lanes_for(length)
     length += 0 if exact_tail else -length % lanes
@@ -143,3 +147,16 @@ def each_block(
                 yield block(row, number, size) if is_whole else block(row, whole, short)
         else:
             yield block(row, number, short or size)
+
+
+def _each_masked_vector(builder: KernelBuilder, shape: Sequence[Index]) -> Iterator[Position]:
+    """For lengths that are known only at run time, when any vector may be a row's last."""
+    *rows, length = shape
+    lanes = builder.lanes_for(length)
+    vectors, _ = builder.divmod(builder.add(length, lanes - 1), lanes)
+    for number in builder.parallel_range(builder.product(rows)):
+        row = builder.unravel(number, rows)
+        for vector in builder.range(0, vectors):
+            column = builder.times(vector, lanes)
+            count = builder.minimum(builder.subtract(length, column), lanes)
+            yield Position(builder, [*row, column], lanes, count)

@@ -1,6 +1,7 @@
 """Loops, addresses, loads and stores: the building blocks of kernels in LLVM IR."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -92,10 +93,24 @@ class FunctionBuilder:
     def subtract(self, a: Index, b: Index) -> Index:
         return self.add(a, -b) if isinstance(b, int) else self.code.sub(long(a), b)
 
-    def times(self, a: Index, factor: int) -> Index:
-        if isinstance(a, int) or factor == 0:
-            return a * factor if factor else 0
-        return a if factor == 1 else self.code.mul(a, long(factor))
+    def times(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int):
+            a, b = b, a
+        if not isinstance(b, int):
+            return self.code.mul(a, b)
+        if isinstance(a, int) or b == 0:
+            return a * b if b else 0
+        return a if b == 1 else self.code.mul(a, long(b))
+
+    def product(self, factors: Sequence[Index]) -> Index:
+        return reduce(self.times, factors, 1)
+
+    def divmod(self, a: Index, divisor: int) -> tuple[Index, Index]:
+        if isinstance(a, int):
+            return divmod(a, divisor)
+        if divisor == 1:
+            return a, 0
+        return self.code.udiv(a, long(divisor)), self.code.urem(a, long(divisor))
 
     def compare(self, a: Index, relation: str, b: Index) -> Any:
         return self.code.icmp_signed(relation, long(a), long(b))
@@ -110,7 +125,7 @@ class FunctionBuilder:
             return max(a, b)
         return self.code.select(self.compare(a, ">", b), long(a), long(b))
 
-    def unravel(self, index: Index, lengths: Sequence[int]) -> list[Index]:
+    def unravel(self, index: Index, lengths: Sequence[Index]) -> list[Index]:
         """A flat index as one index for each axis."""
         indices: list[Index] = []
         for axis in reversed(range(len(lengths))):
@@ -129,11 +144,12 @@ class FunctionBuilder:
         The body replaces the items of `carried` with their values for the next iteration. A loop
         whose bounds are known only at run time runs at least once, unless `maybe_never`.
         """
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+        is_fixed = isinstance(start, int) and isinstance(stop, int)
+        if is_fixed and stop - start <= 1:
             yield from range(start, stop)
             return
         carried = carried or []
-        enter = self.compare(start, "<", stop) if maybe_never else None
+        enter = self.compare(start, "<", stop) if maybe_never and not is_fixed else None
         loop = DoWhile(self.code, [long(start), *carried], enter)
         index, carried[:] = loop.values[0], loop.values[1:]
         yield index
@@ -167,6 +183,16 @@ class FunctionBuilder:
         """An index as int32, in every lane."""
         number = self.code.bitcast(self.code.trunc(long(index), INT), vector_type("int32", 1))
         return Vector(self.code, number, "int32").shuffled([0] * lanes)
+
+    def lanes_for(self, length: Index) -> int:
+        return self.target.lanes_for(length) if isinstance(length, int) else self.target.lanes
+
+    def first_lanes(self, count: Index, lanes: int) -> Vector:
+        """A mask that is true in so many lanes."""
+        if isinstance(count, int):
+            mask = vector_type("bool", lanes)([lane < count for lane in range(lanes)])
+            return Vector(self.code, mask, "bool")
+        return Vector.lane_numbers(self.code, lanes) < self.splat(count, lanes)
 
     def moved(self, pointer: Any, offset: Index, element: Any) -> Any:
         """A pointer, advanced by `offset` elements."""
@@ -222,14 +248,14 @@ class KernelBuilder(FunctionBuilder):
         varying: Index = 0
         fixed = 0
         for index, stride in zip(indices, access.strides, strict=True):
-            if isinstance(index, int):
-                fixed += index * stride
+            if isinstance(offset := self.times(index, stride), int):
+                fixed += offset
             else:
-                varying = self.add(varying, self.times(index, stride))
+                varying = self.add(varying, offset)
         element = stored_type(access.dtype)
         return self.moved(self.moved(pointer, varying, element), fixed, element)
 
-    def load(self, access: Access, pointer: Any, stride: int, lanes: int, count: int) -> Vector:
+    def load(self, access: Access, pointer: Any, stride: Index, lanes: int, count: Index) -> Vector:
         """A vector from `count` elements that lie `stride` apart. Further lanes hold anything."""
         element = stored_type(access.dtype)
         if stride == 0 or lanes == 1:
@@ -239,8 +265,10 @@ class KernelBuilder(FunctionBuilder):
             first, second = (self.load(access, each, 1, lanes, lanes) for each in halves)
             return first.shuffled([2 * n + (2 * n >= lanes) for n in range(lanes)], second)
         if stride != 1:
-            return self.gather(access.dtype, pointer, _steps(stride, lanes), count)
+            return self.gather(access.dtype, pointer, self._steps(stride, lanes), count)
         width = lanes if access.padded else count
+        if not isinstance(width, int):
+            return self._masked_load("masked.load", access.dtype, pointer, lanes, count)
         value = self.code.load(pointer, typ=ir.VectorType(element, width), align=_size(element))
         return Vector.from_memory(self.code, value, access.dtype).resized(lanes)
 
@@ -251,33 +279,49 @@ class KernelBuilder(FunctionBuilder):
             self._numbers[access, lanes] = _repeated(self.entry, access.dtype, pointer, lanes).value
         return Vector(self.code, self._numbers[access, lanes], access.dtype)
 
-    def _scattered(self, dtype: str, pointer: Any, offsets: Any, count: int) -> list[Any]:
-        """The last three arguments of a gather or scatter: addresses, alignment and mask."""
-        element, lanes = stored_type(dtype), offsets.type.count
-        pointers = self.code.gep(pointer, [offsets], source_etype=element)
-        pointers.type = ir.VectorType(POINTER, lanes)  # llvmlite expects a single address
-        mask = ir.Constant(vector_type("bool", lanes), [lane < count for lane in range(lanes)])
-        return [pointers, INT(_size(element)), mask]
+    def gather(self, dtype: str, pointer: Any, offsets: Any, count: Index) -> Vector:
+        pointers = self._scattered(dtype, pointer, offsets)
+        return self._masked_load("masked.gather", dtype, pointers, offsets.type.count, count)
 
-    def gather(self, dtype: str, pointer: Any, offsets: Any, count: int) -> Vector:
-        result = ir.VectorType(stored_type(dtype), offsets.type.count)
-        arguments = [*self._scattered(dtype, pointer, offsets, count), ir.Constant(result, None)]
-        value = intrinsic(self.code, "masked.gather", result, arguments, result, arguments[0].type)
+    def store(
+        self, access: Access, pointer: Any, stride: Index, vector: Vector, count: Index
+    ) -> None:
+        if stride != 1 and count != 1:
+            pointers = self._scattered(access.dtype, pointer, self._steps(stride, vector.lanes))
+            self._masked_store("masked.scatter", vector, pointers, count)
+            return
+        width = vector.lanes if access.padded and stride == 1 else count
+        if not isinstance(width, int):
+            self._masked_store("masked.store", vector, pointer, count)
+            return
+        value = vector.resized(width).for_memory()
+        store = self.code.store(value, pointer, align=_size(stored_type(access.dtype)))
+        if isinstance(value, ir.SelectInstr) and ir.LoadInstr in map(type, value.operands):
+            store.__class__ = _VolatileStore
+
+    def _steps(self, stride: Index, lanes: int) -> Any:
+        """The offset of each lane."""
+        if isinstance(stride, int):
+            return vector_type("int64", lanes)([lane * stride for lane in range(lanes)])
+        single = Vector(self.code, self.code.bitcast(stride, vector_type("int64", 1)), "int64")
+        return self.code.mul(self._steps(1, lanes), single.shuffled([0] * lanes).value)
+
+    def _scattered(self, dtype: str, pointer: Any, offsets: Any) -> Any:
+        """An address for each lane."""
+        pointers = self.code.gep(pointer, [offsets], source_etype=stored_type(dtype))
+        pointers.type = ir.VectorType(POINTER, offsets.type.count)  # llvmlite expects a single one
+        return pointers
+
+    def _masked_load(self, name: str, dtype: str, source: Any, lanes: int, count: Index) -> Vector:
+        kind, mask = ir.VectorType(stored_type(dtype), lanes), self.first_lanes(count, lanes)
+        arguments = [source, INT(_size(kind.element)), mask.value, ir.Constant(kind, None)]
+        value = intrinsic(self.code, name, kind, arguments, kind, source.type)
         return Vector.from_memory(self.code, value, dtype)
 
-    def store(self, access: Access, pointer: Any, stride: int, vector: Vector, count: int) -> None:
-        element = stored_type(access.dtype)
-        if stride == 1 or count == 1:
-            width = vector.lanes if access.padded and stride == 1 else count
-            value = vector.resized(width).for_memory()
-            store = self.code.store(value, pointer, align=_size(element))
-            if isinstance(value, ir.SelectInstr) and ir.LoadInstr in map(type, value.operands):
-                store.__class__ = _VolatileStore
-            return
-        value = vector.for_memory()
-        places = self._scattered(access.dtype, pointer, _steps(stride, vector.lanes), count)
-        overloads = value.type, places[0].type
-        intrinsic(self.code, "masked.scatter", ir.VoidType(), [value, *places], *overloads)
+    def _masked_store(self, name: str, vector: Vector, target: Any, count: Index) -> None:
+        value, mask = vector.for_memory(), self.first_lanes(count, vector.lanes)
+        arguments = [value, target, INT(_size(value.type.element)), mask.value]
+        intrinsic(self.code, name, ir.VoidType(), arguments, value.type, target.type)
 
     def prefetch(self, pointer: Any, near: bool = True, to_write: bool = False) -> None:
         """Into the first cache if `near`, else the second. `to_write` takes it from other cores."""
@@ -289,10 +333,6 @@ def _repeated(code: Any, dtype: str, pointer: Any, lanes: int) -> Vector:
     element = stored_type(dtype)
     value = code.load(pointer, typ=ir.VectorType(element, 1), align=_size(element))
     return Vector.from_memory(code, value, dtype).shuffled([0] * lanes)
-
-
-def _steps(stride: int, lanes: int) -> Any:
-    return vector_type("int64", lanes)([lane * stride for lane in range(lanes)])
 
 
 def _size(element: Any) -> int:

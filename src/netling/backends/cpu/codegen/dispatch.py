@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from netling.backends.cpu.codegen.body import (
@@ -27,9 +28,11 @@ from netling.backends.cpu.codegen.runtime import (
     write_worker,
 )
 from netling.backends.cpu.codegen.sparse import SparseMatMulWriter, write_non_zeros
+from netling.backends.cpu.generic import with_sizes
 from netling.backends.cpu.kernels import (
     AnyKernel,
     Gather,
+    GenericKernel,
     Kernel,
     MatMul,
     NonZeros,
@@ -41,7 +44,7 @@ from netling.backends.cpu.kernels import (
 )
 from netling.backends.cpu.target import CpuTarget
 
-Definition = AnyKernel | str  # a kernel, or the name of a function of the runtime
+Definition = AnyKernel | GenericKernel | str  # a kernel, or the name of a function of the runtime
 _RUNTIME: dict[str, Callable[[Any, str, CpuTarget], None]] = {
     "runner": write_runner,
     "timed runner": partial(write_runner, timed=True),
@@ -68,6 +71,10 @@ def write_function(module: Any, name: str, definition: Definition, target: CpuTa
         write_top_k(builder, definition)
     elif isinstance(definition, RowPointers):
         write_row_pointers(builder, definition)
+    elif isinstance(definition, GenericKernel):
+        arguments = count(definition.first_size)
+        kernel = with_sizes(definition.pattern, lambda _: builder.number(next(arguments)))
+        _write_fused(builder, kernel)
     elif definition.returns:
         jumps = run_body(definition, Position(builder, [0], 1, 1)).value
         builder.code.ret(builder.code.zext(builder.code.extract_element(jumps, INT(0)), INT))

@@ -15,23 +15,16 @@ from netling.backends.cpu.codegen.builder import Index, KernelBuilder
 from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
 from netling.backends.cpu.kernels import Kernel, Reduction, loads
-from netling.backends.cpu.target import L1_CACHE
-from netling.core.reductions import LONG_SUM
 
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
 _LIMITS = {"int32": (-(2**31), 2**31 - 1), "uint32": (0, 2**32 - 1)}
-_CHAINS = 4  # independent totals, so that an addition does not wait for the one before
-_SHORT_PROLOGUE = 6  # instructions; longer ones hide that wait by themselves
 
 
 def write_reduction(builder: KernelBuilder, kernel: Kernel, anchor: Reduction) -> None:
     shape = kernel.shape
     exact_tail = anchor.along_rows or needs_exact_tail(kernel.accesses)
     exact_tail |= needs_exact_tail(loads(anchor.body), len(shape) - 1)
-    # With one vector at a time, rows that leave the cache would be fetched again for each vector.
-    is_large = shape[-1] * math.prod(anchor.shape) > L1_CACHE
-    vectors = _CHAINS if is_large and not anchor.along_rows else 1
-    for positions in each_block(builder, shape, exact_tail, vectors):
+    for positions in each_block(builder, shape, exact_tail, anchor.vectors):
         for position, total in zip(positions, Reducer(anchor, positions).results(), strict=True):
             run_body(kernel, position, total)
 
@@ -43,10 +36,7 @@ class Reducer:
         self.anchor, self.positions = anchor, positions
         self.builder: KernelBuilder = positions[0].builder
         self.combine = ELEMENTWISE[_COMBINE[anchor.operation]]
-        self.dtype = anchor.body[-1].dtype
-        terms = math.prod(anchor.shape) // (self.builder.target.lanes if anchor.along_rows else 1)
-        if anchor.operation == "sum" and self.dtype == "float32" and terms >= LONG_SUM:
-            self.dtype = "float64"
+        self.dtype = anchor.dtype
         low, high = _LIMITS.get(self.dtype, (-math.inf, math.inf))
         self.neutral = {"sum": 0, "max": low, "min": high}[anchor.operation]
 
@@ -64,7 +54,7 @@ class Reducer:
         return Vector.full(self.builder.code, self.dtype, lanes, self.neutral)
 
     def totals(
-        self, count: int, lanes: int, terms: Callable[[Index], list[Position]]
+        self, count: Index, lanes: int, terms: Callable[[Index], list[Position]]
     ) -> list[Vector]:
         """For each vector of outputs, combine its place in `terms(0)` to `terms(count - 1)`."""
         builder, width = self.builder, len(self.positions)
@@ -72,18 +62,18 @@ class Reducer:
         def with_terms(totals: list[Vector], places: list[Position]) -> list[Vector]:
             return list(map(self.combine, totals, map(self.term, places)))
 
-        chains = 1
-        if len(self.anchor.body) <= _SHORT_PROLOGUE and count >= 16:
-            chains = _CHAINS // width if count >= 64 or not count % _CHAINS else 1
+        chains = max(self.anchor.chains // width, 1)
+        iterations, rest = builder.divmod(count, chains)
         totals = [self.start(lanes)] * (chains * width)
-        for iteration in builder.range(0, count // chains, totals):
+        for iteration in builder.range(0, iterations, totals, maybe_never=True):
             first = builder.times(iteration, chains)
             places = [each for n in range(chains) for each in terms(builder.add(first, n))]
             totals[:] = with_terms(totals, places)
         while len(totals) > width:
             totals = [*totals[2 * width :], *map(self.combine, totals, totals[width : 2 * width])]
-        for number in builder.range(count - count % chains, count, totals):
-            totals[:] = with_terms(totals, terms(number))
+        if rest:
+            for number in builder.range(builder.subtract(count, rest), count, totals, True):
+                totals[:] = with_terms(totals, terms(number))
         return totals
 
     def across_rows(self) -> list[Vector]:
@@ -95,7 +85,7 @@ class Reducer:
             row = Position(self.builder, indices, first.lanes, first.count, len(first.indices) - 1)
             return [row.shifted(*x.shift, *[0] * len(shape), count=x.count) for x in self.positions]
 
-        return self.totals(math.prod(shape), first.lanes, terms)
+        return self.totals(self.builder.product(shape), first.lanes, terms)
 
     def along_rows(self) -> Vector:
         """Each output takes whole vectors, whose lanes are combined at the end."""
@@ -117,19 +107,19 @@ class Reducer:
     def one_output(self, output: Sequence[Index]) -> Vector:
         builder = self.builder
         *outer, length = self.anchor.shape
-        lanes = builder.target.lanes_for(length)
-        whole, short = divmod(length, lanes)
+        lanes = builder.lanes_for(length)
+        whole, short = builder.divmod(length, lanes)
 
-        def place(row: list[Index], number: Index, count: int = lanes) -> list[Position]:
+        def place(row: list[Index], number: Index, count: Index = lanes) -> list[Position]:
             return [Position(builder, [*output, *row, builder.times(number, lanes)], lanes, count)]
 
         totals = [self.start(lanes)]
-        for number in builder.range(0, math.prod(outer), totals):
+        for number in builder.range(0, builder.product(outer), totals):
             row = builder.unravel(number, outer)
             (total,) = self.totals(whole, lanes, partial(place, row))
             if short:
                 end = self.term(*place(row, whole, short))
-                inside = Vector.lane_numbers(builder.code, lanes) < short
+                inside = builder.first_lanes(short, lanes)
                 total = self.combine(total, end.where(inside, self.neutral))
             totals[0] = self.combine(totals[0], total)
         return totals[0].across(self.combine)

@@ -13,7 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from netling.backends.analysis import squeezed
-from netling.backends.cpu.kernels import Access, AnyKernel, Instruction, Kernel, Transposition
+from netling.backends.cpu.kernels import (
+    Access,
+    AnyKernel,
+    Instruction,
+    Kernel,
+    Transposition,
+    name_of,
+)
 from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.views import Buffer, View, constant, merged_shape, new_array
 from netling.backends.cpu.target import L1_CACHE, CpuTarget
@@ -60,7 +67,7 @@ class Arguments(list[View | int]):
         if start not in self:
             self.append(start)
         strides = view.broadcast(view.shape).strides
-        return Access(self.index(start), view.buffer.dtype.name, strides, padded)
+        return Access(self.index(start), name_of(view.buffer.dtype), strides, padded)
 
     def body(self, instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
         return tuple(
@@ -131,7 +138,7 @@ class KernelCalls(list[KernelCall]):
 
     def jump_unless_less(self, value: View, limit: View, advance: bool = False) -> KernelCall:
         """A conditional jump. With `advance`, it first adds 1 to `value`, as a loop's counter."""
-        arguments, name = Arguments(), value.buffer.dtype.name
+        arguments, name = Arguments(), name_of(value.buffer.dtype)
         access = arguments.read(value.split((1,)))
         body = (
             Instruction("load", name, (), access),

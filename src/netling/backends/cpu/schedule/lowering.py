@@ -4,24 +4,18 @@ Each kernel takes the axis that is cheapest for it and lays its results out to m
 ten class scores is stored class by class, and softmax runs down the batch in full vectors.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
 from netling.backends.analysis import squeezed
-from netling.backends.cpu.kernels import Anchor, Gather, Instruction, Kernel, Reduction
+from netling.backends.cpu.kernels import Anchor, Gather, Instruction, Kernel, name_of
 from netling.backends.cpu.passes.fusion import CONTRACTIONS, FusedGroup, skip_trivial_views
 from netling.backends.cpu.schedule import costs
 from netling.backends.cpu.schedule.assembly import long_order
 from netling.backends.cpu.schedule.calls import Arguments, KernelCalls, inverse, moved_last
 from netling.backends.cpu.schedule.views import View, merged_shape
-from netling.backends.cpu.target import L1_CACHE, L2_CACHE
+from netling.backends.cpu.target import L2_CACHE
 from netling.core.dtypes import Shape
-from netling.core.graph import Graph, Node
-
-_PART = 2 * L1_CACHE  # elements in each part of a long reduction
-_FEWEST_TERMS = 64  # that each result takes from a part
+from netling.core.graph import Node
 
 
 class KernelBody:
@@ -38,21 +32,21 @@ class KernelBody:
     @classmethod
     def loading(cls, view: View) -> "KernelBody":
         code = cls(lambda node: view, view.shape)
-        code._append(Instruction("load", view.buffer.dtype.name, (), view))
+        code._append(Instruction("load", name_of(view.buffer.dtype), (), view))
         return code
 
     def _append(self, instruction: Instruction) -> int:
-        if instruction not in self._numbers:
-            self._numbers[instruction] = len(self.instructions)
+        number = self._numbers.setdefault(instruction, len(self.instructions))
+        if number == len(self.instructions):
             self.instructions.append(instruction)
-        return self._numbers[instruction]
+        return number
 
     def add(self, nodes: Sequence[Node], anchor: Node | None = None) -> None:
         if anchor is not None:
-            self.registers[anchor] = self._append(Instruction("anchor", anchor.dtype.name))
+            self.registers[anchor] = self._append(Instruction("anchor", name_of(anchor.dtype)))
         for node in nodes:
             arguments = tuple(self.operand(value, node.shape) for value in node.inputs)
-            instruction = Instruction(node.operation, node.dtype.name, arguments)
+            instruction = Instruction(node.operation, name_of(node.dtype), arguments)
             self.registers[node] = self._append(instruction)
 
     def operand(self, value: Node, shape: Shape) -> int:
@@ -61,16 +55,16 @@ class KernelBody:
             return self.registers[source]
         if source.operation == "constant":
             bits = source.attributes["bits"]
-            return self._append(Instruction("constant", value.dtype.name, (), bits))
+            return self._append(Instruction("constant", name_of(value.dtype), (), bits))
         view = self.view_of(value).broadcast(shape).split(self.shape)
-        return self._append(Instruction("load", value.dtype.name, (), view))
+        return self._append(Instruction("load", name_of(value.dtype), (), view))
 
     def stored(self, node: Node, neighbour: Node | None) -> int:
         """The instruction that gives a node's value, or that of two which are stored together."""
         if neighbour is None:
             return self.registers[node]
         pair = self.registers[node], self.registers[neighbour]
-        return self._append(Instruction("interleave", node.dtype.name, pair))
+        return self._append(Instruction("interleave", name_of(node.dtype), pair))
 
     @property
     def loads(self) -> list[View]:
@@ -91,12 +85,14 @@ class KernelBody:
         self.destinations = {node: change(view) for node, view in self.destinations.items()}
 
     def reshape(self, shape: Shape) -> None:
-        self.shape = shape
-        self._change_views(lambda view: view.split(shape))
+        if shape != self.shape:
+            self.shape = shape
+            self._change_views(lambda view: view.split(shape))
 
     def transpose(self, order: Sequence[int]) -> None:
-        self.shape = tuple(self.shape[axis] for axis in order)
-        self._change_views(lambda view: view.transposed(order))
+        if list(order) != sorted(order):
+            self.shape = tuple(self.shape[axis] for axis in order)
+            self._change_views(lambda view: view.transposed(order))
 
     def merge_axes(self, *others: View) -> None:
         if views := [*others, *self.views]:
@@ -248,7 +244,7 @@ def write_rows(calls: KernelCalls, table: View, index: View, values: View, opera
     # Two lanes must never name the same row, so vectors stay within one.
     shape = squeezed(index.shape) + (squeezed(table.shape[1:]) or (1,))
     rows, index = _gather_views(table, index, values.shape, shape)
-    arguments, name = Arguments(), table.buffer.dtype.name
+    arguments, name = Arguments(), name_of(table.buffer.dtype)
     anchor = _storing(calls, arguments, _gather(arguments, table, rows, index), rows, operation)
     body = [Instruction("load", name, (), arguments.read(values.split(shape)))]
     if operation == "scatter_add":
@@ -276,83 +272,3 @@ def _gather(arguments: Arguments, table: View, rows: View, index: View) -> Gathe
     arguments.append(table.shape[0] - 1)  # an argument, so that any number of rows shares the code
     is_distant = table.size > 4 * L2_CACHE and len(index.shape) > 1 and not index.strides[-1]
     return anchor._replace(prefetch=is_distant)
-
-
-def lower_reduction(lowering: GroupLowering, node: Node) -> dict[Node, View]:
-    (source,), axes = node.inputs, node.attributes["axes"]
-    prologue = KernelBody(lowering.view_of, source.shape)
-    prologue.add(lowering.group.prologue)
-    last = prologue.operand(source, source.shape)
-    prologue.instructions = prologue.instructions[: last + 1]
-    prologue.transpose([*(axis for axis in range(len(source.shape)) if axis not in axes), *axes])
-    prologue.reshape(lowering.code.shape + prologue.shape[-len(axes) :])
-    return _reduce(lowering, node.operation, prologue)
-
-
-def lower_sum(lowering: GroupLowering, partial_sums: View) -> dict[Node, View]:
-    """The anchor is the sum over any axes that the view has after the result's."""
-    shape = lowering.code.shape + (partial_sums.shape[len(lowering.code.shape) :] or (1,))
-    return _reduce(lowering, "sum", KernelBody.loading(partial_sums.split(shape)))
-
-
-def _reduce(lowering: GroupLowering, operation: str, prologue: KernelBody) -> dict[Node, View]:
-    """The prologue's axes are the result's, and then those to be reduced."""
-    kept = len(lowering.code.shape)
-    order = prologue.usual_order()
-    for view in prologue.loads[:1]:
-        order.sort(key=lambda axis: axis < kept or view.rank_of(view.strides[axis]) < math.inf)
-    outermost = next((axis for axis in order if prologue.shape[axis] > 1), 0)
-    lowering.arrange([axis for axis in order if axis < kept])
-    prologue.transpose(sorted(order, key=lambda axis: axis >= kept))
-    if prologue.loads:
-        prologue.reshape(lowering.code.shape + merged_shape(prologue.loads, kept, len(order)))
-    if outermost >= kept and (parts := _parts(prologue.shape, kept)) > 1:
-        prologue = _reduced_in_parts(lowering, operation, prologue, parts)
-    return _reduce_as_arranged(lowering, operation, prologue)
-
-
-def _reduce_as_arranged(
-    lowering: GroupLowering, operation: str, prologue: KernelBody
-) -> dict[Node, View]:
-    """Vectors run along a kept axis or a reduced one, whichever is cheaper."""
-    kept = len(lowering.code.shape)
-
-    def prologue_cost(axis: int) -> float:
-        cycles = prologue.cost_along(axis, lowering.calls)
-        return cycles if axis < kept else cycles + costs.HORIZONTAL * math.prod(lowering.code.shape)
-
-    inner = min(reversed(range(kept, len(prologue.shape))), key=prologue_cost)
-    axis = lowering.best_axis(lambda axis: min(prologue_cost(axis), prologue_cost(inner)))
-    along_rows = prologue_cost(inner) < prologue_cost(axis)
-    vectorized = inner if along_rows else axis
-    cycles = prologue_cost(vectorized)
-    prologue.change_loads(lambda view: lowering.calls.contiguous_along(view, vectorized))
-    prologue.transpose(moved_last(axis, kept) + moved_last(inner, len(prologue.shape))[kept:])
-    lowering.anchor_reads = prologue.loads
-    lowering.run_along(axis)
-    body = lowering.arguments.body(prologue.instructions)
-    return lowering.finish(Reduction(operation, prologue.shape[kept:], body, along_rows), cycles)
-
-
-def _reduced_in_parts(
-    lowering: GroupLowering, operation: str, prologue: KernelBody, parts: int
-) -> KernelBody:
-    """Reduce stretches of memory that fit a cache, each on one thread. Returns what is left."""
-    kept = lowering.code.shape
-    dtype = np.dtype(prologue.instructions[-1].dtype)
-    length, *inner = prologue.shape[len(kept) :]
-    prologue.reshape((*kept, parts, length // parts, *inner))
-    prologue.transpose([len(kept), *range(len(kept)), *range(len(kept) + 1, len(prologue.shape))])
-    anchor = Node(Graph(), operation, (), {}, (parts, *kept), dtype)
-    group = FusedGroup(anchor, [], [])
-    first = GroupLowering(lowering.calls, lowering.view_of, group, [anchor], {}, {})
-    prologue.reshape(first.code.shape + prologue.shape[len(kept) + 1 :])
-    first.arrange(range(len(first.code.shape)))
-    results = _reduce_as_arranged(first, operation, prologue)[anchor]
-    return KernelBody.loading(results.transposed(moved_last(0, len(results.shape))))
-
-
-def _parts(shape: Shape, kept: int) -> int:
-    """Into how many equal parts to cut the first reduced axis."""
-    most = min(math.prod(shape) // _PART, math.prod(shape[kept:]) // _FEWEST_TERMS, shape[kept])
-    return next(n for n in range(most if most >= 4 else 1, 0, -1) if shape[kept] % n == 0)

@@ -22,7 +22,8 @@ from netling.backends.cpu.schedule.calls import (
     moved_last,
 )
 from netling.backends.cpu.schedule.contraction import Contraction, IndexedView
-from netling.backends.cpu.schedule.lowering import GroupLowering, lower_sum
+from netling.backends.cpu.schedule.lowering import GroupLowering
+from netling.backends.cpu.schedule.reductions import lower_sum
 from netling.backends.cpu.schedule.views import View
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
 from netling.core.dtypes import FLOAT32

@@ -15,13 +15,9 @@ from netling.backends.cpu.passes.simplify import simplify
 from netling.backends.cpu.passes.work import TERMS_PER_STEP, work_of
 from netling.backends.cpu.schedule.assembly import Assembly
 from netling.backends.cpu.schedule.calls import Arguments, KernelCall, KernelCalls
-from netling.backends.cpu.schedule.lowering import (
-    GroupLowering,
-    lower_gather,
-    lower_reduction,
-    write_rows,
-)
+from netling.backends.cpu.schedule.lowering import GroupLowering, lower_gather, write_rows
 from netling.backends.cpu.schedule.matmul import lower_matmul
+from netling.backends.cpu.schedule.reductions import lower_reduction
 from netling.backends.cpu.schedule.row_cursor import RowCursor
 from netling.backends.cpu.schedule.rows import lower_rows
 from netling.backends.cpu.schedule.views import Buffer, View, arange, constant, new_array

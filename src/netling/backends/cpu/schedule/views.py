@@ -51,11 +51,9 @@ class View(NamedTuple):
 
     def same_elements(self, other: View) -> bool:
         """Whether both visit the same addresses in the same order."""
-        reshaped = other.reshaped(self.shape) if other.size == self.size else None
-        return reshaped is not None and (
-            (self.buffer, self.offset, self.long_axes())
-            == (reshaped.buffer, reshaped.offset, reshaped.long_axes())
-        )
+        if self.buffer is not other.buffer or self.size != other.size:
+            return False
+        return self == other or self.broadcast(self.shape) == other.reshaped(self.shape)
 
     def contiguous_axis(self) -> int | None:
         for axis, length in enumerate(self.shape):
@@ -84,10 +82,13 @@ class View(NamedTuple):
         return self.rows(index, index + 1).split(self.shape[1:])
 
     def transposed(self, axes: Sequence[int]) -> View:
-        shape = tuple(self.shape[axis] for axis in axes)
-        return View(self.buffer, shape, tuple(self.strides[axis] for axis in axes), self.offset)
+        buffer, shape, strides, offset = self
+        shape, strides = tuple([shape[n] for n in axes]), tuple([strides[n] for n in axes])
+        return View(buffer, shape, strides, offset)
 
     def broadcast(self, shape: Shape) -> View:
+        if shape == self.shape and 1 not in shape:
+            return self
         kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return View(self.buffer, shape, (0,) * (len(shape) - len(kept)) + tuple(kept), self.offset)
 
@@ -106,6 +107,8 @@ class View(NamedTuple):
         """The same elements in another shape, or None if that takes a copy."""
         if not self.size:
             return View.of(self.buffer, shape)
+        if shape == self.shape:
+            return self.broadcast(shape)
         axes = self.long_axes()
         strides = []
         remaining, stride = 1, 0
