@@ -14,6 +14,7 @@ from random_graphs import Program, assert_compiled_equals_eager, run
 import netling as nl
 from netling.backends.cpu import native, program, threads
 from netling.backends.cpu.codegen.maths import ELEMENTWISE
+from netling.backends.cpu.generic import generalized
 from netling.backends.cpu.kernels import NonZeros
 from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.target import CpuTarget, host
@@ -298,6 +299,8 @@ def test_the_generator_compiles_for_other_machines(target, monkeypatch, random):
     ]
     sources = {"runner": False, "worker": False}
     sources |= {call.kernel: number % 3 == 0 for number, call in enumerate(calls)}
+    forms = (generalized(call.kernel, call.arguments, target.lanes) for call in calls[::3])
+    sources |= {form[0]: False for form in forms if form}
     names = {each: f"f{number}" for number, each in enumerate(sources)}
     code = b"".join(native.machine_code(sources, names, target))
     machine = code[18:20] if code[:4] == b"\x7fELF" else code[4:8]

@@ -11,11 +11,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from random_graphs import always_shard, assert_compiled_equals_eager
+from random_graphs import always_shard, assert_compiled_equals_eager, expect_brief_use
 
 import netling as nl
 from netling.backends.cpu import program, threads
-from netling.backends.cpu.codegen import reductions
 from netling.backends.cpu.passes import density, fusion, pieces, recompute, simplify, winograd
 from netling.backends.cpu.schedule import (
     assembly,
@@ -25,6 +24,7 @@ from netling.backends.cpu.schedule import (
     lowering,
     matmul,
     memory,
+    reductions,
 )
 from netling.core.dtypes import ALIGNMENT
 
@@ -123,8 +123,8 @@ def treat_as_large(patch):
     patch.setattr(matmul, "_FEWEST_FOR_BLOCKS", 4)
     patch.setattr(matmul, "_FEWEST_REUSES", 1)
     patch.setattr(matmul, "_SHARED_OPERAND", 256)
-    patch.setattr(lowering, "_PART", 16)
-    patch.setattr(lowering, "_FEWEST_TERMS", 2)
+    patch.setattr(reductions, "_PART", 16)
+    patch.setattr(reductions, "_FEWEST_TERMS", 2)
     for module in program, threads:
         patch.setattr(module, "GRAINS", (0,))
     nl.set_threads(3)
@@ -146,3 +146,6 @@ if __name__ == "__main__":
             if seed % 7 == 0:
                 patch.setattr(density, "measure", lambda array: 0.05)
             assert_compiled_equals_eager(seed, batched=seed % 4 > 1)
+            if seed % 11 < 3:
+                expect_brief_use(patch)
+                assert_compiled_equals_eager(seed, batched=seed % 4 > 1)

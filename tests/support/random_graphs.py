@@ -3,11 +3,13 @@
 import numpy as np
 
 import netling as nl
+from netling.backends.cpu import linking
 from netling.backends.cpu import program as compiler
 from netling.backends.cpu.passes import sharding
 from netling.core.convolution import convolve
 from netling.core.indexing import put
 from netling.core.loop import loop
+from netling.core.mode import mode
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 65, 100]
 MOST_ELEMENTS = 20_000
@@ -214,6 +216,13 @@ def always_shard(patch, count):
     """Cut whatever could be a batch, however little that gains."""
     patch.setattr(compiler, "_programs", type(compiler._programs)())
     patch.setattr(sharding, "_count", lambda found: count * (found.rows() >= count))
+
+
+def expect_brief_use(patch):
+    """Take generic kernels wherever there are such, and keep them."""
+    patch.setattr(compiler, "_programs", type(compiler._programs)())
+    patch.setattr(mode, "expected_steps", 0)
+    patch.setattr(linking, "_GENERIC_SECONDS", np.inf)
 
 
 def run(program, wrap):

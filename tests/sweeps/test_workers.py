@@ -49,6 +49,22 @@ def test_workers_change_no_result_and_share_cores_and_data(build, rows, visits):
     assert_same(result, sweep(build, *rows, {"rate": RATES}, repeats=4, workers=1), rows)
 
 
+@pytest.mark.parametrize(
+    ("seconds", "epochs", "alone"), [(0.001, 3, 8), (0.001, 600, 0), (0.4, 3, 2), (9, 3, 1)]
+)
+def test_by_default_workers_start_only_where_they_would_help(
+    seconds, epochs, alone, build, rows, monkeypatch
+):
+    built, started = [], []
+    clock = SimpleNamespace(monotonic=lambda: seconds * len(built))
+    monkeypatch.setattr(executors, "time", clock)
+    monkeypatch.setattr(executors.LocalExecutor, "_start", lambda *_: started.append(len(built)))
+    nl.set_threads(2)
+    grid = {"rate": np.linspace(0.01, 0.02, 8).tolist()}
+    sweep(lambda rate: built.append(rate) or build(rate=rate), *rows, grid, epochs=epochs)
+    assert started == ([] if alone == 8 else [alone])
+
+
 def test_a_model_from_a_worker_is_the_one_trained_here(build, rows, monkeypatch):
     monkeypatch.setattr(trials, "_WORTH_SENDING", 0)
     rows = 1000 * rows[0], rows[1]  # something to diagnose

@@ -8,8 +8,9 @@ from typing import Any
 from netling.data.arrays import column_names
 from netling.errors import InputError, one_of, whole_number
 from netling.progress import ProgressBar
+from netling.sweeps.cluster import ClusterExecutor
 from netling.sweeps.data import hold_out, read_pair, read_validation
-from netling.sweeps.executors import ClusterExecutor, LocalExecutor
+from netling.sweeps.executors import LocalExecutor
 from netling.sweeps.leaderboard import Leaderboard
 from netling.sweeps.result import Sweep, SweepInterrupted
 from netling.sweeps.search import Search

@@ -8,7 +8,8 @@ import math
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,12 @@ class JobResult(NamedTuple):
 Receiver = Callable[[Job, JobResult], None]  # is called in any order, and on any thread
 
 
+def drain(waiting: deque[Job]) -> Iterator[Job]:
+    with suppress(IndexError):  # two threads take from it, so asking for its length would not do
+        while True:
+            yield waiting.popleft()
+
+
 @dataclass
 class TrialRunner:
     """The data and the options that all trials share."""
@@ -106,8 +113,9 @@ class TrialRunner:
         return {"epochs": self.epochs, "batch_size": self.batch_size} | trial.choices
 
     def steps(self, trial: Trial) -> int:
-        settings, rows = self.settings(trial), count_rows(self.training[0])
-        return int(settings["epochs"]) * math.ceil(rows / settings["batch_size"])
+        settings = self.settings(trial)
+        batches = math.ceil(count_rows(self.training[0]) / settings["batch_size"])
+        return int(settings["epochs"] * batches)
 
     def _build(self, trial: Trial) -> Model:
         settings = self.settings(trial)

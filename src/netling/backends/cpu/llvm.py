@@ -5,7 +5,8 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from llvmlite import binding, ir
@@ -17,6 +18,8 @@ from netling.backends.settings import get_threads
 
 _MOST_THREADS = 4  # Python writes IR no faster than so many compile it
 _FILE_SIZE = 300  # instructions; a file costs a millisecond, so small functions share one
+
+_idle_machines: dict[tuple[CpuTarget, bool], list[Any]] = {}
 
 
 def machine_code(
@@ -31,10 +34,10 @@ def machine_code(
     errors: list[Exception] = []
 
     def compile_jobs() -> None:
-        own_machine = cache(partial(machine, target))
         try:
             for text, cold in iter(jobs.get, None):
-                objects.append(_object_file(text, own_machine(cold)))
+                with _borrowed_machine(target, cold) as emitter:
+                    objects.append(_object_file(text, emitter))
         except Exception as error:
             errors.append(error)
 
@@ -55,6 +58,18 @@ def machine_code(
     if errors:
         raise errors[0]
     return objects
+
+
+@contextmanager
+def _borrowed_machine(target: CpuTarget, quick: bool) -> Iterator[Any]:
+    """One that no other thread is using. A new one takes a millisecond more for its first file."""
+    idle = _idle_machines.setdefault((target, quick), [])
+    try:
+        emitter = idle.pop()
+    except IndexError:
+        emitter = machine(target, quick)
+    yield emitter
+    idle.append(emitter)
 
 
 def _modules(

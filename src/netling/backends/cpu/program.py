@@ -32,8 +32,7 @@ from netling.core.variable import Variable
 
 _PROGRAMS_KEPT = 64
 _QUICK_SECONDS = 30e-6  # waking a worker takes longer
-_BRIEF_CYCLES = 2**25  # so much work takes less time in generic code than compiling does
-_GENERIC_SECONDS = 0.03  # generic code that has run for so long is likely to go on
+_BRIEF_CYCLES = 2**27  # so much work takes less time in generic code than compiling does
 _SMALL = 512  # elements
 
 _START = RUN_FIELDS.index("start")
@@ -61,15 +60,15 @@ class Program:
         cycles = [int(call.cycles) for call in calls]
         self.most_cycles = max(cycles, default=0)
         self.tuner_for = cache(partial(GrainTuner, cycles))  # by the number of threads
-        is_shared, steps = self.most_cycles >> min(GRAINS) > 1, mode.expected_steps
+        self.target, self.is_shared = target, self.most_cycles >> min(GRAINS) > 1
+        steps = mode.expected_steps
         is_brief = steps is not None and steps * sum(cycles) <= _BRIEF_CYCLES
-        runtime = ["runner", "worker"] if is_shared else ["runner"]
+        runtime = ["runner", "worker"] if self.is_shared and not is_brief else ["runner"]
         code = self.code = LinkedCode(calls, plan, runtime, is_brief)
         self.length, self.after_prologue = code.starts[len(calls)], code.starts[calls.prologue]
         read = {view.buffer for call in calls[: calls.prologue] for view in call.views}
         self.prologue_slots = [slot for slot, buffer in enumerate(external) if buffer in read]
-        self.runner: Callable[..., int] = _RUNNER(code.functions["runner"].address)
-        self.pool = _pool(target) if is_shared else None
+        self.runner: Callable[..., int] = _RUNNER(code.runner)
         if profiled:
             from netling.backends.cpu.profile import Profile
 
@@ -200,8 +199,8 @@ class Executable:
         self.settings[:] = [self.program.length, pool, threads, grain, 0, self._start, 0]
         return int(self.program.runner(self.program.code.words, self.table, self.settings))
 
-    def _run_shared(self, pool: Pool, threads: int) -> int:
-        tuner = self.program.tuner_for(threads)
+    def _run_shared(self, threads: int) -> int:
+        pool, tuner = _pool(self.program.target), self.program.tuner_for(threads)
         grain, started, used = tuner.grain, time.perf_counter(), time.process_time()
         threads = min(threads, self.program.most_cycles >> grain)
         end = pool.run(partial(self._run, grain=grain), threads) if threads > 1 else self._run(0, 1)
@@ -214,17 +213,18 @@ class Executable:
         program = self.program
         if not program.length:
             return
-        if program.code.generic_seconds > _GENERIC_SECONDS:
-            program.code.specialize()
+        if is_generic := program.code.is_generic:
+            program.code.specialize_if_due()
         started = time.perf_counter()
-        if program.pool and not self._was_quick and (threads := get_threads()) > 1:
-            end = self._run_shared(program.pool, min(threads, MOST_THREADS))
+        is_shared = program.is_shared and not (self._was_quick or is_generic)
+        if is_shared and (threads := get_threads()) > 1:
+            end = self._run_shared(min(threads, MOST_THREADS))
         else:
             end = program.runner(program.code.words, self.table, self._single_threaded)
         seconds = time.perf_counter() - started
         self._was_quick = seconds < _QUICK_SECONDS
-        if program.code.is_generic:
-            program.code.generic_seconds += seconds
+        if is_generic:
+            program.code.note_run(seconds)
         if end > program.length:
             view, attributes = program.checks[end - program.length - 1]
             largest = np.ndarray((), UINT32, self.arena, program.memory.offset_of(view))

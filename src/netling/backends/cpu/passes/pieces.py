@@ -7,8 +7,9 @@ computes a piece writes it straight into the whole.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
-from netling.backends.analysis import add_broadcast, add_primitive, kind_of, unbroadcast
+from netling.backends.analysis import add_broadcast, add_primitive, along, kind_of, unbroadcast
 from netling.backends.cpu.target import L1_CACHE
 from netling.core.dtypes import BOOL, Shape
 from netling.core.graph import Node
@@ -22,13 +23,28 @@ def assemble(pieces: Sequence[Node], places: Sequence[Ranges], shape: Shape) -> 
     return pieces[0].graph.add("assemble", tuple(pieces), attributes, shape, pieces[0].dtype)
 
 
-def joined(total: Node, term: Node, tries: int = 8) -> Node | None:
+def assemble_slice(unslice: Node, inputs: list[Node]) -> Node:
+    return assemble(inputs, [unslice.attributes["ranges"]], unslice.shape)
+
+
+def assemble_parts(concatenation: Node, inputs: list[Node]) -> Node:
+    axis, starts = concatenation.attributes["axis"], concatenation.attributes["starts"]
+    parts = [range(*ends) for ends in pairwise(starts)]
+    places = [along(concatenation, axis, part) for part in parts if part]
+    return assemble([each for each in inputs if each.size], places, concatenation.shape)
+
+
+def join_slices(addition: Node, inputs: list[Node]) -> Node | None:
     """A sum of slices' gradients as one assembled array, if the slices do not overlap."""
+    return _joined(inputs[0], inputs[1])
+
+
+def _joined(total: Node, term: Node, tries: int = 8) -> Node | None:
     if term.operation != "assemble" or total.shape != term.shape or not tries:
         return None
     if total.operation == "add":
         for one, other in total.inputs, total.inputs[::-1]:
-            if both := joined(one, term, tries - 1):
+            if both := _joined(one, term, tries - 1):
                 return add_primitive(term.graph, "add", other, both)
     if total.operation != "assemble":
         return None
@@ -50,12 +66,14 @@ def compute_per_piece(node: Node, new: Mapping[Node, Node], uses: Counter[Node])
 
     `node` and `uses` are of the old graph, and `new` has its inputs in the new one.
     """
+    if node.size <= L1_CACHE or kind_of(node) != "elementwise":
+        return None
     assembled = {each for each in node.inputs if new[each].operation == "assemble"}
-    if len(assembled) != 1 or kind_of(node) != "elementwise":
+    if len(assembled) != 1:
         return None
     (old,), inputs = assembled, [new[each] for each in node.inputs]
     whole = new[old]
-    if whole.shape != node.shape or whole.size <= L1_CACHE or len(whole.inputs) > _MOST_PIECES:
+    if whole.shape != node.shape or len(whole.inputs) > _MOST_PIECES:
         return None
     has_gaps = sum(piece.size for piece in whole.inputs) < whole.size
     if not _is_only_reader(node, old, uses) or (has_gaps and not _keeps_zeros(node, old)):

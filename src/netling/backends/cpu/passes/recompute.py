@@ -39,14 +39,15 @@ def _cheap_nodes(graph: Graph, nodes: list[Node]) -> set[Node]:
 
     Or from small ones alone, as one-hot labels are.
     """
+    candidates = [node for node in nodes if node.operation in _CHEAP and node.size > L2_CACHE // 2]
     readers: dict[Node, set[Node]] = defaultdict(set)
-    for node in nodes:
+    for node in nodes if candidates else ():
         for value in node.inputs:
             readers[value].add(node)
     results = {*graph.outputs, *graph.updates.values()}
     steps: dict[Node, int] = {}
-    for node in nodes:
-        if node.operation not in _CHEAP or node.size <= L2_CACHE // 2 or node in results:
+    for node in candidates:
+        if node in results:
             continue
         large = [each for each in node.inputs if each.size == node.size]
         if len(large) > 1 or not all(_can_take_in(each, node) for each in readers[node]):

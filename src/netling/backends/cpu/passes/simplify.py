@@ -1,8 +1,8 @@
 """Rewrites of a graph that make it cheaper to run, before any kernel is chosen."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,12 @@ from netling.backends.analysis import (
     unbroadcast,
 )
 from netling.backends.cpu.passes.copying import GraphCopy
-from netling.backends.cpu.passes.pieces import assemble, compute_per_piece, joined
+from netling.backends.cpu.passes.pieces import (
+    assemble_parts,
+    assemble_slice,
+    compute_per_piece,
+    join_slices,
+)
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
 from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch
@@ -29,6 +34,8 @@ from netling.core.graph import PRIMITIVES, Graph, Node, position_of
 _SEGMENT, _DEPTH_BLOCK, _MOST_BLOCKS = 256, 1024, 64
 _DATA_FOR_SUMS = 3  # the operands are so many times larger than all partial sums together
 _NEUTRAL = {"multiply": 1, "add": 0}
+
+Rewrite = Callable[[Node, list[Node]], Node | None]
 
 
 def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "") -> Graph:
@@ -72,19 +79,19 @@ class Rewriter:
     ) -> None:
         self.graph, self.exact, self.uses, self.counts = graph, exact, uses, counts
         self.is_outermost, self.in_shard = not within, within == "shard_map"
-        # Each takes an old node and its new inputs. The first that returns a node replaces it.
-        self.rewrites = (
-            self.drop_empty,
-            self.split_matmul,
-            self.keep_unused_taps,
-            self.use_winograd,
-            self.assemble_pieces,
-            self.join_slices,
-            self.factor_sums,
-            self.split_rows,
-            self.fold_elementwise,
-            self.fold_views,
-        )
+        # By operation or kind. Each takes an old node and its new inputs, and the first that
+        # returns a node replaces it.
+        self.rewrites: dict[str, list[Rewrite]] = {
+            "matmul": [self.split_matmul],
+            "convolve": [self.keep_unused_taps, self.use_winograd],
+            "unslice": [assemble_slice],
+            "concatenate": [assemble_parts],
+            "add": [join_slices, self.fold_elementwise],
+            "sum": [self.factor_sums],
+            "reshape": [self.split_rows, self.fold_views],
+            "elementwise": [self.fold_elementwise],
+            "view": [self.fold_views],
+        }
 
     def rewrite(self, node: Node, inputs: list[Node]) -> Node:
         operation, attributes = node.operation, node.attributes
@@ -97,7 +104,8 @@ class Rewriter:
             attributes = attributes | {"body": body}
         if operation not in PRIMITIVES:
             return self.graph.add(operation, tuple(inputs), attributes, node.shape, node.dtype)
-        for rewrite in self.rewrites:
+        rewrites = self.rewrites.get(operation) or self.rewrites.get(kind_of(node), [])
+        for rewrite in self.drop_empty, *rewrites:
             if new := rewrite(node, inputs):
                 if new.operation != operation or new.inputs != tuple(inputs):
                     self.counts[rewrite.__name__] += 1
@@ -105,39 +113,25 @@ class Rewriter:
         return self.add(operation, *inputs, **attributes)
 
     def drop_empty(self, node: Node, inputs: list[Node]) -> Node | None:
-        if node.size and (node.operation == "concatenate" or all(x.size for x in inputs)):
+        operands = [] if node.operation == "concatenate" else inputs
+        if not any(0 in each.shape for each in (node, *operands)):
             return None
         return add_broadcast(self.graph.add_constant(np.zeros((), node.dtype)), node.shape)
 
-    def split_matmul(self, node: Node, inputs: list[Node]) -> Node | None:
-        return self.matmul(*inputs) if node.operation == "matmul" else None
+    def split_matmul(self, node: Node, inputs: list[Node]) -> Node:
+        return self.matmul(*inputs)
 
     def keep_unused_taps(self, node: Node, inputs: list[Node]) -> Node | None:
-        if node.operation != "convolve" or not _has_unused_taps(node):
+        if not _has_unused_taps(node):
             return None
         return self.padded_convolution(inputs[0], inputs[1], **node.attributes)
 
     def use_winograd(self, node: Node, inputs: list[Node]) -> Node | None:
-        if node.operation != "convolve":
-            return None
         return winograd(node, inputs[0], inputs[1], self.in_shard)
-
-    def assemble_pieces(self, node: Node, inputs: list[Node]) -> Node | None:
-        if node.operation == "unslice":
-            return assemble(inputs, [node.attributes["ranges"]], node.shape)
-        if node.operation != "concatenate":
-            return None
-        whole, axis = tuple(map(range, node.shape)), node.attributes["axis"]
-        parts = [range(*ends) for ends in pairwise(node.attributes["starts"])]
-        places = [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts if part]
-        return assemble([each for each in inputs if each.size], places, node.shape)
-
-    def join_slices(self, node: Node, inputs: list[Node]) -> Node | None:
-        return joined(inputs[0], inputs[1]) if node.operation == "add" else None
 
     def factor_sums(self, node: Node, inputs: list[Node]) -> Node | None:
         """`sum(x * scale)` is `sum(x) * scale`, so a normalization's gradients share their sums."""
-        if node.operation != "sum" or inputs[0].size <= L1_CACHE:
+        if inputs[0].size <= L1_CACHE:
             return None
         axes = node.attributes["axes"]
         if parts := self.factored(inputs[0], axes):
@@ -165,7 +159,7 @@ class Rewriter:
 
     def split_rows(self, node: Node, inputs: list[Node]) -> Node | None:
         """A matmul of all steps of all sequences takes their shape, so what follows can fuse."""
-        if node.operation != "reshape" or self.uses[node.inputs[0]] > 1:
+        if self.uses[node.inputs[0]] > 1:
             return None
         (product,) = inputs
         if product.operation != "matmul" or not len(product.shape) == 2 < len(node.shape):
@@ -174,14 +168,12 @@ class Rewriter:
             return None
         return self.graph.add("matmul", product.inputs, {}, node.shape, node.dtype)
 
-    def fold_elementwise(self, node: Node, inputs: list[Node]) -> Node | None:
-        if kind_of(node) != "elementwise":
-            return None
+    def fold_elementwise(self, node: Node, inputs: list[Node]) -> Node:
         inputs = [unbroadcast(each) for each in inputs]
         return add_broadcast(self.elementwise(node, inputs, node in self.exact), node.shape)
 
     def fold_views(self, node: Node, inputs: list[Node]) -> Node | None:
-        if kind_of(node) == "view" and not (number := unbroadcast(inputs[0])).shape:
+        if not (number := unbroadcast(inputs[0])).shape:
             return add_broadcast(number, node.shape)
         return self.reshape(inputs[0], node.shape) if node.operation == "reshape" else None
 

@@ -75,15 +75,13 @@ class UsedRows:
     def __init__(self, region: Region, graph: Graph, new: dict[Node, Node]) -> None:
         self.region, self.graph, self.new = region, graph, new
         self.rows: dict[Node, Node] = {}
-        parts = [new[scatter.inputs[1]] for scatter in region.scatters]
-        parts = [add_primitive(graph, "reshape", each, shape=(each.size,)) for each in parts]
+        parts = [_flat(new[scatter.inputs[1]]) for scatter in region.scatters]
         starts = [0, *accumulate(each.size for each in parts)]
         self.indices = parts[0]
         if len(parts) > 1:
             places = [(range(*ends),) for ends in pairwise(starts)]
             self.indices = assemble(parts, places, (starts[-1],))
-        # For each row of the table that is used, the last position at which an index names it.
-        self.last = graph.add("last_positions", (self.indices,), {}, region.shape[:1], INT32)
+        self.last = _last_positions(self.indices, region.shape[0])
         zero, none = (graph.add_constant(np.array(number, INT32)) for number in (0, -1))
         self.distinct = add_primitive(
             graph,
@@ -96,9 +94,7 @@ class UsedRows:
     def add(self, node: Node) -> None:
         graph, new = self.graph, self.new
         if node.operation == "scatter_add":
-            values, indices = (new[each] for each in node.inputs)
-            positions = add_primitive(graph, "gather", self.last, indices)
-            rows = add_primitive(graph, "scatter_add", values, positions, length=self.indices.size)
+            rows = _summed_by_position(node, new, self.last, self.indices.size)
         else:
             rows = add_primitive(
                 graph, node.operation, *map(self._rows_of, node.inputs), **node.attributes
@@ -156,15 +152,28 @@ def compact_gradients(graph: Graph) -> Graph:
     new = GraphCopy(graph)
     for node in graph.live_nodes():
         if _is_worth_compacting(node):
-            values, indices = (new[each] for each in node.inputs)
-            flat = add_primitive(new.graph, "reshape", indices, shape=(indices.size,))
-            unused = {"unused": flat.size}
-            last = new.graph.add("last_positions", (flat,), unused, node.shape[:1], INT32)
-            positions = add_primitive(new.graph, "gather", last, indices)
-            rows = add_primitive(new.graph, "scatter_add", values, positions, length=flat.size + 1)
+            indices = _flat(new[node.inputs[1]])
+            last = _last_positions(indices, node.shape[0], unused=indices.size)
+            rows = _summed_by_position(node, new, last, indices.size + 1)
             new[node] = add_primitive(new.graph, "gather", rows, last)
         new.keep(node)
     return new.finish()
+
+
+def _flat(indices: Node) -> Node:
+    return add_primitive(indices.graph, "reshape", indices, shape=(indices.size,))
+
+
+def _last_positions(indices: Node, rows: int, **attributes: int) -> Node:
+    """For each row of a table, the last position at which an index names it, or else `unused`."""
+    return indices.graph.add("last_positions", (indices,), attributes, (rows,), INT32)
+
+
+def _summed_by_position(scatter: Node, new: dict[Node, Node], last: Node, length: int) -> Node:
+    """An old scatter's sums, each in the row of its index's `last` position."""
+    values, indices = (new[each] for each in scatter.inputs)
+    positions = add_primitive(last.graph, "gather", last, indices)
+    return add_primitive(last.graph, "scatter_add", values, positions, length=length)
 
 
 def _is_worth_compacting(node: Node) -> bool:

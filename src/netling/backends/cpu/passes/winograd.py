@@ -18,7 +18,7 @@ import numpy as np
 from netling.backends.analysis import add_primitive, add_slice, along
 from netling.backends.cpu.passes.pieces import assemble
 from netling.core.dtypes import FLOAT32, Array
-from netling.core.graph import Graph, Node
+from netling.core.graph import Node
 
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; these round less than 1 and 2
 _PRODUCTS = len(_POINTS) + 1
@@ -31,18 +31,18 @@ def winograd(node: Node, x: Node, kernel: Node, in_shard: bool) -> Node | None:
     """The convolution `node` of these new inputs, or None if the method does not suit it."""
     if not _pays(node, in_shard):
         return None
-    graph, attributes = x.graph, node.attributes
+    attributes = node.attributes
     (before, _), across = attributes["padding"]
     starts = _tile_starts(node)
     if _is_gradient(node):
         taps = _rows(kernel, 0, starts, starts.step)
     else:
         taps = _rows(kernel, 0, range(1), kernel.shape[0])
-    factors = _combinations(graph, _evaluation(len(taps)), taps)
+    factors = _combinations(_evaluation(len(taps)), taps)
     settings = attributes | {"padding": ((0, 0), across)}
-    pairs = zip(_transformed(graph, x, starts, before), factors, strict=True)
-    products = [add_primitive(graph, "convolve", *pair, **settings) for pair in pairs]
-    results = _combinations(graph, _evaluation(_PRODUCTS + 1 - len(taps)).T, products)
+    pairs = zip(_transformed(x, starts, before), factors, strict=True)
+    products = [add_primitive(x.graph, "convolve", *pair, **settings) for pair in pairs]
+    results = _combinations(_evaluation(_PRODUCTS + 1 - len(taps)).T, products)
     firsts = range(min(len(results), node.shape[1]))
     places = [along(node, 1, range(first, node.shape[1], len(results))) for first in firsts]
     pieces = [
@@ -57,9 +57,14 @@ def _is_gradient(node: Node) -> bool:
     return node.shape[1] < node.inputs[1].shape[0]
 
 
+def _heights(node: Node) -> list[int]:
+    """The numbers of rows of results and of taps, the smaller first."""
+    return sorted((node.shape[1], node.inputs[1].shape[0]))
+
+
 def _tile_starts(node: Node) -> range:
     """Where each tile begins, among the rows of results or of taps, whichever are more."""
-    short, long = sorted((node.shape[1], node.inputs[1].shape[0]))
+    short, long = _heights(node)
     return range(0, long, _PRODUCTS + 1 - short)
 
 
@@ -67,7 +72,7 @@ def _pays(node: Node, in_shard: bool) -> bool:
     (x, kernel), attributes = node.inputs, node.attributes
     if len(x.shape) != 4 or not attributes["strides"] == attributes["dilations"] == (1, 1):
         return False
-    short, long = sorted((node.shape[1], kernel.shape[0]))
+    short, long = _heights(node)
     if short >= _PRODUCTS:
         return False
     if _is_gradient(node):
@@ -103,15 +108,16 @@ def _interpolation() -> Array:
     return np.linalg.inv(_evaluation(_PRODUCTS)).T
 
 
-def _transformed(graph: Graph, x: Node, starts: range, padding: int) -> list[Node]:
+def _transformed(x: Node, starts: range, padding: int) -> list[Node]:
     if x.operation == "transpose" and x.attributes["axes"][1] == 1:  # the forward pass has these
-        parts = _transformed(graph, x.inputs[0], starts, padding)
-        return [add_primitive(graph, "transpose", each, **x.attributes) for each in parts]
-    return _combinations(graph, _interpolation(), _rows(x, 1, starts, _PRODUCTS, padding))
+        parts = _transformed(x.inputs[0], starts, padding)
+        return [add_primitive(x.graph, "transpose", each, **x.attributes) for each in parts]
+    return _combinations(_interpolation(), _rows(x, 1, starts, _PRODUCTS, padding))
 
 
-def _combinations(graph: Graph, matrix: Array, terms: Sequence[Node]) -> list[Node]:
+def _combinations(matrix: Array, terms: Sequence[Node]) -> list[Node]:
     """For each row of the matrix, the sum of the terms with those weights."""
+    graph = terms[0].graph
 
     def weighted(weight: float, term: Node) -> Node:
         constant = graph.add_constant(np.array(weight, FLOAT32))
