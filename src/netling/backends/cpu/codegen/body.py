@@ -133,6 +133,11 @@ def each_block(
         starts = range(lanes, count, lanes)
         return [first, *(first.shifted(at, count=min(count - at, lanes)) for at in starts)]
 
+    if math.prod(rows[:-1]) > 1 and rows[-1] >= 4 and length <= 4 * lanes:
+        for row in builder.parallel_indices(rows):
+            for column, count in builder.blocks(length, size):
+                yield block(row, column, count)
+        return
     if math.prod(rows) > 1:
         for number in builder.parallel_range(math.prod(rows)):
             row = builder.unravel(number, rows)

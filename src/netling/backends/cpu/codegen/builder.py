@@ -1,5 +1,6 @@
 """Loops, addresses, loads and stores: the building blocks of kernels in LLVM IR."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
@@ -233,15 +234,31 @@ class KernelBuilder(FunctionBuilder):
 
     def parallel_range(self, count: Index) -> Iterator[Index]:
         """A `range` over this thread's share of `count` indices, which may be empty."""
-        part, parts = self.function.args[2:]
         if isinstance(count, int) and count == 1:
-            with self.code.if_then(self.compare(part, "==", 0)):
+            with self.code.if_then(self.compare(self.function.args[2], "==", 0)):
                 yield 0
             return
+        for start, stop in self._share(count):
+            yield from self.range(start, stop)
+
+    def parallel_indices(self, lengths: Sequence[int]) -> Iterator[list[Index]]:
+        """`parallel_range` and `unravel`, with a loop of its own in place of the last division."""
+        *outer, inner = lengths
+        for start, stop in self._share(math.prod(lengths)):
+            first, end = (self.divmod(each, inner)[0] for each in (start, self.add(stop, inner - 1)))
+            for number in self.range(first, end):
+                indices, passed = self.unravel(number, outer), self.times(number, inner)
+                low = self.maximum(self.subtract(start, passed), 0)
+                for index in self.range(low, self.minimum(self.subtract(stop, passed), inner)):
+                    yield [*indices, index]
+
+    def _share(self, count: Index) -> Iterator[tuple[Index, Index]]:
+        """Where this thread's indices start and stop, in a block that runs if it has any."""
+        part, parts = self.function.args[2:]
         first = self.code.mul(part, long(count))
         start, stop = (self.code.udiv(each, parts) for each in (first, self.add(first, count)))
         with self.code.if_then(self.compare(start, "<", stop)):
-            yield from self.range(start, stop)
+            yield start, stop
 
     def address(self, access: Access, indices: Sequence[Index], start: Any = None) -> Any:
         pointer = self.pointer(access.argument) if start is None else start
@@ -260,10 +277,11 @@ class KernelBuilder(FunctionBuilder):
         element = stored_type(access.dtype)
         if stride == 0 or lanes == 1:
             return _repeated(self.code, access.dtype, pointer, lanes)
-        if stride == 2 and count == lanes:  # as pooling reads; a gather takes several times as long
-            halves = pointer, self.moved(pointer, lanes - 1, element)  # they end at the last lane
-            first, second = (self.load(access, each, 1, lanes, lanes) for each in halves)
-            return first.shuffled([2 * n + (2 * n >= lanes) for n in range(lanes)], second)
+        if stride == 2 and isinstance(count, int):  # as pooling reads; a gather is much slower
+            halves = pointer, self.moved(pointer, count - 1, element)  # they end at the last lane
+            first, second = (self.load(access, each, 1, lanes, count) for each in halves)
+            places = [*range(count), *range(lanes + 1, lanes + count)][::2]
+            return first.shuffled(places + [0] * (lanes - count), second)
         if stride != 1:
             return self.gather(access.dtype, pointer, self._steps(stride, lanes), count)
         width = lanes if access.padded else count

@@ -38,6 +38,8 @@ def strided(view: View, axis: int) -> bool:
 
 def lane_by_lane(view: View, axis: int, target: CpuTarget) -> float:
     """The extra cost of collecting each vector along `axis` from scattered addresses."""
+    if view.strides[axis] == 2:  # two loads and a shuffle
+        return 2 * vectors(view.shape, axis, target)
     per_lane = 4 if view.size > L2_CACHE else 1.5
     return per_lane * target.lanes_for(view.shape[axis]) * vectors(view.shape, axis, target)
 

@@ -244,9 +244,10 @@ def write_rows(calls: KernelCalls, table: View, index: View, values: View, opera
     # Two lanes must never name the same row, so vectors stay within one.
     shape = squeezed(index.shape) + (squeezed(table.shape[1:]) or (1,))
     rows, index = _gather_views(table, index, values.shape, shape)
+    values = calls.contiguous_along(values.split(shape), len(shape) - 1)
     arguments, name = Arguments(), name_of(table.buffer.dtype)
     anchor = _storing(calls, arguments, _gather(arguments, table, rows, index), rows, operation)
-    body = [Instruction("load", name, (), arguments.read(values.split(shape)))]
+    body = [Instruction("load", name, (), arguments.read(values))]
     if operation == "scatter_add":
         body += [Instruction("anchor", name), Instruction("add", name, (0, 1))]
     calls.add(Kernel(shape, tuple(body), (), anchor), arguments)
