@@ -59,6 +59,14 @@ def transposed_result(size: int, target: CpuTarget) -> float:
     return _TRANSPOSE * size / target.lanes if size > 4 * L2_CACHE else 0
 
 
+def result_along_positions(size: int, target: CpuTarget) -> float:
+    """What later kernels are likely to lose on an image with its vectors along the width.
+
+    Pooling and most convolutions read one better along its channels or the batch.
+    """
+    return 2 / 3 * _TRANSPOSE * size / target.lanes
+
+
 def worth_transposing(view: View, axis: int, target: CpuTarget) -> bool:
     is_cheaper = transposition(view, axis, target) < lane_by_lane(view, axis, target)
     return strided(view, axis) and is_cheaper

@@ -84,8 +84,11 @@ def lower_matmul(lowering: GroupLowering, node: Node, densities: list[float]) ->
         body = bodies[tiling.column] if tiling.dot is None else min(bodies) + 100
         if node.operation == "matmul" and tiling.column != len(shape) - 1:
             copies += costs.transposed_result(node.size, calls.target)
-        if node.operation == "convolve" and _has_distant_rows(tiling):
-            copies += _DISTANT_ROWS * tiling.cycles
+        if node.operation == "convolve":
+            if 0 < tiling.column <= len(node.attributes["strides"]):
+                copies += costs.result_along_positions(node.size, calls.target)
+            if _has_distant_rows(tiling):
+                copies += _DISTANT_ROWS * tiling.cycles
         return tiling.cycles + copies + body
 
     ways = zip((work, work.swapped()), densities, strict=True)
