@@ -151,7 +151,6 @@ def _panels(
 def _step(height: int, width: int, is_streamed: bool = False) -> float:
     """One step of a tile along the depth, on a core that needs eight multiply-adds in flight."""
     loads = max(height + width, _STREAMED_LOAD * width if is_streamed else 0)
-    totals: float = max(height * width, 8)
-    if totals < 12:  # any delay then leaves a unit idle
-        totals *= 1.06
-    return max(totals, loads) + 0.1 * (height + 2 * width) + 0.3
+    totals = height * width
+    delays = 1 if totals >= 12 else 1.06  # with few to spare, any delay leaves a unit idle
+    return max(totals * delays, loads, 8) + 0.1 * (height + 2 * width) + 0.3
