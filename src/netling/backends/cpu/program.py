@@ -13,13 +13,14 @@ import numpy as np
 
 from netling.backends.cpu import native
 from netling.backends.cpu.codegen.runtime import RUN_FIELDS
+from netling.backends.cpu.codegen.runtime_builder import MOST_THREADS
 from netling.backends.cpu.linking import LinkedCode
 from netling.backends.cpu.packed_weights import PackedWeights
 from netling.backends.cpu.passes import density
 from netling.backends.cpu.schedule.memory import MemoryPlan
 from netling.backends.cpu.schedule.scheduler import schedule_graph
 from netling.backends.cpu.target import CpuTarget, host
-from netling.backends.cpu.threads import GRAINS, MOST_THREADS, GrainTuner, Pool
+from netling.backends.cpu.threads import GRAINS, GrainTuner, Pool
 from netling.backends.settings import get_threads, is_profiling
 from netling.core.changes import changes
 from netling.core.dtypes import UINT8, UINT32, Array, address_of, aligned_empty

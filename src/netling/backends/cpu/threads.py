@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from netling.backends.cpu.codegen.runtime_builder import MAILBOX_FIELDS, MAILBOX_WORDS
+from netling.backends.cpu.codegen.runtime_builder import MAILBOX_FIELDS, MAILBOX_WORDS, MOST_THREADS
 from netling.backends.cpu.native import NativeFunction
 from netling.core.dtypes import aligned_empty
 
-MOST_THREADS = 64
 GRAINS = (15, 11, 19)  # a kernel gets a thread for each 2**grain cycles of its work
 _ONE_THREAD = 62  # a grain that no kernel reaches
 _TOO_FEW_CORES = 1.6  # that all threads together were given

@@ -252,11 +252,14 @@ class KernelBuilder(FunctionBuilder):
                 for index in self.range(low, self.minimum(self.subtract(stop, passed), inner)):
                     yield [*indices, index]
 
+    def share_of(self, count: Index, part: Any) -> tuple[Any, Any]:
+        """Where a part's share of `count` indices starts and stops."""
+        first, parts = self.code.mul(part, long(count)), self.function.args[3]
+        return self.code.udiv(first, parts), self.code.udiv(self.add(first, count), parts)
+
     def _share(self, count: Index) -> Iterator[tuple[Index, Index]]:
         """Where this thread's indices start and stop, in a block that runs if it has any."""
-        part, parts = self.function.args[2:]
-        first = self.code.mul(part, long(count))
-        start, stop = (self.code.udiv(each, parts) for each in (first, self.add(first, count)))
+        start, stop = self.share_of(count, self.function.args[2])
         with self.code.if_then(self.compare(start, "<", stop)):
             yield start, stop
 

@@ -30,6 +30,7 @@ from netling.backends.cpu.codegen.runtime_builder import (
     CLAIMED,
     EMPTY,
     MAILBOX_FIELDS,
+    MOST_THREADS,
     POSTED,
     SPINS_PER_YIELD,
     RuntimeBuilder,
@@ -40,8 +41,9 @@ from netling.backends.cpu.target import CpuTarget
 CALL_FIELDS = ("function", "cycles", "then", "jump", "shards")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
 RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles", "start", "timings")
-# What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part.
-_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "shards", "next")
+# What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part,
+# and `taken` points to a counter for each part.
+_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "shards", "taken")
 _CHUNK_GRAIN, _MOST_CHUNKS = 16, 8  # a part has a chunk for each 2**grain cycles
 _RUNNER_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
 PEAK_TURNS = 1_000_000
@@ -114,10 +116,10 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
         slot, offset = _argument_words(builder, call, 0, 2)
         start = code.load(builder.moved(table, slot, POINTER), typ=POINTER)
         code.store(code.load(builder.moved(start, offset, BYTE), typ=INT), count)
-    shards = code.sext(code.load(count), LONG)
+    shards = builder.maximum(code.sext(code.load(count), LONG), 0)
     parts = code.select(is_map, builder.maximum(builder.minimum(parts, shards), 1), parts)
     team = code.select(is_map, code.udiv(threads, parts), long(1))
-    runner = builder.function
+    runner, taken = builder.function, builder.words(MOST_THREADS)
     mapping = builder.record(
         _MAP_FIELDS,
         call=call,
@@ -126,11 +128,14 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
         settings=settings,
         team=team,
         shards=shards,
-        next=parts,
+        taken=taken,
     )
     arguments = code.select(is_map, mapping, builder.moved(call, len(CALL_FIELDS), LONG))
     chunks = builder.minimum(code.udiv(code.lshr(cycles, long(_CHUNK_GRAIN)), parts), _MOST_CHUNKS)
     chunks = code.select(is_map, long(0), chunks)
+    with code.if_then(is_map):
+        for part in builder.range(0, parts):
+            code.store(long(1), builder.moved(taken, part, LONG))
     job = [function, arguments, table, parts, chunks]
     with code.if_then(builder.compare(chunks, ">", 1)):
         for part in builder.range(0, parts):
@@ -156,9 +161,12 @@ def _argument_words(builder: RuntimeBuilder, call: Any, start: int, stop: int) -
 
 
 def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
-    """A part runs the shard of its own number, and then whichever are left."""
+    """A part runs its own stretch of the shards, and then those that others have not begun.
+
+    So a shard mostly stays on one core from step to step, with any weights of its own.
+    """
     builder = RuntimeBuilder(module, name, target)
-    code, (mapping, table, part, _) = builder.code, builder.function.args
+    code, (mapping, table, part, parts) = builder.code, builder.function.args
     call, runner, program, outer = (
         builder.read(mapping, _MAP_FIELDS, field, POINTER) for field in _MAP_FIELDS[:4]
     )
@@ -186,11 +194,22 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
         timings=code.select(builder.compare(part, "==", 0), timings, long(0)),
     )
     shards = builder.read(mapping, _MAP_FIELDS, "shards")
-    loop = DoWhile(code, [part], enter=builder.compare(part, "<", shards))
-    code.store(code.trunc(loop.values[0], INT), builder.moved(scratch, shard_offset, BYTE))
-    builder.call(runner, _RUNNER_TYPE, [program, own_table, settings])
-    following = builder.take_next(builder.word(mapping, _MAP_FIELDS, "next"))
-    loop.repeat_if(builder.compare(following, "<", shards), [following])
+    taken = builder.read(mapping, _MAP_FIELDS, "taken", POINTER)
+    for distance in builder.range(0, parts):
+        owner = code.urem(code.add(part, distance), parts)
+        start, stop = builder.share_of(shards, owner)
+        counter, count = builder.moved(taken, owner, LONG), code.sub(stop, start)
+        # The first of a stretch is always its owner's, so a single one needs no counter.
+        loop = DoWhile(code, [builder.compare(distance, "==", 0)])
+        number = builder.entry.alloca(LONG)
+        code.store(code.select(loop.values[0], long(0), count), number)
+        with code.if_then(code.and_(code.not_(loop.values[0]), builder.compare(count, ">", 1))):
+            code.store(builder.take_next(counter), number)
+        with code.if_then(is_left := builder.compare(code.load(number), "<", count)):
+            shard = code.trunc(code.add(start, code.load(number)), INT)
+            code.store(shard, builder.moved(scratch, shard_offset, BYTE))
+            builder.call(runner, _RUNNER_TYPE, [program, own_table, settings])
+        loop.repeat_if(is_left, [ir.IntType(1)(0)])
     code.ret(INT(0))
 
 

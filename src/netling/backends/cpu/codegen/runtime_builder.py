@@ -22,6 +22,7 @@ from netling.backends.cpu.target import IS_LLVM_15
 # state says whether a program is running. `yield` is the function that yields the core.
 MAILBOX_FIELDS = ("state", "function", "arguments", "table", "parts", "chunks", "part", "yield")
 MAILBOX_WORDS = 16
+MOST_THREADS = 64
 EMPTY, POSTED, CLAIMED = range(3)
 SPINS_PER_YIELD = 256
 _NEXT_CHUNK = 8  # the word that counts a part's chunks, in a cache line on which nobody spins
@@ -34,10 +35,14 @@ class RuntimeBuilder(KernelBuilder):
     def read(self, record: Any, fields: tuple[str, ...], name: str, kind: Any = LONG) -> Any:
         return self.code.load(self.word(record, fields, name), typ=kind)
 
+    def words(self, count: int) -> Any:
+        """Room on the stack."""
+        words = self.entry.alloca(LONG, count)
+        words.type = POINTER
+        return words
+
     def record(self, fields: tuple[str, ...], **values: Any) -> Any:
-        """A new record on the stack."""
-        record = self.entry.alloca(LONG, len(fields))
-        record.type = POINTER
+        record = self.words(len(fields))
         for name, value in values.items():
             self.code.store(value, self.word(record, fields, name))
         return record

@@ -85,6 +85,9 @@ class _ShardBody:
         found, count = self.found, self.shards.count
         outputs = [self.made[x, None if x in found.partial else found.axis_of(x)] for x in nodes]
         self.graph.outputs = outputs
+        for old, new in found.graph.updates.items():  # so that old values are read first
+            if new in found.inside and (shard := self.made.get((old, found.axis_of(new)))):
+                self.graph.updates[shard] = self.made[new, found.axis_of(new)]
         attributes = {"body": self.graph, "sequences": tuple(self.sequences), "length": count}
         mapped = self.outer.add("shard_map", tuple(self.inputs), attributes, (), INT32)
         return [

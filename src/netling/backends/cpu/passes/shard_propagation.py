@@ -8,22 +8,37 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from netling.backends.analysis import kind_of
-from netling.backends.cpu.passes.fusion import CONTRACTIONS
+from netling.backends.cpu.passes.fusion import CONTRACTIONS, storage
 from netling.backends.cpu.passes.shard_axes import NodeAxes, ShardAxis, Shards, add_shard, node_axes
 from netling.core.graph import Graph, Node
 
 Shard = tuple[Node, ShardAxis | None]  # a node as one shard sees it; without an axis, the whole
+Start = Callable[[Node], bool]  # whether a node's first axis is the one to cut along
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it applies the same weights to all rows of a batch."""
+    return node.operation == "convolve" or (node.operation == "matmul" and len(node.shape) == 2)
+
+
+def is_stacked_layer(node: Node) -> bool:
+    """Whether it trains several networks at once, each with its own weights."""
+    if node.operation != "matmul" or len(node.shape) == 2:
+        return False
+    return any(storage(each) in node.graph.updates for each in node.inputs)
 
 
 class Propagation:
     """Sorts a graph's nodes into those before, in and after the shards."""
 
-    def __init__(self, graph: Graph, given: Mapping[Node, ShardAxis]) -> None:
-        """`given` are the inputs that are known to be cut."""
-        self.graph, self.nodes = graph, graph.live_nodes()
+    def __init__(
+        self, graph: Graph, given: Mapping[Node, ShardAxis], is_start: Start = is_layer
+    ) -> None:
+        """`given` are the inputs that are known to be cut. Other cuts begin at an `is_start`."""
+        self.graph, self.nodes, self._is_start = graph, graph.live_nodes(), is_start
         self.inside: dict[Node, NodeAxes] = {node: (axis,) for node, axis in given.items()}
         self.after: set[Node] = set()
         self.partial: dict[Node, NodeAxes] = {}  # those of `after` that combine the shards' rows
@@ -60,9 +75,7 @@ class Propagation:
         if known:  # any one decides; `_follow` compares the others
             place, axis = next(iter(known.items()))
             return axis and node_axes(node, place, axis)
-        if node.operation == "convolve" or (node.operation == "matmul" and len(node.shape) == 2):
-            return node_axes(node, 0, ShardAxis(0))
-        return None
+        return node_axes(node, 0, ShardAxis(0)) if self._is_start(node) else None
 
     def axis_of(self, node: Node) -> ShardAxis:
         axis = self.inside[node][0]

@@ -4,6 +4,9 @@ Threads that share each kernel must meet after each, and much of what they read 
 core. With shards they meet once, and a shard's arrays stay in one core's cache. A sum over the
 batch, such as a weight's gradient, becomes a sum of the shards' partial sums. The number of shards
 follows from the shapes alone, so the number of threads changes no bit.
+
+An ensemble that is trained as one stack is cut into its members instead. Each shard then has weights
+of its own, and updates them too.
 """
 
 import math
@@ -12,13 +15,15 @@ from collections.abc import Iterator
 from netling.backends.cpu.passes.fusion import CONTRACTIONS
 from netling.backends.cpu.passes.shard_axes import Shards
 from netling.backends.cpu.passes.shard_map import with_shard_map
-from netling.backends.cpu.passes.shard_propagation import Propagation
+from netling.backends.cpu.passes.shard_propagation import Propagation, is_stacked_layer
 from netling.backends.cpu.passes.work import work_of
 from netling.backends.cpu.target import L2_CACHE
 from netling.core.graph import Graph, Node
 
 _LEAST_WORK = 2**18  # with less, one thread is as quick
 _LEAST_PER_ITERATION = 2**14  # of a loop
+_LEAST_PER_MEMBER = 2**15  # smaller ones share a shard
+_FEWEST_ODD = 7  # of fewer shards, the last would leave one of two threads idle for too long
 _FEWEST_ROWS = 8  # of a batch
 _FEWEST_TO_PREDICT = 32  # rows, from which reading all weights twice costs little
 _FULL_TILE = {"matmul": 8, "convolve": 16}  # the rows that each of more than two shards needs
@@ -45,6 +50,33 @@ def shard_batch(graph: Graph) -> Graph:
     return with_shard_map(found, Shards(found.rows(), count))
 
 
+def shard_members(graph: Graph) -> Graph:
+    """An equivalent graph, or the same one if it trains no stack of independent networks."""
+    if not any(map(is_stacked_layer, graph.nodes)):
+        return graph
+    found = Propagation(graph, {}, is_stacked_layer)
+    found.pull([*graph.outputs, *graph.updates.values()])
+    if not (count := _count_members(found)):
+        return graph
+    return with_shard_map(found, Shards(found.rows(), count))
+
+
+def _count_members(found: Propagation) -> int:
+    """How many shards, or 0. They have equally many members, since a repeated one would be lost."""
+    updates = found.graph.updates.values()
+    if not (work := _work_inside(found)) or found.inside.keys().isdisjoint(updates):
+        return 0
+    members, most = found.rows(), min(int(work // _LEAST_PER_MEMBER), _MOST_SHARDS)
+    counts = (count for count in range(most, 1, -1) if not members % count)
+    return next((count for count in counts if count % 2 == 0 or count >= _FEWEST_ODD), 0)
+
+
+def _work_inside(found: Propagation) -> float:
+    """It counts as none if it is little, or less than what remains outside."""
+    inside = sum(map(work_of, (*found.inside, *found.partial)))
+    return inside if inside >= max(_LEAST_WORK, sum(map(work_of, found.nodes)) / 2) else 0
+
+
 def is_parallel_loop(node: Node) -> bool:
     """Whether it is a `stacked_loop` whose iterations can be shards: none needs another or fails.
 
@@ -64,8 +96,7 @@ def _count(found: Propagation) -> int:
     More of them stay better in a cache and suit more cores, but each reads all weights. If those
     outweigh the activations, and change in each step, threads do better to keep a part each.
     """
-    inside = sum(map(work_of, (*found.inside, *found.partial)))
-    if inside < _LEAST_WORK or 2 * inside < sum(map(work_of, found.nodes)):
+    if not _work_inside(found):
         return 0
     contractions, rows = list(_contractions(found, 1)), found.rows()
     if sum(times for *_, times in contractions) < 2:  # threads meet only once as it is

@@ -24,7 +24,7 @@ from netling.backends.cpu.passes.pieces import (
 )
 from netling.backends.cpu.passes.recompute import recompute
 from netling.backends.cpu.passes.selections import merge_tests
-from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch
+from netling.backends.cpu.passes.sharding import is_parallel_loop, shard_batch, shard_members
 from netling.backends.cpu.passes.sparse_updates import compact_gradients, sparse_updates
 from netling.backends.cpu.passes.winograd import winograd
 from netling.backends.cpu.target import L1_CACHE, L2_CACHE
@@ -45,9 +45,11 @@ def simplify(graph: Graph, counts: Counter[str] | None = None, within: str = "")
     it is `within` a "loop", a "scan", or at any depth a "shard_map".
     """
     counts = Counter() if counts is None else counts
-    if within not in ("scan", "shard_map"):
-        before, graph = graph, shard_batch(graph)
-        counts[shard_batch.__name__] += graph is not before
+    for shard in () if within in ("scan", "shard_map") else (shard_members, shard_batch):
+        if (sharded := shard(graph)) is not graph:
+            graph = sharded
+            counts[shard.__name__] += 1
+            break
     nodes = graph.live_nodes()
     uses = Counter(each for node in nodes for each in node.inputs)
     uses.update([*graph.outputs, *graph.updates.values()])

@@ -270,12 +270,16 @@ class Scheduler:
         calls, shards, body = self.calls, node.attributes["length"], node.attributes["body"]
         inputs = list(map(self.view_of, node.inputs))
         rows, invariant = RowCursor(calls, False), {view.buffer for view in inputs}
+        in_place = self._updated_in_place(node, inputs)
         for place in node.attributes["sequences"]:
             inputs[place] = rows.of(inputs[place])
         final_writes, places = [], self._places_of_results()
         for result in wanted:
             output = body.outputs[result.attributes["index"] - len(inputs)]
-            if stack := places.get(result):
+            if result in in_place:
+                stack, row = self.view_of(node.inputs[in_place[result]]), inputs[in_place[result]]
+                self.occupants[stack.buffer] = result
+            elif stack := places.get(result):
                 row = rows.of(stack)
             else:
                 row = calls.temporary(output.shape or (1,), output.dtype).split(output.shape)
@@ -291,6 +295,21 @@ class Scheduler:
             Scheduler(body, calls, inputs, final_writes, densities).run()
         call.shards, call.jump, call.then = shards, call.then, len(calls)
         call.cycles = work_of(node) * TERMS_PER_STEP / calls.target.lanes
+
+    def _updated_in_place(self, node: Node, inputs: list[View]) -> dict[Node, int]:
+        """The results of a `shard_map` that can overwrite a variable, each with that one's place."""
+        readers = Counter(view.buffer for view in inputs)
+        places = {inputs[place].buffer: place for place in node.attributes["sequences"]}
+        found = {}
+        for value, view in self.final_writes:
+            result, place = storage(value), places.get(view.buffer)
+            if place is None or result.inputs[:1] != (node,) or value.inputs[:1] != (result,):
+                continue
+            is_alike = value.operation == "reshape" and result.shape == inputs[place].shape
+            is_free = readers[view.buffer] == 1 and self._is_free(view.buffer)
+            if is_alike and is_free and inputs[place].same_elements(view):
+                found[result] = place
+        return found
 
     def _places_of_results(self) -> dict[Node, View | None]:
         """For each node that becomes an output by a mere reshape, that output in its shape."""
