@@ -33,6 +33,13 @@ def test_random_graphs(monkeypatch, cuts):
     assert len(cuts) > 10
 
 
+def test_random_graphs_with_stacked_weights(monkeypatch, cuts):
+    always_shard(monkeypatch, 1000)  # so no batch is cut
+    for seed in range(16):
+        assert_compiled_equals_eager(seed, batched=True, stacked=True)
+    assert len(cuts) > 5
+
+
 class Attention(nl.Layer):
     def __init__(self):
         super().__init__()
@@ -194,3 +201,73 @@ def test_a_stacked_loop_runs_on_any_threads_unless_iterations_meet(obstacle, ran
             np.testing.assert_allclose(ours.numpy()[:count], theirs[:count], atol=1e-4)
     assert any(isinstance(each, ShardMap) for each in kernels) == (obstacle is None)
     assert iterations.item() == (28 if obstacle == "update" else 0)
+
+
+class Ensemble:
+    """Networks that are trained as one stack. A step returns the loss and what `extra` gives."""
+
+    def __init__(self, members, width=32, extra=lambda weights: (), **options):
+        random = np.random.default_rng(0)
+        shapes = (8, width), (1, width), (width, 3)
+        self.weights = [nl.Variable(random.normal(0, 0.3, (members, *each))) for each in shapes]
+        self.x, self.y = random.standard_normal((96, 8), np.float32), random.integers(3, size=96)
+        self.optimizer, self.extra = nl.Adam(0.01, epsilon=1e-4, **options), extra
+
+    def step(self, x, y):
+        first, bias, last = before = [weight.read() for weight in self.weights]
+        logits = nl.tanh(x @ first + bias) @ last
+        loss = nl.cross_entropy(logits, nl.broadcast_to(y, logits.shape[:2]))
+        loss.backward()
+        self.optimizer.step(self.weights)
+        return loss.detach(), *self.extra([each.detach() for each in before])
+
+    def results(self, wrap):
+        step = wrap(self.step)
+        outputs = [each for _ in range(3) for each in step(self.x, self.y)]
+        return [each.numpy() for each in (*outputs, *self.weights)]
+
+
+@pytest.mark.parametrize(
+    ("members", "options", "count"),
+    [
+        (8, {}, 8),
+        (9, {}, 9),
+        (64, {"width": 4}, 16),  # small members share a shard
+        (8, {"extra": lambda before: before}, 8),  # the old weights must outlast the update
+        (8, {"extra": lambda before: [before[0][::-1] * 2]}, 8),
+        (8, {"global_clipnorm": 0.01}, 0),  # no member's update can begin before all have ended
+        (5, {"width": 64}, 0),
+    ],
+)
+def test_members_of_an_ensemble_train_as_the_stack_does(members, options, count, cuts):
+    compiled = Ensemble(members, **options).results(nl.jit)
+    for ours, eager in zip(
+        compiled, Ensemble(members, **options).results(lambda f: f), strict=True
+    ):
+        np.testing.assert_allclose(ours, eager, rtol=1e-4, atol=1e-5)
+    assert {(members, count, 0)} & set(cuts) if count else members not in [x[0] for x in cuts]
+
+
+def test_members_update_their_weights_in_place_on_any_threads(monkeypatch):
+    monkeypatch.setattr(program, "_programs", type(program._programs)())
+    scheduled, schedule, results = [], program.schedule_graph, []
+    monkeypatch.setattr(
+        program, "schedule_graph", lambda *a: scheduled.append(schedule(*a)) or scheduled[-1]
+    )
+    for number in 1, 2, 3, 20:
+        nl.set_threads(number)
+        results.append([each.tobytes() for each in Ensemble(8).results(nl.jit)])
+    assert results == results[:1] * 4
+    calls, _ = scheduled[-1]
+    (end,) = [call.then for call in calls if call.shards]
+    assert max(view.buffer.size for call in calls[end:] for view in call.views) < 8 * 32
+
+
+def test_a_bad_label_leaves_all_members_as_they_were(cuts):
+    ensemble = Ensemble(8)
+    before, ensemble.y[-1] = [weight.numpy() for weight in ensemble.weights], 3
+    with pytest.raises(nl.InputError, match="Label 3"):
+        ensemble.results(nl.jit)
+    for weight, old in zip(ensemble.weights, before, strict=True):
+        np.testing.assert_array_equal(weight, old)
+    assert (8, 8, 0) in cuts

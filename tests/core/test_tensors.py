@@ -159,3 +159,13 @@ def test_float_operands_give_what_numpy_gives_and_leave_its_warnings_on(other):
         assert set(np.geterr().values()) == {"raise"}
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(result.numpy(), wanted, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(2000, 2), (3, 400, 7), (400, 8)])
+@pytest.mark.parametrize("name", ["sum", "max", "min"])
+def test_a_row_reduces_to_the_same_bits_among_many_as_alone(name, shape, random):
+    x = random.standard_normal(shape, np.float32)
+    x[..., 5, 1] = np.nan
+    reduced = getattr(nl, name)(x, -1).numpy()
+    np.testing.assert_array_equal(reduced, getattr(np, name)(x, -1), strict=True)
+    np.testing.assert_array_equal(reduced[..., :9], getattr(nl, name)(x[..., :9, :], -1))

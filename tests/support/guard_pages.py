@@ -145,7 +145,6 @@ if __name__ == "__main__":
                 always_shard(patch, 2 + seed % 3)
             if seed % 7 == 0:
                 patch.setattr(density, "measure", lambda array: 0.05)
-            assert_compiled_equals_eager(seed, batched=seed % 4 > 1)
             if seed % 11 < 3:
                 expect_brief_use(patch)
-                assert_compiled_equals_eager(seed, batched=seed % 4 > 1)
+            assert_compiled_equals_eager(seed, batched=seed % 4 > 1, stacked=seed % 8 == 7)

@@ -18,8 +18,11 @@ MOST_ELEMENTS = 20_000
 class Program:
     """The same seed gives the same operations. Values stay moderate, so rounding stays small."""
 
-    def __init__(self, seed, batched=False):
-        """If `batched`, it starts with a layer on a batch of sequences, as a network does."""
+    def __init__(self, seed, batched=False, stacked=False):
+        """If `batched`, it starts with a layer on a batch of sequences, as a network does.
+
+        If also `stacked`, each sequence has its own weights, as the members of an ensemble do.
+        """
         self.seed, self.batched = seed, batched
         random = np.random.default_rng(seed)
         lengths = random.choice(LENGTHS, 3).tolist()
@@ -28,6 +31,8 @@ class Program:
         if batched:
             rows, steps, width = random.choice([2, 3, 4, 6, 7, 9, 12, 17], 3)
             shapes[0], shapes[3] = (rows + 2, steps, width), (width, lengths[0])
+            if stacked:
+                shapes[3] = (rows + 2, *shapes[3])
         arrays = [random.standard_normal(shape).astype(np.float32) for shape in shapes]
         self.lengths, self.inputs, self.first_weights = lengths, arrays[:3], arrays[3:]
 
@@ -38,7 +43,7 @@ class Program:
         random = np.random.default_rng(self.seed + 1)
         values = [*map(nl.tensor, inputs), *(weight.read() for weight in weights)]
         if self.batched:
-            layer = nl.tanh(values[0] @ values[3] / len(values[3]) ** 0.5)
+            layer = nl.tanh(values[0] @ values[3] / values[3].shape[-2] ** 0.5)
             values.append(_choose(random, [layer, layer.transpose(1, 0, 2)]))
         for _ in range(random.integers(4, 14)):
             pick = [values[-1 - min(int(random.exponential(3)), len(values) - 1)] for _ in range(2)]
@@ -216,6 +221,7 @@ def always_shard(patch, count):
     """Cut whatever could be a batch, however little that gains."""
     patch.setattr(compiler, "_programs", type(compiler._programs)())
     patch.setattr(sharding, "_count", lambda found: count * (found.rows() >= count))
+    patch.setattr(sharding, "_count_members", lambda found: found.rows() * (found.rows() > 1))
 
 
 def expect_brief_use(patch):
@@ -233,8 +239,8 @@ def run(program, wrap):
     return [tensor.numpy() for tensor in [*results[0], *results[1], *weights]]
 
 
-def assert_compiled_equals_eager(seed, device="cpu", batched=False):
-    program, jit = Program(seed, batched), nl.jit(device=device)
+def assert_compiled_equals_eager(seed, device="cpu", batched=False, stacked=False):
+    program, jit = Program(seed, batched, stacked), nl.jit(device=device)
     for compiled, eager in zip(run(program, jit), run(program, lambda f: f), strict=True):
         scale = max(1, np.abs(eager).max())
         np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=2e-4 * scale, strict=True)

@@ -16,17 +16,34 @@ from netling.core.tensor import Axes, Operand, Tensor, apply, override
 from netling.errors import InputError
 
 LONG_SUM = 1024  # from this many terms on, float32 is summed in float64
+_SHORT_ROW = 7  # NumPy adds so few in order, so their layout changes no bit
+_MANY_ELEMENTS = 2048
 
 
 def _describe(x: Any, axes: Shape) -> tuple[Shape, DType]:
     return tuple(1 if axis in axes else length for axis, length in enumerate(x.shape)), x.dtype
 
 
+def _laid_out(x: Array, axes: Shape) -> Array:
+    """NumPy reduces many short rows, as of a few classes, ten times faster column by column."""
+    if x.size < _MANY_ELEMENTS or type(x) is not np.ndarray or axes != (x.ndim - 1,):
+        return x
+    return np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1) if x.shape[-1] <= _SHORT_ROW else x
+
+
+def _max(x: Array, axes: Shape) -> Any:
+    return _laid_out(x, axes).max(axes, keepdims=True)
+
+
+def _min(x: Array, axes: Shape) -> Any:
+    return _laid_out(x, axes).min(axes, keepdims=True)
+
+
 def _sum(x: Array, axes: Shape) -> Any:
     could_be_long = x.size >= LONG_SUM and x.dtype == FLOAT32
     if could_be_long and math.prod(x.shape[axis] for axis in axes) >= LONG_SUM:
         return np.add.reduce(x, axes, FLOAT64, keepdims=True).astype(FLOAT32)
-    return np.add.reduce(x, axes, x.dtype, keepdims=True)
+    return np.add.reduce(_laid_out(x, axes), axes, x.dtype, keepdims=True)
 
 
 def _extreme_gradient(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> Tensor:
@@ -37,12 +54,8 @@ def _extreme_gradient(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> Tensor:
 _SUM = Primitive(
     "sum", _describe, _sum, (lambda g, y, x, axes: broadcast_to(g, x.shape),), "reduction"
 )
-_MAX = Primitive(
-    "max", _describe, lambda x, axes: x.max(axes, keepdims=True), (_extreme_gradient,), "reduction"
-)
-_MIN = Primitive(
-    "min", _describe, lambda x, axes: x.min(axes, keepdims=True), (_extreme_gradient,), "reduction"
-)
+_MAX = Primitive("max", _describe, _max, (_extreme_gradient,), "reduction")
+_MIN = Primitive("min", _describe, _min, (_extreme_gradient,), "reduction")
 _CUMSUM = Primitive(  # along the last axis
     "cumsum",
     lambda x: (x.shape, x.dtype),

@@ -5,8 +5,8 @@ core. With shards they meet once, and a shard's arrays stay in one core's cache.
 batch, such as a weight's gradient, becomes a sum of the shards' partial sums. The number of shards
 follows from the shapes alone, so the number of threads changes no bit.
 
-An ensemble that is trained as one stack is cut into its members instead. Each shard then has weights
-of its own, and updates them too.
+An ensemble that is trained as one stack is cut into its members instead. Each shard then has
+weights of its own, and updates them too.
 """
 
 import math

@@ -279,8 +279,8 @@ class Scheduler:
             if result in in_place:
                 stack, row = self.view_of(node.inputs[in_place[result]]), inputs[in_place[result]]
                 self.occupants[stack.buffer] = result
-            elif stack := places.get(result):
-                row = rows.of(stack)
+            elif destination := places.get(result):
+                stack, row = destination, rows.of(destination)
             else:
                 row = calls.temporary(output.shape or (1,), output.dtype).split(output.shape)
                 stack = rows.stacked(row, shards)
@@ -297,7 +297,7 @@ class Scheduler:
         call.cycles = work_of(node) * TERMS_PER_STEP / calls.target.lanes
 
     def _updated_in_place(self, node: Node, inputs: list[View]) -> dict[Node, int]:
-        """The results of a `shard_map` that can overwrite a variable, each with that one's place."""
+        """The results of a `shard_map` that can overwrite an input, and that input's place."""
         readers = Counter(view.buffer for view in inputs)
         places = {inputs[place].buffer: place for place in node.attributes["sequences"]}
         found = {}
