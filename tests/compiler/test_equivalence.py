@@ -52,6 +52,7 @@ def test_optimizing_changes_no_bit(seed, monkeypatch):
     load, results = native.load, []
     for cold in False, True:
         monkeypatch.setattr(program, "_programs", type(program._programs)())
+        monkeypatch.setattr(native, "_loaded", type(native._loaded)())  # or the optimized would do
         monkeypatch.setattr(
             native,
             "load",

@@ -18,7 +18,7 @@ class Mode(threading.local):
     generator: Any = None  # the `random.Generator` of the model being run
     numpy_generator: Any = None  # replaces `nl.seed`'s inside `random.seeded`
     weight_budget: int | None = None  # stops a model file from claiming more than it holds
-    expected_steps: int | None = None  # that code compiled now will take in its life, if known
+    expected_steps: int | None = None  # of training, if the model is dropped after so many
     dry_run: list[Any] | None = None  # if a list, optimizers enter themselves and move nothing
 
 

@@ -52,8 +52,8 @@ def sweep(
     compiled metric.
 
     A sweep resumes from the folder `out`. It runs in `workers` processes, by default one for each
-    core, or on the Dask cluster at the address `scheduler`; the results are the same.
-    `callbacks`, `class_weight` and `shuffle` are passed on to `fit`.
+    core unless it is brief, or on the Dask cluster at the address `scheduler`; the results are the
+    same. `callbacks`, `class_weight` and `shuffle` are passed on to `fit`.
     """
     space, repeats = Space(grid), whole_number("repeats", repeats)
     count, arguments = space.count(trials, repeats), space.arguments_of(build)

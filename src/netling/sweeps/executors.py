@@ -1,4 +1,4 @@
-"""Running trials: on this machine's cores."""
+"""Running trials on this machine's cores."""
 
 from __future__ import annotations
 

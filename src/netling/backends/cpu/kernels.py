@@ -18,7 +18,7 @@ FUNCTIONS = "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"  # each 
 
 @cache
 def name_of(dtype: DType) -> str:
-    """NumPy works it out anew each time, which would be a tenth of scheduling."""
+    """NumPy works it out anew each time, which is slow."""
     return dtype.name
 
 

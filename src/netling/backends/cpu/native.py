@@ -40,7 +40,8 @@ def load(
 ) -> dict[Definition, NativeFunction]:
     """Compiled code for each definition: from this process, from disk, or else newly made.
 
-    Definitions that map to True are cold, and are compiled quickly instead of well.
+    Definitions that map to True are cold, and are compiled quickly instead of well, unless
+    they are loaded already.
     """
     with _lock:
         functions, missing = {}, {}

@@ -14,6 +14,8 @@ from netling.backends.cpu.codegen.maths import ELEMENTWISE, cast
 from netling.backends.cpu.codegen.vectors import Vector
 from netling.backends.cpu.kernels import FUNCTIONS, Access, Instruction, Kernel
 
+_SHORT = 4  # vectors in a row, or iterations of a loop
+
 
 @dataclass
 class Position:
@@ -120,7 +122,7 @@ def each_block(
     builder: KernelBuilder, shape: Sequence[Index], exact_tail: bool, vectors: int
 ) -> Iterator[list[Position]]:
     """The same in blocks of so many neighbouring vectors. A row's last block may be shorter."""
-    if not all(isinstance(each, int) for each in shape):
+    if not all(isinstance(each, int) for each in shape):  # a generic kernel
         yield from ([each] for each in _each_masked_vector(builder, shape))
         return
     *rows, length = shape
@@ -133,14 +135,12 @@ def each_block(
         starts = range(lanes, count, lanes)
         return [first, *(first.shifted(at, count=min(count - at, lanes)) for at in starts)]
 
-    if math.prod(rows[:-1]) > 1 and rows[-1] >= 4 and length <= 4 * lanes:
-        for row in builder.parallel_indices(rows):
-            for column, count in builder.blocks(length, size):
-                yield block(row, column, count)
-        return
     if math.prod(rows) > 1:
-        for number in builder.parallel_range(math.prod(rows)):
-            row = builder.unravel(number, rows)
+        if math.prod(rows[:-1]) > 1 and rows[-1] >= _SHORT and length <= _SHORT * lanes:
+            each_row = builder.parallel_indices(rows)  # a division would take as long as the row
+        else:
+            each_row = (builder.unravel(n, rows) for n in builder.parallel_range(math.prod(rows)))
+        for row in each_row:
             for column, count in builder.blocks(length, size):
                 yield block(row, column, count)
         return

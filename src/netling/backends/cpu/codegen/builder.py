@@ -245,9 +245,8 @@ class KernelBuilder(FunctionBuilder):
         """`parallel_range` and `unravel`, with a loop of its own in place of the last division."""
         *outer, inner = lengths
         for start, stop in self._share(math.prod(lengths)):
-            first, end = (
-                self.divmod(each, inner)[0] for each in (start, self.add(stop, inner - 1))
-            )
+            first, _ = self.divmod(start, inner)
+            end, _ = self.divmod(self.add(stop, inner - 1), inner)
             for number in self.range(first, end):
                 indices, passed = self.unravel(number, outer), self.times(number, inner)
                 low = self.maximum(self.subtract(start, passed), 0)

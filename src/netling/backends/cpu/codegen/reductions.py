@@ -72,7 +72,8 @@ class Reducer:
         while len(totals) > width:
             totals = [*totals[2 * width :], *map(self.combine, totals, totals[width : 2 * width])]
         if rest:
-            for number in builder.range(builder.subtract(count, rest), count, totals, True):
+            done = builder.subtract(count, rest)
+            for number in builder.range(done, count, totals, maybe_never=True):
                 totals[:] = with_terms(totals, terms(number))
         return totals
 

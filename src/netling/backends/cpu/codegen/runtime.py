@@ -201,9 +201,9 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
         counter, count = builder.moved(taken, owner, LONG), code.sub(stop, start)
         # The first of a stretch is always its owner's, so a single one needs no counter.
         loop = DoWhile(code, [builder.compare(distance, "==", 0)])
-        number = builder.entry.alloca(LONG)
-        code.store(code.select(loop.values[0], long(0), count), number)
-        with code.if_then(code.and_(code.not_(loop.values[0]), builder.compare(count, ">", 1))):
+        (is_own_first,), number = loop.values, builder.entry.alloca(LONG)
+        code.store(code.select(is_own_first, long(0), count), number)
+        with code.if_then(code.and_(code.not_(is_own_first), builder.compare(count, ">", 1))):
             code.store(builder.take_next(counter), number)
         with code.if_then(is_left := builder.compare(code.load(number), "<", count)):
             shard = code.trunc(code.add(start, code.load(number)), INT)

@@ -22,7 +22,7 @@ from netling.core.graph import Graph, Node
 
 _LEAST_WORK = 2**18  # with less, one thread is as quick
 _LEAST_PER_ITERATION = 2**14  # of a loop
-_LEAST_PER_MEMBER = 2**15  # smaller ones share a shard
+_LEAST_PER_MEMBER = 2**15  # members with less work share a shard
 _FEWEST_ODD = 7  # of fewer shards, the last would leave one of two threads idle for too long
 _FEWEST_ROWS = 8  # of a batch
 _FEWEST_TO_PREDICT = 32  # rows, from which reading all weights twice costs little
@@ -62,7 +62,7 @@ def shard_members(graph: Graph) -> Graph:
 
 
 def _count_members(found: Propagation) -> int:
-    """How many shards, or 0. They have equally many members, since a repeated one would be lost."""
+    """How many shards, or 0. It divides the members, as padded weights would need a copy."""
     updates = found.graph.updates.values()
     if not (work := _work_inside(found)) or found.inside.keys().isdisjoint(updates):
         return 0
