@@ -182,6 +182,13 @@ def test_a_long_sum_stays_accurate():
 
 
 @pytest.mark.usefixtures("vectors")
+@pytest.mark.parametrize(("shape", "axis"), [((9000,), 0), ((3, 16_000), 1), ((2**22, 3), 0)])
+def test_a_long_sum_is_as_accurate_along_any_axis_and_in_parts(shape, axis):
+    x = np.full(shape, 0.1, np.float32)
+    np.testing.assert_allclose(nl.jit(nl.sum)(x, axis), x.sum(axis, np.float64), rtol=2e-7)
+
+
+@pytest.mark.usefixtures("vectors")
 @pytest.mark.parametrize("shape", [(3001, 7), (1024, 32), (700, 75), (3, 200, 130), (16384, 24)])
 def test_large_reductions_of_columns(shape, random):
     x = random.integers(-9, 10, shape).astype(np.float32)

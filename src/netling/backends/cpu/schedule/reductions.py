@@ -49,15 +49,19 @@ def _reduce(lowering: GroupLowering, operation: str, prologue: KernelBody) -> di
     prologue.transpose(sorted(order, key=lambda axis: axis >= kept))
     if prologue.loads:
         prologue.reshape(lowering.code.shape + merged_shape(prologue.loads, kept, len(order)))
+    terms = math.prod(prologue.shape[kept:])
     if outermost >= kept and (parts := _parts(prologue.shape, kept)) > 1:
         prologue = _reduced_in_parts(lowering, operation, prologue, parts)
-    return _reduce_as_arranged(lowering, operation, prologue)
+    return _reduce_as_arranged(lowering, operation, prologue, terms)
 
 
 def _reduce_as_arranged(
-    lowering: GroupLowering, operation: str, prologue: KernelBody
+    lowering: GroupLowering, operation: str, prologue: KernelBody, terms: int
 ) -> dict[Node, View]:
-    """Vectors run along a kept axis or a reduced one, whichever is cheaper."""
+    """Vectors run along a kept axis or a reduced one, whichever is cheaper.
+
+    The precision follows from the `terms` that each result stands for, whatever that choice.
+    """
     kept = len(lowering.code.shape)
 
     def prologue_cost(axis: int) -> float:
@@ -73,7 +77,10 @@ def _reduce_as_arranged(
     prologue.transpose(moved_last(axis, kept) + moved_last(inner, len(prologue.shape))[kept:])
     lowering.anchor_reads = prologue.loads
     lowering.run_along(axis)
-    return lowering.finish(_anchor(lowering, operation, prologue, along_rows), cycles)
+    anchor = _anchor(lowering, operation, prologue, along_rows)
+    if operation == "sum" and anchor.dtype == "float32" and terms >= LONG_SUM:
+        anchor = anchor._replace(dtype="float64")
+    return lowering.finish(anchor, cycles)
 
 
 def _anchor(
@@ -82,14 +89,13 @@ def _anchor(
     target, results = lowering.target, lowering.code.shape
     shape, body = prologue.shape[len(results) :], lowering.arguments.body(prologue.instructions)
     terms = math.prod(shape) // (target.lanes if along_rows else 1)
-    is_long_sum = operation == "sum" and body[-1].dtype == "float32" and terms >= LONG_SUM
     steps = shape[-1] // target.lanes if along_rows else terms  # of the innermost loop
     has_chains = len(body) <= _SHORT_PROLOGUE and steps >= (64 if steps % _CHAINS else 16)
     # With one vector at a time, rows that leave the cache would be fetched again for each vector.
     is_large = not along_rows and results[-1] * terms > L1_CACHE
     return Reduction(
         operation,
-        "float64" if is_long_sum else body[-1].dtype,
+        body[-1].dtype,
         shape,
         body,
         along_rows,
@@ -112,7 +118,8 @@ def _reduced_in_parts(
     first = GroupLowering(lowering.calls, lowering.view_of, group, [anchor], {}, {})
     prologue.reshape(first.code.shape + prologue.shape[len(kept) + 1 :])
     first.arrange(range(len(first.code.shape)))
-    results = _reduce_as_arranged(first, operation, prologue)[anchor]
+    terms = length // parts * math.prod(inner)
+    results = _reduce_as_arranged(first, operation, prologue, terms)[anchor]
     return KernelBody.loading(results.transposed(moved_last(0, len(results.shape))))
 
 
