@@ -101,7 +101,7 @@ def test_shards_train_as_the_whole_batch_does(name, rows, count, monkeypatch, cu
     assert (rows, count, NETWORKS[name][2]) in cuts
 
 
-@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("count", [2, 4, 7])
 def test_thread_counts_change_no_bit_even_with_several_for_each_shard(count, monkeypatch):
     always_shard(monkeypatch, count)
     for module in program, threads:

@@ -11,6 +11,7 @@ stealing), so a laptop's fast cores do not wait for its slow ones.
 
 A `ShardMap` is shared like a kernel, and each part calls the runner again for its shards. With more
 threads than shards, a part has a team: a stretch of the pool, among which it shares its kernels.
+A last few shards, which would leave most threads idle, are run afterwards in that way.
 """
 
 from typing import Any
@@ -42,8 +43,8 @@ CALL_FIELDS = ("function", "cycles", "then", "jump", "shards")
 # The settings of a run. A call gets a thread for each 2**grain cycles. The runner adds up `cycles`.
 RUN_FIELDS = ("length", "pool", "threads", "grain", "cycles", "start", "timings")
 # What a `ShardMap` gets in place of its arguments. `team` is the number of threads for each part,
-# and `taken` points to a counter for each part.
-_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "shards", "taken")
+# the `shards` are numbered from `first`, and `taken` points to a counter for each part.
+_MAP_FIELDS = ("call", "runner", "program", "settings", "team", "first", "shards", "taken")
 _CHUNK_GRAIN, _MOST_CHUNKS = 16, 8  # a part has a chunk for each 2**grain cycles
 _RUNNER_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, POINTER])
 PEAK_TURNS = 1_000_000
@@ -105,18 +106,34 @@ def write_runner(module: Any, name: str, target: CpuTarget, timed: bool = False)
 
 def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> None:
     """A `ShardMap` comes here even for one thread, since it needs a record made for it."""
-    code, (program, table, settings) = builder.code, builder.function.args
-    pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
-    threads = builder.read(settings, RUN_FIELDS, "threads")
-    function = builder.read(call, CALL_FIELDS, "function", POINTER)
-    cycles = builder.read(call, CALL_FIELDS, "cycles")
+    code, table = builder.code, builder.function.args[1]
     count = builder.entry.alloca(INT)
     code.store(INT(1), count)
     with code.if_then(is_map):  # its first argument
         slot, offset = _argument_words(builder, call, 0, 2)
         start = code.load(builder.moved(table, slot, POINTER), typ=POINTER)
         code.store(code.load(builder.moved(start, offset, BYTE), typ=INT), count)
-    shards = builder.maximum(code.sext(code.load(count), LONG), 0)
+    shards, parts = builder.maximum(code.sext(code.load(count), LONG), 0), builder.maximum(parts, 1)
+    rounds = DoWhile(code, [long(0)])  # two at most, in a loop so that the code is written once
+    (first,) = rounds.values
+    left = code.sub(shards, first)
+    rest = code.urem(left, parts)
+    is_few = builder.compare(code.add(rest, rest), "<=", parts)
+    is_postponed = code.and_(is_few, builder.compare(rest, "<", left))
+    now = code.select(is_postponed, code.sub(left, rest), left)
+    _run_parts(builder, call, parts, is_map, first, now)
+    rounds.repeat_if(builder.compare(now, "<", left), [code.add(first, now)])
+
+
+def _run_parts(
+    builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any, first: Any, shards: Any
+) -> None:
+    """Post a kernel, or so many shards of a `ShardMap`, and return when all parts are done."""
+    code, (program, table, settings) = builder.code, builder.function.args
+    pool = builder.read(settings, RUN_FIELDS, "pool", POINTER)
+    threads = builder.read(settings, RUN_FIELDS, "threads")
+    function = builder.read(call, CALL_FIELDS, "function", POINTER)
+    cycles = builder.read(call, CALL_FIELDS, "cycles")
     parts = code.select(is_map, builder.maximum(builder.minimum(parts, shards), 1), parts)
     team = code.select(is_map, code.udiv(threads, parts), long(1))
     runner, taken = builder.function, builder.words(MOST_THREADS)
@@ -127,6 +144,7 @@ def _run_shared(builder: RuntimeBuilder, call: Any, parts: Any, is_map: Any) -> 
         program=program,
         settings=settings,
         team=team,
+        first=first,
         shards=shards,
         taken=taken,
     )
@@ -193,7 +211,7 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
         grain=builder.read(outer, RUN_FIELDS, "grain"),
         timings=code.select(builder.compare(part, "==", 0), timings, long(0)),
     )
-    shards = builder.read(mapping, _MAP_FIELDS, "shards")
+    first, shards = (builder.read(mapping, _MAP_FIELDS, field) for field in ("first", "shards"))
     taken = builder.read(mapping, _MAP_FIELDS, "taken", POINTER)
     for distance in builder.range(0, parts):
         owner = code.urem(code.add(part, distance), parts)
@@ -206,7 +224,7 @@ def write_shard_map(module: Any, name: str, target: CpuTarget) -> None:
         with code.if_then(code.and_(code.not_(is_own_first), builder.compare(count, ">", 1))):
             code.store(builder.take_next(counter), number)
         with code.if_then(is_left := builder.compare(code.load(number), "<", count)):
-            shard = code.trunc(code.add(start, code.load(number)), INT)
+            shard = code.trunc(code.add(code.add(first, start), code.load(number)), INT)
             code.store(shard, builder.moved(scratch, shard_offset, BYTE))
             builder.call(runner, _RUNNER_TYPE, [program, own_table, settings])
         loop.repeat_if(is_left, [ir.IntType(1)(0)])
