@@ -40,11 +40,12 @@ def pairs(job, folder):
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between our turns
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     for rows in x[:1], x[:2], x[:9], x[:37], x[:100], x:
+        floats = rows.astype("float32")  # an exported model takes tokens as floats too
         yield (
             f"predict {len(rows):,}",
             lambda rows=rows: model.predict(rows),
             "ONNX Runtime",
-            lambda rows=rows: session.run(None, {"input": rows}),
+            lambda rows=floats: session.run(None, {"input": rows}),
         )
 
     network = torch.nn.Sequential(*with_pytorch.layers_for(job))
