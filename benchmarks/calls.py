@@ -54,7 +54,7 @@ def pairs(job, folder):
 
     def their_loss(x, y):
         x, y = with_pytorch.tensors_for(job, x, y)
-        return loss_of(network(x), y)
+        return loss_of(network(x), y.flatten() if job.blocks else y)
 
     def their_step(x, y):
         optimizer.zero_grad()

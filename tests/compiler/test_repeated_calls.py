@@ -32,6 +32,10 @@ LAYERS = {
         lambda: nl.Sequential([nl.Input((6, 8)), nl.GRU(5), nl.Dropout(0.5), nl.Dense(2)]),
         STEPS,
     ),
+    "sequential with batch norm": (
+        lambda: nl.Sequential([nl.Dense(5), nl.BatchNormalization(), nl.Dense(2, "tanh")]),
+        STEPS,
+    ),
     "keras": (lambda: keras.layers.Conv1D(3, 2, activation="tanh"), STEPS),
 }
 
@@ -243,6 +247,38 @@ def test_a_compiled_optimizer_follows_changes_as_one_on_numpy_does(make):
     with on_numpy():
         expected = flat_weights(trained(make(), 46, change))
     np.testing.assert_allclose(flat_weights(model), expected, atol=1e-4)
+
+
+def twice(layer):
+    return [layer, nl.Dense(4, "tanh"), layer]
+
+
+@pytest.mark.parametrize("training", [None, True, False])
+@pytest.mark.parametrize(
+    ("make", "rows"),
+    [
+        (lambda: twice(nl.BatchNormalization()), 9),
+        (lambda: [nl.BatchNormalization(center=False, scale=False), nl.Dense(2)], 9),
+        (lambda: [nl.BatchNormalization(axis=1, scale=False), nl.BatchNormalization(0.5)], 9),
+        (lambda: [keras.layers.BatchNormalization(), nl.Dense(2)], 1),
+    ],
+)
+def test_moving_averages_within_compiled_code_are_those_on_numpy(make, rows, training):
+    def train():
+        nl.seed(0)
+        model, optimizer = nl.Sequential(make()), nl.SGD(0.01)
+        for step in range(2 * EAGER_CALLS + 6):
+            if step == EAGER_CALLS + 3:
+                model.layers[0].trainable = len(model.layers) == 3
+            result = model(nl.random.normal((rows, 4)) + step / 20, training=training)
+            nl.sin(result).mean().backward()
+            optimizer.step(model)
+        return model
+
+    model = train()
+    assert is_compiled(model)
+    with on_numpy():
+        np.testing.assert_allclose(flat_weights(model), flat_weights(train()), 1e-4, 1e-4)
 
 
 def test_a_seed_repeats_bit_for_bit():

@@ -7,10 +7,17 @@ import numpy as np
 import pytest
 
 import netling as nl
+from netling.nn import repeated
 
 BATCHES = [np.random.default_rng(n).normal(n, n + 1, (8, 3)).astype("f4") for n in range(4)]
 FAR = BATCHES[0] + 100
-compiled_or_not = pytest.mark.parametrize("wrap", [lambda f: f, nl.jit], ids=["eager", "jit"])
+
+
+@pytest.fixture(params=["eager", "repeated", "jit"])
+def wrap(request, monkeypatch):
+    if request.param == "repeated":  # as in a loop that has compiled its layers and optimizer
+        monkeypatch.setattr(repeated, "EAGER_CALLS", 0)
+    return nl.jit if request.param == "jit" else lambda function: function
 
 
 def network():
@@ -70,7 +77,6 @@ def saliency_and_clipping(model, x):
         weight.assign(nl.clip(weight, -5, 5))
 
 
-@compiled_or_not
 @pytest.mark.parametrize("update", [by_optimizer, by_hand, after_clearing, biases_only])
 @pytest.mark.parametrize("look", [call, saliency, saliency_and_clipping])
 def test_a_loop_learns_from_its_batches_and_not_from_looks(wrap, update, look):
@@ -91,7 +97,6 @@ def test_a_loop_learns_from_its_batches_and_not_from_looks(wrap, update, look):
     assert_learnt(model, BATCHES)
 
 
-@compiled_or_not
 @pytest.mark.parametrize("wrap_step", [lambda f: f, nl.jit], ids=["eager step", "jit step"])
 def test_accumulated_batches_count_at_the_step(wrap, wrap_step):
     model, optimizer = network(), nl.SGD(0.01)
@@ -105,7 +110,6 @@ def test_accumulated_batches_count_at_the_step(wrap, wrap_step):
         assert_learnt(model, BATCHES * (steps + 1))
 
 
-@compiled_or_not
 def test_calls_count_once_and_in_their_order(wrap):
     model, optimizer = network(), nl.SGD(0.01)
 
@@ -120,7 +124,6 @@ def test_calls_count_once_and_in_their_order(wrap):
     assert_learnt(model, BATCHES)
 
 
-@compiled_or_not
 def test_training_true_counts_at_once(wrap):
     model = network()
     wrap(lambda x: model(x, training=True))(BATCHES[0])

@@ -59,7 +59,7 @@ class Layer(Watched):
     _build_shape: Tree = None  # what `build` was given, so that a model file can build it again
     _keeps_float64 = False  # whether rounding its input to float32 would lose what matters
     # For `nn/repeated.py`: whether it may be compiled as part of another layer, since `forward` has
-    # no effect beyond its result; and the attributes that `forward` reads, if not all public ones.
+    # no effect that a trace would miss; and the attributes that it reads, if not all public ones.
     _only_computes: ClassVar[bool] = False
     _forward_reads: ClassVar[tuple[str, ...] | None] = None
 

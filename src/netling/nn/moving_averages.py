@@ -10,19 +10,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from netling.core.creation import zeros
 from netling.core.graph import Node
 from netling.core.mode import mode, no_grad
 from netling.core.tensor import Operand, Origin, Tensor
+from netling.core.tracing import Trace
 from netling.core.variable import Variable
 
 
 @dataclass(eq=False)
 class _Batch:
-    statistics: Sequence[Tensor]
     momentum: float
+    statistics: Sequence[Tensor] = ()
     number: int = field(default_factory=count().__next__)  # `backward` meets them in any order
     counted_in: object = None  # so that a second `backward` does not count it again
 
@@ -99,8 +100,13 @@ class AveragingWeight(Variable):
             self.pending.add_arrived()
 
     def assign(self, value: Operand) -> None:
+        new = self._conform(value)  # which may refuse it
+        self.move_averages()
+        super().assign(new)
+
+    def move_averages(self) -> None:
+        """What comes with a step. It must precede the change of the weight."""
         taken = self._taken[1] if self._taken and self._taken[0] is self.read() else []
-        super().assign(value)
         self._taken = None
         if self.pending:
             self.pending.add_arrived()
@@ -110,30 +116,60 @@ class AveragingWeight(Variable):
         return AveragingWeight, *super().__reduce__()[1:]
 
 
-def track(
-    weights: Sequence[Variable],
-    averages: Sequence[Variable],
-    statistics: Sequence[Tensor],
-    momentum: float,
-) -> list[Tensor]:
+class Averaging(NamedTuple):
+    """A layer's weights, and the averages that move with them."""
+
+    weights: Sequence[Variable]
+    averages: Sequence[Variable]
+    momentum: float
+
+
+class DeferringTrace(Trace):
+    """Of a part of an eager step. Its caller tracks the statistics, as `backward` runs outside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.deferred: list[tuple[Averaging, Sequence[Tensor]]] = []
+
+
+def track(averaging: Averaging, statistics: Sequence[Tensor]) -> list[Tensor]:
     """Have the averages follow a batch's statistics. Returns the weights to compute with."""
-    batch = _Batch(statistics, momentum)
-    stepped = [each for each in weights if isinstance(each, AveragingWeight)]
-    pending = next((each.pending for each in stepped if each.pending), None)
-    values = [weight.read() for weight in weights]
-    can_wait = any(weight.trainable and not _is_in_scan(weight) for weight in stepped)
-    if can_wait and (pending or not mode.step_follows):  # spares `fit` the bookkeeping
-        pending = pending or _Pending(averages)
-        pending.averages = averages
-        for weight in stepped:
-            weight.pending = pending
-        if not (mode.training or mode.step_follows):
-            return [_carrying(value, batch, pending) for value in values]
-        if pending.values:  # or the step would undo this call
-            pending.add(batch)
-    for average, value in zip(averages, batch.moved(averages), strict=True):
-        average.assign(value)
-    return values
+    values = {weight: weight.read() for weight in averaging.weights}
+    if isinstance(mode.trace, DeferringTrace):
+        mode.trace.deferred.append((averaging, statistics))
+    else:
+        Tracker(averaging, values).finish(statistics)
+    return list(values.values())
+
+
+class Tracker:
+    """`track` in two parts, for code that needs the weights before it has the statistics."""
+
+    def __init__(self, averaging: Averaging, values: dict[Variable, Tensor]) -> None:
+        """The weights' `values` are replaced by those to compute with."""
+        weights, self._averages, momentum = averaging
+        self._batch, self._waits = _Batch(momentum), False
+        self._pending: _Pending | None = None
+        stepped = [each for each in weights if isinstance(each, AveragingWeight)]
+        pending = next((each.pending for each in stepped if each.pending), None)
+        can_wait = any(weight.trainable and not _is_in_scan(weight) for weight in stepped)
+        if can_wait and (pending or not mode.step_follows):  # spares `fit` the bookkeeping
+            self._pending = pending = pending or _Pending(self._averages)
+            pending.averages = self._averages
+            for weight in stepped:
+                weight.pending = pending
+            self._waits = not (mode.training or mode.step_follows)
+            if self._waits:
+                values |= {each: _carrying(values[each], self._batch, pending) for each in weights}
+
+    def finish(self, statistics: Sequence[Tensor]) -> None:
+        self._batch.statistics = statistics
+        if self._waits:
+            return
+        if self._pending and self._pending.values:  # or the step would undo this call
+            self._pending.add(self._batch)
+        for average, value in zip(self._averages, self._batch.moved(self._averages), strict=True):
+            average.assign(value)
 
 
 def _is_in_scan(weight: Variable) -> bool:

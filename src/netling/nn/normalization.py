@@ -18,7 +18,7 @@ from netling.core.variable import Variable
 from netling.errors import InputError, number, whole_number
 from netling.nn import initializers, masking
 from netling.nn.layer import Layer
-from netling.nn.moving_averages import AveragingWeight, track
+from netling.nn.moving_averages import Averaging, AveragingWeight, track
 from netling.nn.pytorch_layout import PyTorchLayout, PyTorchSource
 from netling.nn.repeated import compiled_when_repeated
 
@@ -173,6 +173,7 @@ class BatchNormalization(_ScaledAndShifted):
     counts for those once a step learns from it, or at once if it says `training=True`.
     """
 
+    _only_computes = True
     pytorch_layout = PyTorchLayout(_SCALE_AND_SHIFT | _AVERAGES, ("moving_mean", 0))
     unbiased = True  # whether the moving variance has Bessel's correction, which Keras's lacks
     fewest_rows = 2  # of a batch whose own statistics are used
@@ -201,6 +202,7 @@ class BatchNormalization(_ScaledAndShifted):
             for initializer in (self.moving_mean_initializer, self.moving_variance_initializer)
         )
 
+    @compiled_when_repeated
     def _normalized(self, x: Tensor) -> Tensor:
         count = x.size // self.moving_mean.size
         if count < self.fewest_rows or not self.trainable or not is_training():
@@ -209,12 +211,10 @@ class BatchNormalization(_ScaledAndShifted):
             return _affine(x - self.moving_mean, scale, self.beta)
         x, *statistics = self._standardized_over_batch(x)
         weights = [weight for weight in (self.gamma, self.beta) if weight is not None]
-        values = track(weights, (self.moving_mean, self.moving_variance), statistics, self.momentum)
-        return self._scaled(
-            x, values[0] if self.scale else None, values[-1] if self.center else None
-        )
+        averages = self.moving_mean, self.moving_variance
+        values = track(Averaging(weights, averages, self.momentum), statistics)
+        return _affine(x, values[0] if self.scale else None, values[-1] if self.center else None)
 
-    @compiled_when_repeated
     def _standardized_over_batch(self, x: Tensor) -> tuple[Tensor, ...]:
         """`x` standardized, and the mean and variance that the moving averages are to follow."""
         axes = tuple(range(x.ndim - len(self.features)))
@@ -229,10 +229,6 @@ class BatchNormalization(_ScaledAndShifted):
             if self.unbiased:
                 variance = variance * (real / maximum(real - 1, 1))
             return result, *(each.reshape(self.features).detach() for each in (mean, variance))
-
-    @compiled_when_repeated
-    def _scaled(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
-        return _affine(x, gamma, beta)
 
 
 def unit_length(x: Tensor, axis: int | Sequence[int]) -> Tensor:

@@ -17,9 +17,9 @@ from netling.core.dtypes import FLOAT64
 from netling.core.mode import is_training, mode, switched
 from netling.core.pytree import Tree, leaves, with_leaves
 from netling.core.tensor import Tensor
-from netling.core.tracing import Trace
 from netling.core.variable import Variable
 from netling.nn.layer import Layer
+from netling.nn.moving_averages import DeferringTrace, Tracker
 from netling.provenance import is_built_in
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -171,12 +171,15 @@ def _call(
 
 
 class _CompiledMethod:
-    """The variables that it reads are further inputs, and those that it assigns further outputs."""
+    """The variables that it reads are further inputs.
+
+    Those that it assigns are further outputs, as are the statistics for moving averages.
+    """
 
     def __init__(
         self, method: Callable[..., Any], owner: Watched, given: Tree, parts: Parts
     ) -> None:
-        trace = Trace()
+        trace = DeferringTrace()
         traced = [placeholder_for(trace, x) if isinstance(x, Tensor) else x for x in leaves(given)]
         arguments, named = with_leaves(given, traced)
         with switched("trace", trace):
@@ -189,13 +192,19 @@ class _CompiledMethod:
                 self._assigned.append(variable)
                 value = Tensor(node)
             inputs.append(value)
-        outputs = [trace.values[each] for each in self._assigned] + leaves(self._structure)
-        self._function = TracedFunction(trace, inputs, outputs)
+        self._averagings = [averaging for averaging, _ in trace.deferred]
+        outputs = [trace.values[each] for each in self._assigned]
+        outputs += [each for _, statistics in trace.deferred for each in statistics]
+        self._function = TracedFunction(trace, inputs, outputs + leaves(self._structure))
 
     def __call__(self, tensors: Sequence[Tensor], parts: Parts) -> Tree:
         for layer, shape in zip(parts.layers, self._row_shapes, strict=True):
             vars(layer)["output_row_shape"] = shape
-        results = iter(self._function(*tensors, *[each.read() for each in self._read]))
+        values = {variable: variable.read() for variable in self._read}
+        trackers = [Tracker(each, values) for each in self._averagings]
+        results = iter(self._function(*tensors, *values.values()))
         for variable in self._assigned:
             variable.assign(next(results))
+        for tracker, averaging in zip(trackers, self._averagings, strict=True):
+            tracker.finish([next(results) for _ in averaging.averages])
         return with_leaves(self._structure, results)

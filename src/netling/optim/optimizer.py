@@ -1,6 +1,6 @@
 """What all optimizers share: the learning rate, clipping, weight decay and bookkeeping."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from netling.core.tensor import Operand, Tensor
 from netling.core.variable import Variable
 from netling.errors import InputError, number
 from netling.nn.layer import Layer
+from netling.nn.moving_averages import AveragingWeight
 from netling.nn.repeated import (
     NotCompilable,
     Parts,
@@ -140,13 +141,15 @@ class Optimizer(Watched):
         done = self._step_compiled(gradients, rate, spared) if may_compile() else ()
         for weight, gradient in gradients.items():
             if weight not in done:
-                self._step_weight(weight, gradient, rate, weight in spared)
+                for variable, value in self._stepped(weight, gradient, rate, weight in spared):
+                    variable.assign(value)
         if not done:
             self.iterations += 1
 
-    def _step_weight(
+    def _stepped(
         self, weight: Variable, gradient: Tensor, rate: Tensor, is_spared: bool
-    ) -> None:
+    ) -> Iterator[tuple[Variable, Tensor]]:
+        """The weight and the variables of its state, each with its next value."""
         slots = self.slots_of(weight)
         state = WeightState(**{name: slot.read() for name, slot in slots.items()}, rate=rate)
         state.step += 1
@@ -158,7 +161,7 @@ class Optimizer(Watched):
         for variable, value in changed.items():
             if self.lazy and variable is not slots["step"] and variable.shape == weight.shape:
                 value = where(gradient == 0, variable, value)
-            variable.assign(value)
+            yield variable, value
 
     def _step_compiled(
         self, gradients: dict[Variable, Tensor], rate: Tensor, spared: set[Variable]
@@ -175,13 +178,17 @@ class Optimizer(Watched):
 
         def step(rate: Tensor, *gradients: Tensor) -> None:
             for weight, gradient in zip(plain, gradients, strict=True):
-                self._step_weight(weight, gradient, rate, weight in spared)
+                for variable, value in self._stepped(weight, gradient, rate, weight in spared):
+                    Variable.assign(variable, value)  # without moving any averages
             self.iterations.assign_add(1)
 
         calls, inputs = calls_to(self), [rate, *plain.values()]
         if not calls.counts:  # a resumed run changes over at the same step as an unbroken one
             calls.count(kind, int(self.iterations))
         if compiled := calls.code_for(kind, lambda: CompiledFunction(step, inputs)):
+            for weight in plain:
+                if isinstance(weight, AveragingWeight):
+                    weight.move_averages()
             compiled(inputs)
             return plain
         calls.count(kind)
@@ -230,8 +237,8 @@ def _clip_factor(gradients: list[Tensor], limit: float) -> Tensor:
 
 
 def _is_plain(weight: Variable) -> bool:
-    """Whether its step is only arithmetic in float32, with no constraint or moving averages."""
-    assigns_plainly = type(weight).assign is Variable.assign
+    """Whether its step is only arithmetic in float32, with no constraint or user's `assign`."""
+    assigns_plainly = type(weight).assign in (Variable.assign, AveragingWeight.assign)
     return assigns_plainly and weight.constraint is None and weight.data.dtype == FLOAT32
 
 
