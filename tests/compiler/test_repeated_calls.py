@@ -273,6 +273,7 @@ def test_moving_averages_within_compiled_code_are_those_on_numpy(make, rows, tra
             result = model(nl.random.normal((rows, 4)) + step / 20, training=training)
             nl.sin(result).mean().backward()
             optimizer.step(model)
+            model(nl.random.normal((rows, 4)), training=training)  # which no step follows
         return model
 
     model = train()

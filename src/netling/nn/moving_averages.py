@@ -117,11 +117,12 @@ class AveragingWeight(Variable):
 
 
 class Averaging(NamedTuple):
-    """A layer's weights, and the averages that move with them."""
+    """A layer's weights and the averages that move with them, in one call."""
 
     weights: Sequence[Variable]
     averages: Sequence[Variable]
     momentum: float
+    counts_at_once: bool  # without waiting for a step
 
 
 class DeferringTrace(Trace):
@@ -147,7 +148,7 @@ class Tracker:
 
     def __init__(self, averaging: Averaging, values: dict[Variable, Tensor]) -> None:
         """The weights' `values` are replaced by those to compute with."""
-        weights, self._averages, momentum = averaging
+        weights, self._averages, momentum, counts_at_once = averaging
         self._batch, self._waits = _Batch(momentum), False
         self._pending: _Pending | None = None
         stepped = [each for each in weights if isinstance(each, AveragingWeight)]
@@ -158,7 +159,7 @@ class Tracker:
             pending.averages = self._averages
             for weight in stepped:
                 weight.pending = pending
-            self._waits = not (mode.training or mode.step_follows)
+            self._waits = not (counts_at_once or mode.step_follows)
             if self._waits:
                 values |= {each: _carrying(values[each], self._batch, pending) for each in weights}
 

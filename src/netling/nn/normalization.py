@@ -10,7 +10,7 @@ from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
 from netling.core.graph import PRIMITIVES, Node
 from netling.core.maths import maximum, minimum, sqrt, square, where
-from netling.core.mode import is_training, mode, no_grad, switched
+from netling.core.mode import is_training, mode, mode, no_grad, switched
 from netling.core.pytree import Tree, map_leaves
 from netling.core.shapes import as_axes, broadcast_to
 from netling.core.tensor import Operand, Tensor, apply
@@ -212,7 +212,7 @@ class BatchNormalization(_ScaledAndShifted):
         x, *statistics = self._standardized_over_batch(x)
         weights = [weight for weight in (self.gamma, self.beta) if weight is not None]
         averages = self.moving_mean, self.moving_variance
-        values = track(Averaging(weights, averages, self.momentum), statistics)
+        values = track(Averaging(weights, averages, self.momentum, bool(mode.training)), statistics)
         return _affine(x, values[0] if self.scale else None, values[-1] if self.center else None)
 
     def _standardized_over_batch(self, x: Tensor) -> tuple[Tensor, ...]:

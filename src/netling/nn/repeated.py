@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from netling.backends.differentiable import TracedFunction, function_behind, placeholder_for
 from netling.backends.guards import Watched
 from netling.core.dtypes import FLOAT64
-from netling.core.mode import is_training, mode, switched
+from netling.core.mode import mode, switched
 from netling.core.pytree import Tree, leaves, with_leaves
 from netling.core.tensor import Tensor
 from netling.core.variable import Variable
@@ -156,7 +156,7 @@ def _call(
     tensors = [each.read() for each in leaves(given) if isinstance(each, Tensor)]
     try:
         inputs = kind_of_argument((*arguments, *named.items()))
-        kind = method, inputs, settings_of(owner, parts, attributes), is_training(), mode.generator
+        kind = method, inputs, settings_of(owner, parts, attributes), mode.training, mode.generator
     except NotCompilable:
         kind = None
     if kind is None or not any(each.requires_grad for each in parts.variables + tensors):
