@@ -10,7 +10,7 @@ import pytest
 
 import netling as nl
 from netling import keras
-from netling.backends.differentiable import function_behind
+from netling.core.autodiff import MultiOutput
 from netling.core.mode import switched
 from netling.nn.repeated import EAGER_CALLS, calls_to
 
@@ -37,6 +37,29 @@ LAYERS = {
         STEPS,
     ),
     "keras": (lambda: keras.layers.Conv1D(3, 2, activation="tanh"), STEPS),
+    "other layers for sequences": (
+        lambda: nl.Sequential(
+            [
+                nl.GaussianNoise(0.1),
+                nl.PositionEmbedding(6),
+                nl.PositionEncoding(),
+                nl.Residual([nl.TimeDistributed(nl.Dense(8)), nl.PReLU()]),
+                nl.Permute((2, 1)),
+                nl.Bidirectional(nl.SimpleRNN(3)),
+                nl.UnitNormalization(),
+                nl.RepeatVector(2),
+                nl.Identity(),
+                nl.Softmax(),
+            ]
+        ),
+        STEPS,
+    ),
+    "other layers for images": (
+        lambda: nl.Sequential(
+            [nl.Cropping2D(1), nl.UpSampling2D(), nl.ZeroPadding2D(), nl.Dense(2)]
+        ),
+        IMAGES,
+    ),
 }
 
 
@@ -46,6 +69,10 @@ def on_numpy():
 
 def is_compiled(owner):
     return bool(calls_to(owner).compiled)
+
+
+def comes_from_compiled_code(tensor):
+    return isinstance(tensor.origin.inputs[0], MultiOutput)
 
 
 def repeated(make, x, **settings):
@@ -139,9 +166,75 @@ def test_the_loss_of_a_compiled_model_is_compiled_and_still_checks_its_labels(se
         expected = value_and_gradient()
     for _ in range(EAGER_CALLS + 1):
         np.testing.assert_allclose(value_and_gradient(), expected, atol=1e-6)
-    assert function_behind(loss(model(sequences), labels, weights))
+    assert comes_from_compiled_code(loss(model(sequences), labels, weights))
     with pytest.raises(nl.InputError, match="Label 3 is out of range"):
         loss(model(sequences), [0, 3, 1, 1], weights)
+
+
+def test_a_loss_is_compiled_for_each_model_by_its_own_count(random):
+    x, y = random.normal(size=(2, 5, 3))
+    for _ in range(2):
+        weight = nl.Variable(random.normal(size=(3, 3)))
+        losses = [nl.mse(nl.tanh(x @ weight), y) for _ in range(EAGER_CALLS + 1)]
+        assert list(map(comes_from_compiled_code, losses)) == [False] * EAGER_CALLS + [True]
+        first, last = (nl.grad(each, weight).numpy() for each in (losses[0], losses[-1]))
+        np.testing.assert_allclose(last, first, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "last"),
+    [
+        (nl.cross_entropy, lambda: [nl.Dense(3, "softmax"), nl.Cropping1D((0, 5))]),
+        (nl.cross_entropy, lambda: [nl.Dense(3, "softmax"), nl.GlobalAveragePooling1D()]),
+        (nl.cross_entropy, lambda: [nl.Flatten(), nl.Dense(3), nl.Softmax()]),
+        (nl.binary_cross_entropy, lambda: [nl.Flatten(), nl.Dense(1, "sigmoid"), nl.Flatten()]),
+        (nl.binary_cross_entropy, lambda: [nl.Dense(1, "sigmoid"), nl.GlobalMaxPool1D()]),
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 1000])  # the latter rounds probabilities to 0
+def test_a_loss_still_knows_compiled_probabilities_and_their_logits(loss, last, scale, sequences):
+    model = nl.Sequential(last())
+
+    def results():
+        outputs = model(scale * sequences)
+        value = loss(outputs, np.array([0, 1, 1, 0]).reshape(-1, *[1] * (outputs.ndim - 1)))
+        return outputs, value, nl.grad(value + outputs[0].max(), sequences)
+
+    with on_numpy():
+        expected = results()
+    for _ in range(2 * EAGER_CALLS + 1):
+        found = results()
+    assert all(map(comes_from_compiled_code, found[:2]))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-3, 1e-6 * scale)
+
+
+def test_a_compiled_softmax_over_one_output_is_still_refused(sequences):
+    model = repeated(lambda: nl.Sequential([nl.Flatten(), nl.Dense(1, "softmax")]), sequences)
+    assert is_compiled(model)
+    with pytest.raises(nl.InputError, match="always 1"):
+        nl.mse(model(sequences), np.ones(4))
+
+
+@pytest.mark.parametrize("library", [nl, keras.layers])
+def test_tokens_are_masked_and_checked_within_compiled_code(library, random):
+    def train():
+        nl.seed(0)
+        layers = [library.Embedding(9, 4, mask_zero=True), library.BatchNormalization()]
+        model, optimizer = nl.Sequential([*layers, library.GRU(3)]), nl.SGD(0.1)
+        for batch in tokens:
+            nl.sin(model(batch)).mean().backward()
+            optimizer.step(model)
+        return model
+
+    lengths = random.integers(1, 7, (EAGER_CALLS + 4, 5, 1))
+    tokens = random.integers(1, 9, (len(lengths), 5, 6)) * (np.arange(6) < lengths)
+    model = train()
+    assert is_compiled(model)
+    with on_numpy():
+        np.testing.assert_allclose(flat_weights(model), flat_weights(train()), 1e-4, 1e-4)
+    with pytest.raises(nl.InputError, match="Token 9 is out of range"):
+        model(np.full((5, 6), 9))
 
 
 def test_a_gradient_is_that_of_the_weights_as_they_were(sequences):

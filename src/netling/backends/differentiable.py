@@ -46,17 +46,6 @@ def _contiguous(tensors: Sequence[Tensor]) -> list[Array]:
     return [np.asarray(each.data, order="C") for each in tensors]
 
 
-class _Call(MultiOutput):
-    __slots__ = ("function",)
-    function: TracedFunction
-
-
-def function_behind(tensor: Tensor) -> TracedFunction | None:
-    """The function of which the tensor is a result, if it is one."""
-    source = tensor.origin.inputs[:1] if type(tensor) is Tensor and tensor.origin else ()
-    return next((each.function for each in source if type(each) is _Call), None)
-
-
 class TracedFunction:
     """What a trace computes from the placeholders `inputs` to the tensors `outputs`."""
 
@@ -78,8 +67,7 @@ class TracedFunction:
             terms = gradient(*tensors, *given.values())
             return zip((tensors[place] for place in places), terms, strict=True)
 
-        operation = _Call(tensors, rule)
-        operation.function = self
+        operation = MultiOutput(tensors, rule)
         return [
             value if traced.origin is None else operation.result(place, value)
             for place, (value, traced) in enumerate(zip(values, self._outputs, strict=True))

@@ -10,7 +10,7 @@ from weakref import WeakMethod, ref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netling.core.autodiff import BackwardPass, VariableValue
+from netling.core.autodiff import BackwardPass, MultiOutput, VariableValue
 from netling.core.changes import changes
 from netling.core.creation import as_tensor, tensor, zeros_like
 from netling.core.dtypes import FLOAT32, Array, aligned_empty
@@ -199,11 +199,12 @@ class Variable(Tensor):
             gradient: Tensor | None = mode.trace.gradient(self)
             is_from_outside = isinstance(gradient, VariableValue)
         else:
-            gradient = self.gradient_store().read() if self.has_gradient else None
-            known = self._gradient_tensor
-            if gradient is not None and known is not None and known.data is gradient.data:
+            if not self.has_gradient:
+                return None
+            store, known = self.gradient_store(), self._gradient_tensor
+            if known is not None and known.data is store.data:
                 return known
-            is_from_outside = True
+            gradient, is_from_outside = store.read(), True
         if gradient is not None and is_from_outside:
             return without_history(gradient, COMPILED)
         return gradient
@@ -248,3 +249,16 @@ class Variable(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         state = None, {"requires_grad": self.requires_grad, "name": self.name, "path": self.path}
         return Variable, (self.snapshot(), self.learns, self.dtype), state
+
+
+def variable_behind(tensor: Tensor) -> Variable | None:
+    """A trainable variable that the tensor was computed from, and one of the last to enter it."""
+    while type(tensor) in (Tensor, MultiOutput) and tensor.origin:
+        inputs = [each for each in tensor.origin.inputs if each.requires_grad]
+        for each in reversed(inputs):
+            if isinstance(each, VariableValue):
+                return getattr(each.accumulate_gradient(), "__self__", None)
+        if not inputs:
+            break
+        tensor = inputs[0]
+    return None

@@ -53,6 +53,7 @@ class LeakyReLU(Layer):
 class PReLU(Layer):
     """A leaky ReLU that learns a slope for each element of a row, but one along `shared_axes`."""
 
+    _only_computes = True
     weight_options: ClassVar = {"alpha": "alpha"}
 
     def __init__(
@@ -96,6 +97,8 @@ class ELU(Layer):
 
 class Softmax(Layer):
     """Probabilities that sum to 1 along `axis`."""
+
+    _only_computes = True
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)

@@ -307,6 +307,8 @@ class Conv1DTranspose(_Transposed):
 class UpSampling2D(Spatial):
     """Enlarges images `size` times, by repeating each pixel or by "bilinear" interpolation."""
 
+    _only_computes = True
+
     def __init__(self, size: Sizes = 2, interpolation: str = "nearest", **options: Any) -> None:
         super().__init__(**options)
         self.size = self.sizes("size", size)

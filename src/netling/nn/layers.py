@@ -141,6 +141,8 @@ class Residual(Layer):
     added.
     """
 
+    _only_computes = True
+
     def __init__(
         self,
         body: Layer | Sequence[Layer],
@@ -215,6 +217,7 @@ class Embedding(Layer):
     With `mask_zero`, token 0 is padding, which the layers that follow leave out.
     """
 
+    _only_computes = True
     pytorch_layout = PyTorchLayout({"embeddings": PyTorchSource("weight")}, ("embeddings", 0))
     weight_options: ClassVar = {"embeddings": "embeddings"}
 
@@ -250,6 +253,8 @@ class Embedding(Layer):
 
 class Masking(Layer):
     """Marks as padding each step whose values all equal `mask_value`, and sets them to zero."""
+
+    _only_computes = True
 
     def __init__(self, mask_value: float = 0.0, **options: Any) -> None:
         super().__init__(**options)

@@ -18,14 +18,14 @@ class Logits(NamedTuple):
 
 def logits_of(outputs: Tensor) -> Logits | None:
     """The logits behind probabilities, or None unless they come straight from those."""
-    for activation, companion in _COMPANIONS.items():
+    for activation, companion in LOGITS.items():
         if (values := companion.of(outputs)) is not None:
             return Logits(activation, values)
     return None
 
 
 def set_logits(probabilities: Tensor, activation: str, logits: Tensor) -> None:
-    _COMPANIONS[activation].attach(probabilities, logits)
+    LOGITS[activation].attach(probabilities, logits)
 
 
 def _same_view(primitive: Primitive, result: Tensor, x: Tensor, **view: Any) -> Tensor | None:
@@ -43,6 +43,6 @@ def _keeps_classes(x: Tensor, **view: Any) -> bool:
 
 
 _RULES = dict.fromkeys(["reshape", "transpose", "slice"], _same_view)
-_COMPANIONS = {
+LOGITS = {
     name: Companion(f"{name} logits", _RULES, crosses_jit=True) for name in ("sigmoid", "softmax")
 }

@@ -53,6 +53,8 @@ class AlphaDropout(Dropout):
 class GaussianNoise(Layer):
     """Adds normal noise with the standard deviation `stddev`."""
 
+    _only_computes = True
+
     def __init__(self, stddev: float, **options: Any) -> None:
         super().__init__(**options)
         self.stddev = number("GaussianNoise's stddev", stddev)

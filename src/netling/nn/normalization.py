@@ -10,7 +10,7 @@ from netling.core.creation import zeros
 from netling.core.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, as_array
 from netling.core.graph import PRIMITIVES, Node
 from netling.core.maths import maximum, minimum, sqrt, square, where
-from netling.core.mode import is_training, mode, mode, no_grad, switched
+from netling.core.mode import is_training, mode, no_grad, switched
 from netling.core.pytree import Tree, map_leaves
 from netling.core.shapes import as_axes, broadcast_to
 from netling.core.tensor import Operand, Tensor, apply
@@ -238,6 +238,8 @@ def unit_length(x: Tensor, axis: int | Sequence[int]) -> Tensor:
 
 class UnitNormalization(Layer):
     """Scales each example to a Euclidean length of 1 along `axis`."""
+
+    _only_computes = True
 
     def __init__(self, axis: int | Sequence[int] = -1, **options: Any) -> None:
         super().__init__(**options)

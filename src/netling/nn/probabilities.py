@@ -53,12 +53,12 @@ def bound_of(x: Tensor) -> Bound | None:
 def set_bound(x: Tensor, bound: Bound | None) -> None:
     # With one more axis than `x`, it is never taken for a companion that has a value for each.
     record = None if bound is None else Tensor(np.array(bound, FLOAT32, ndmin=x.ndim + 1))
-    _PROBABILITIES.attach(x, record if _is_probability(bound) else None)
+    PROBABILITIES.attach(x, record if _is_probability(bound) else None)
     _OTHERS.attach(x, None if _is_probability(bound) else record)
 
 
 def _attached(x: Tensor) -> Bound | None:
-    for companion in _PROBABILITIES, _OTHERS:
+    for companion in PROBABILITIES, _OTHERS:
         if (record := companion.of(x)) is not None:
             if isinstance(record.data, Node):  # only probabilities enter a compiled function
                 return Bound(Kind.SHARES)
@@ -218,7 +218,7 @@ def _follow(
 ) -> Tensor | None:
     if result.dtype.kind == "f":
         set_bound(result, _after(primitive.name, result.size, inputs, list(map(_attached, inputs))))
-    return (_PROBABILITIES if companion == "probabilities" else _OTHERS).of(result)
+    return (PROBABILITIES if companion == "probabilities" else _OTHERS).of(result)
 
 
 def _companion(name: str, crosses_jit: bool) -> Companion:
@@ -227,7 +227,7 @@ def _companion(name: str, crosses_jit: bool) -> Companion:
     return Companion(name, rules, crosses_jit=crosses_jit, survives_detach=True)
 
 
-_PROBABILITIES = _companion("probabilities", crosses_jit=True)
+PROBABILITIES = _companion("probabilities", crosses_jit=True)
 _OTHERS = _companion("bound", crosses_jit=False)
 
 

@@ -276,6 +276,8 @@ class Bidirectional(Layer):
     Without a `merge_mode`, it returns both. A `backward_layer` takes the copy's place.
     """
 
+    _only_computes = True
+
     def __init__(
         self,
         layer: RNN,

@@ -5,21 +5,25 @@ passes over large arrays. Only netling's own code is compiled this way, so a use
 runs. Compiled code is kept under all that it depends on, so it is never out of date.
 """
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence, Set
 from functools import wraps
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
-from netling.backends.differentiable import TracedFunction, function_behind, placeholder_for
+from netling.backends.differentiable import TracedFunction, placeholder_for
 from netling.backends.guards import Watched
 from netling.core.dtypes import FLOAT64
+from netling.core.graph import Node
 from netling.core.mode import mode, switched
 from netling.core.pytree import Tree, leaves, with_leaves
-from netling.core.tensor import Tensor
-from netling.core.variable import Variable
+from netling.core.tensor import Companion, Tensor
+from netling.core.tracing import Trace
+from netling.core.variable import Variable, variable_behind
 from netling.nn.layer import Layer
+from netling.nn.logits import LOGITS
 from netling.nn.moving_averages import DeferringTrace, Tracker
+from netling.nn.probabilities import PROBABILITIES
 from netling.provenance import is_built_in
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -29,6 +33,7 @@ EAGER_CALLS = 16  # of one kind, after which compiling is likely to pay
 _MOST_KINDS = 16  # for one owner; each compiled one keeps memory for its intermediate results
 _PLAIN = frozenset({bool, int, float, str, type(None)})
 _NEVER_TRACED = "_initializer", "_regularizer", "_constraint", "schedule"  # ends of names
+_FOR_LOSSES = frozenset({PROBABILITIES, *LOGITS.values()})  # companions that compiled code keeps
 
 
 class NotCompilable(Exception):
@@ -60,11 +65,15 @@ class Calls:
         return code
 
 
-_calls: WeakKeyDictionary[object, Calls] = WeakKeyDictionary()  # so a copy starts without any
+# By `id`, since variables compare by their elements. A copy of an owner starts without any.
+_calls: dict[int, Calls] = {}
 
 
 def calls_to(owner: object) -> Calls:
-    return _calls.get(owner) or _calls.setdefault(owner, Calls())
+    if (calls := _calls.get(id(owner))) is None:
+        calls = _calls.setdefault(id(owner), Calls())
+        finalize(owner, _calls.pop, id(owner), None).atexit = False
+    return calls
 
 
 def may_compile() -> bool:
@@ -106,13 +115,13 @@ def _kind_of_attribute(value: Any, parts: Parts) -> Hashable:
     return kind_of_argument(value)
 
 
-def kind_of_argument(argument: Any) -> Hashable:
-    """All that a trace depends on."""
+def kind_of_argument(argument: Any, companions: Set[Companion] = frozenset()) -> Hashable:
+    """All that a trace depends on. A tensor may have no companions but these."""
     if isinstance(argument, Tensor):
-        if not argument.companions and argument.data.dtype != FLOAT64:
-            return argument.data.shape, argument.data.dtype
+        if argument.companions.keys() <= companions and argument.data.dtype != FLOAT64:
+            return argument.data.shape, argument.data.dtype, *argument.companions
     elif type(argument) is tuple:
-        return tuple(map(kind_of_argument, argument))
+        return tuple([kind_of_argument(each, companions) for each in argument])
     elif type(argument) in _PLAIN:
         return cast(Hashable, argument)
     raise NotCompilable
@@ -125,21 +134,21 @@ def compiled_when_repeated(method: Method) -> Method:
     def call(layer: Layer, *arguments: Any, **named: Any) -> Any:
         if not (mode.recording and may_compile()):
             return method(layer, *arguments, **named)
-        return _call(method, layer, (arguments, named), layer._forward_reads, layer)
+        return _call(method, layer, (arguments, named), layer._forward_reads, layer, frozenset())
 
     return cast(Method, call)
 
 
 def compiled_after_its_input(method: Method) -> Method:
-    """For a loss's method. Its calls are counted for the compiled code that gave its first tensor.
+    """For a loss's method. Its calls are counted for a weight that its first tensor depends on.
 
     Models share a loss, so a count of its own would make one run's last digits depend on another.
     """
 
     @wraps(method)
     def call(loss: Watched, first: Tensor, *others: Any) -> Any:
-        if mode.recording and may_compile() and (source := function_behind(first)):
-            return _call(method, loss, ((first, *others), {}), None, source)
+        if mode.recording and may_compile() and (weight := variable_behind(first)) is not None:
+            return _call(method, loss, ((first, *others), {}), None, weight, _FOR_LOSSES)
         return method(loss, first, *others)
 
     return cast(Method, call)
@@ -151,11 +160,12 @@ def _call(
     given: tuple[tuple[Any, ...], dict[str, Any]],
     attributes: Collection[str] | None,
     counted_for: object,
+    companions: Set[Companion],
 ) -> Any:
     (arguments, named), parts = given, Parts([], [])
-    tensors = [each.read() for each in leaves(given) if isinstance(each, Tensor)]
+    tensors = _tensors_in(given)
     try:
-        inputs = kind_of_argument((*arguments, *named.items()))
+        inputs = kind_of_argument((*arguments, *named.items()), companions)
         kind = method, inputs, settings_of(owner, parts, attributes), mode.training, mode.generator
     except NotCompilable:
         kind = None
@@ -165,9 +175,22 @@ def _call(
     if compiled := calls.code_for(kind, lambda: _CompiledMethod(method, owner, given, parts)):
         return compiled(tensors, parts)
     result = method(owner, *arguments, **named)
-    if not any(each.companions for each in leaves(result)):  # such as logits, or a mask
+    if all(each.companions.keys() <= _FOR_LOSSES for each in leaves(result)):  # so no mask
         calls.count(kind)
     return result
+
+
+def _tensors_in(tree: Tree) -> list[Tensor]:
+    """Each is followed by its companions."""
+    tensors = [each for each in leaves(tree) if isinstance(each, Tensor)]
+    return [each.read() for x in tensors for each in (x, *x.companions.values())]
+
+
+def _placeholder_with_companions(trace: Trace, like: Tensor) -> Tensor:
+    placeholder = placeholder_for(trace, like)
+    for kind, companion in like.companions.items():
+        kind.attach(placeholder, placeholder_for(trace, companion))
+    return placeholder
 
 
 class _CompiledMethod:
@@ -180,12 +203,15 @@ class _CompiledMethod:
         self, method: Callable[..., Any], owner: Watched, given: Tree, parts: Parts
     ) -> None:
         trace = DeferringTrace()
-        traced = [placeholder_for(trace, x) if isinstance(x, Tensor) else x for x in leaves(given)]
+        traced = [
+            _placeholder_with_companions(trace, x) if isinstance(x, Tensor) else x
+            for x in leaves(given)
+        ]
         arguments, named = with_leaves(given, traced)
         with switched("trace", trace):
             self._structure = method(owner, *arguments, **named)
         self._row_shapes = [each.output_row_shape for each in parts.layers]
-        inputs = [each for each in traced if isinstance(each, Tensor)]
+        inputs = _tensors_in(tuple(traced))
         self._read, self._assigned = list(trace.inputs), []
         for variable, node in trace.inputs.items():
             if (value := trace.values[variable]).data is not node:  # the state of random numbers
@@ -195,7 +221,13 @@ class _CompiledMethod:
         self._averagings = [averaging for averaging, _ in trace.deferred]
         outputs = [trace.values[each] for each in self._assigned]
         outputs += [each for _, statistics in trace.deferred for each in statistics]
-        self._function = TracedFunction(trace, inputs, outputs + leaves(self._structure))
+        self._companions = [
+            {kind: value for kind, value in each.companions.items() if kind in _FOR_LOSSES}
+            for each in leaves(self._structure)
+        ]
+        for result, companions in zip(leaves(self._structure), self._companions, strict=True):
+            outputs += [result, *filter(_is_traced, companions.values())]
+        self._function = TracedFunction(trace, inputs, outputs)
 
     def __call__(self, tensors: Sequence[Tensor], parts: Parts) -> Tree:
         for layer, shape in zip(parts.layers, self._row_shapes, strict=True):
@@ -207,4 +239,13 @@ class _CompiledMethod:
             variable.assign(next(results))
         for tracker, averaging in zip(trackers, self._averagings, strict=True):
             tracker.finish([next(results) for _ in averaging.averages])
-        return with_leaves(self._structure, results)
+        returned = []
+        for companions in self._companions:
+            returned.append(next(results))
+            for kind, value in companions.items():
+                kind.attach(returned[-1], next(results) if _is_traced(value) else value)
+        return with_leaves(self._structure, returned)
+
+
+def _is_traced(tensor: Tensor) -> bool:
+    return isinstance(tensor.data, Node)

@@ -23,6 +23,8 @@ Margins = Sizes | Sequence[Sizes]
 class Permute(Layer):
     """Puts each example's axes, which count from 1, in the order `dims`."""
 
+    _only_computes = True
+
     def __init__(self, dims: Sequence[int], **options: Any) -> None:
         super().__init__(**options)
         self.dims = as_shape(dims)
@@ -35,6 +37,8 @@ class Permute(Layer):
 
 class RepeatVector(Layer):
     """Makes each row a sequence of `n` equal steps."""
+
+    _only_computes = True
 
     def __init__(self, n: int, **options: Any) -> None:
         super().__init__(**options)
@@ -64,6 +68,8 @@ def _margins(layer: Spatial, name: str, value: Margins) -> Padding:
 class ZeroPadding2D(Spatial):
     """Surrounds an image with zeros: as many on all sides, or ((top, bottom), (left, right))."""
 
+    _only_computes = True
+
     def __init__(self, padding: Margins = 1, **options: Any) -> None:
         super().__init__(**options)
         self.padding = _margins(self, "padding", padding)
@@ -87,6 +93,8 @@ class ZeroPadding1D(ZeroPadding2D):
 
 class Cropping2D(Spatial):
     """Cuts pixels off an image: as many on all sides, or ((top, bottom), (left, right))."""
+
+    _only_computes = True
 
     def __init__(self, cropping: Margins, **options: Any) -> None:
         super().__init__(**options)

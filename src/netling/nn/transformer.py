@@ -103,6 +103,7 @@ def _positions(mask: Tensor) -> Tensor:
 class PositionEmbedding(Layer):
     """Adds a learnt vector for each position, in sequences of up to `max_length` steps."""
 
+    _only_computes = True
     weight_options: ClassVar = {"embeddings": "embeddings"}
 
     def __init__(
@@ -139,6 +140,8 @@ class PositionEmbedding(Layer):
 
 class PositionEncoding(Layer):
     """Adds sines and cosines of each position, in turn and of many wavelengths. None is learnt."""
+
+    _only_computes = True
 
     def forward(self, x: Tensor) -> Tensor:
         _check_axes(self, x.shape)

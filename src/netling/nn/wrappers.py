@@ -13,6 +13,8 @@ from netling.nn.layers import as_layer
 class Identity(Layer):
     """Returns its input."""
 
+    _only_computes = True
+
     def forward(self, x: Any) -> Any:
         return x
 
@@ -37,6 +39,8 @@ class Lambda(Layer):
 
 class TimeDistributed(Layer):
     """Applies one layer to every step, such as a convolution to each frame of a video."""
+
+    _only_computes = True
 
     def __init__(self, layer: Layer | activations.Activation, **options: Any) -> None:
         super().__init__(**options)
