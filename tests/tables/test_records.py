@@ -1,4 +1,4 @@
-"""One record takes a shorter way than a table does, and must get the same answer."""
+"""A few records take a shorter way than a table does, and must get the same answer."""
 
 import datetime
 import warnings
@@ -105,6 +105,44 @@ def test_any_cell_gives_what_it_does_in_a_table(name, model, tables_read):
     assert len(tables_read) < 2 * len(CELLS[name])
 
 
+def test_several_records_give_what_they_do_in_a_table(model, tables_read, random):
+    def is_plain(record):
+        tables_read.clear()
+        return outcome(model, record) and not tables_read
+
+    plain = {name: [x for x in CELLS[name] if is_plain(USUAL | {name: x})] for name in USUAL}
+    tables_read.clear()
+    for count in 30 * [2, 3, 7, 16]:
+        columns = {
+            name: [cells[place] for place in random.integers(len(cells), size=count)]
+            for name, cells in plain.items()
+        }
+        records = [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ]
+        assert outcome(model, records) == outcome(model, columns), records
+    assert 120 <= len(tables_read) < 140
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("change", [{}, {"size": "500"}, {"size": ""}, {"colour": "new"}])
+def test_several_records_get_the_warnings_of_a_table(form, change, model, tables_read):
+    for records in [USUAL, USUAL | change], [USUAL | change] * 3, [USUAL] * 17:
+        found, was_a_table = outcome(model, form(records)), bool(tables_read)
+        assert found == outcome(model, {name: [x[name] for x in records] for name in USUAL})
+        assert was_a_table == bool(found[1] or len(records) == 17)
+        tables_read.clear()
+
+
+def test_records_are_filled_down_as_training_was(table):
+    model = nl.train(
+        table[["colour", "size", "y"]], "y", epochs=1, verbose=0, fill_down=["colour"]
+    ).model
+    records = [{"colour": "red", "size": 3}, {"colour": "", "size": 3}]
+    first, second = model.predict(records)
+    assert first == second
+
+
 def test_each_form_of_a_plain_record_is_read_without_a_table(model, tables_read):
     assert {each.role for each in model.preprocessor.encoders} == {
         "number",
@@ -115,7 +153,9 @@ def test_each_form_of_a_plain_record_is_read_without_a_table(model, tables_read)
     forms = USUAL, [USUAL], pd.Series(USUAL), pd.DataFrame([USUAL]), pl.DataFrame([USUAL])
     answers = [outcome(model, each) for each in forms]
     assert not tables_read
-    assert answers == [(model.predict([USUAL, USUAL])[:1].tolist(), [])] * len(forms)
+    assert answers == [(model.predict({key: [x] for key, x in USUAL.items()}).tolist(), [])] * len(
+        forms
+    )
 
 
 @pytest.mark.parametrize("options", [{"decimal": ","}, {"missing": np.array([3, 1200])}])

@@ -73,7 +73,7 @@ class ColumnEncoder(Struct, kw_only=True):
         raise NotImplementedError
 
     def read_plain(self, cell: str) -> Array | None:
-        """The same for one cell of a `plain_record`, or None if that takes a table."""
+        """The same for one cell of `plain_records`, or None if that takes a table."""
         return None
 
     def read_onnx(self, cells: Value) -> Value:

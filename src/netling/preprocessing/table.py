@@ -43,16 +43,21 @@ class TablePreprocessor(Struct):
     def read(self, table: RawTable) -> dict[str, Array]:
         return {each.column.name: each.read(table) for each in self.encoders}
 
-    def read_record(self, source: object) -> dict[str, Array] | None:
-        """The same for one plainly written record, far sooner. Otherwise None."""
-        from netling.data.tables.records import plain_record  # it loads Polars
+    def read_records(self, source: object) -> dict[str, Array] | None:
+        """The same for a few plainly written records, far sooner. Otherwise None."""
+        from netling.data.tables.records import plain_records  # it loads Polars
 
-        record, inputs = plain_record(source, self.names) or {}, {}
+        if (records := plain_records(source, self.names)) is None:
+            return None
+        inputs = {}
         for each in self.encoders:
-            cell = record.get(each.column.name) if each.column.decimal == "." else None
-            if cell is None or (values := each.read_plain(cell)) is None:
-                return None
-            inputs[each.column.name] = values
+            column = []
+            for record in records:
+                cell = record.get(each.column.name) if each.column.decimal == "." else None
+                if cell is None or (value := each.read_plain(cell)) is None:
+                    return None
+                column.append(value)
+            inputs[each.column.name] = np.concatenate(column) if len(column) > 1 else column[0]
         return inputs
 
     def fit(self, columns: Mapping[str, Array]) -> Self:

@@ -28,11 +28,13 @@ class ColumnProfile(Struct):
         return profile
 
     def is_usual(self, values: Array) -> bool:
-        """Whether one row's value calls for no note."""
-        if _is_missing(values)[0]:
-            return self.missing_share >= _RARE
+        """Whether these are a few rows that are sure to call for no note."""
+        if len(values) >= _ENOUGH_ROWS:
+            return False
         low, high = self.limits or (0, 0)
-        return low == high or not _is_far(values[0], low, high)
+        if _is_missing(values).all():
+            return self.missing_share ** len(values) >= _RARE
+        return low == high or not any(_is_far(each, low, high) for each in values.tolist())
 
     def notes(self, column: Column, values: Array, table: RawTable) -> list[str]:
         if (

@@ -135,22 +135,25 @@ class TablePredictor(Predictor):
 
     def _inputs(self, data: Any, options: ReadOptions | None) -> Inputs:
         """For Python, which warns of what the command notes."""
-        if inputs := self._usual_record(data, options):
+        if inputs := self._usual_records(data, options):
             return inputs
         table = self._read(data, options, [])
         inputs = self.preprocessor.read(table)
         self._warn(self._note_odd_values(table, inputs))
         return inputs
 
-    def _usual_record(self, data: Any, options: ReadOptions | None) -> Inputs | None:
-        """The shortest way, for one record that needs no option and calls for no note."""
+    def _usual_records(self, data: Any, options: ReadOptions | None) -> Inputs | None:
+        """The shortest way, for a few records that need no option and call for no note."""
         trained, profiles = self.reading, self.summary.profiles
         given = vars(options).values() if options else ()
         if any(each is not None and each is not False for each in given):
             return None
         if trained.missing is not None or trained.decimal == ",":
             return None
-        inputs = self.preprocessor.read_record(data) or {}
+        inputs = self.preprocessor.read_records(data) or {}
+        fills_down = isinstance(trained.fill_down, list | tuple) and trained.fill_down
+        if fills_down and any(len(values) > 1 for values in inputs.values()):
+            return None
         is_usual = all(profiles[name].is_usual(inputs[name]) for name in inputs.keys() & profiles)
         return inputs if is_usual else None
 

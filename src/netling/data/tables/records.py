@@ -1,7 +1,7 @@
-"""Reading one plainly written record without building a table, which takes milliseconds.
+"""Reading a few plainly written records without building a table, which takes milliseconds.
 
-This only knows the spellings that can mean one thing. For any other it gives None, and the record
-is read as a table of one row, with the same result or with its message.
+This only knows the spellings that can mean one thing. For any other it gives None, and the records
+are read as a table, with the same result or with its message.
 """
 
 import math
@@ -16,22 +16,36 @@ from netling.data.tables.cells import NO_VALUE, SPACES, cell_text
 from netling.data.tables.columns import Column
 from netling.data.tables.sources import is_column
 
+_MOST_RECORDS = 16
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?(e[-+][0-9]{2})?")
 _DATE = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
 _MAY_BE_DECIMAL_COMMA = re.compile("[0-9],[0-9]")  # it would decide how other cells are read
 
 
-def plain_record(source: Any, names: Collection[str]) -> dict[str, str] | None:
-    """Each cell as stripped text, if the source is one row with none but these names."""
-    if isinstance(source, list) and len(source) == 1:
-        source = source[0]
-    elif isinstance(source, pl.DataFrame) and len(source) == 1:
-        source = source.row(0, named=True)
-    elif hasattr(source, "iloc") and source.axes[-1].is_unique:  # pandas
-        if source.ndim == 1 and len(source) <= len(names):
-            source = source.to_dict()
-        elif source.ndim == 2 and len(source) == 1:
-            source = dict(zip(source.columns, source.to_numpy(object)[0], strict=True))
+def plain_records(source: Any, names: Collection[str]) -> list[dict[str, str]] | None:
+    """Each cell as stripped text, if the source is a few rows with none but these names."""
+    records = []
+    for row in _few_rows(source, len(names)):
+        if (record := _plain_record(row, names)) is None:
+            return None
+        records.append(record)
+    return records or None
+
+
+def _few_rows(source: Any, most_columns: int) -> list[Any]:
+    if isinstance(source, list | pl.DataFrame):
+        if len(source) > _MOST_RECORDS:
+            return []
+        return source if isinstance(source, list) else source.to_dicts()
+    if hasattr(source, "iloc") and source.axes[-1].is_unique:  # pandas
+        if source.ndim == 1 and len(source) <= most_columns:
+            return [source.to_dict()]
+        if source.ndim == 2 and len(source) <= _MOST_RECORDS:
+            return [dict(zip(source.columns, row, strict=True)) for row in source.to_numpy(object)]
+    return [source]
+
+
+def _plain_record(source: Any, names: Collection[str]) -> dict[str, str] | None:
     if not isinstance(source, Mapping) or not source.keys() <= set(names):
         return None
     if any(map(is_column, source.values())):
