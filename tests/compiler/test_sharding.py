@@ -7,9 +7,9 @@ from random_graphs import always_shard, assert_compiled_equals_eager
 import netling as nl
 from netling.backends.cpu import program, threads
 from netling.backends.cpu.kernels import ShardMap
-from netling.backends.cpu.passes import sharding
+from netling.backends.cpu.passes import shard_map, sharding
 from netling.core.indexing import check_range, gather
-from netling.core.loop import stacked_loop
+from netling.core.loop import scan, stacked_loop
 
 
 @pytest.fixture
@@ -120,6 +120,55 @@ def test_a_repeated_row_counts_once_whatever_it_holds(monkeypatch, cuts):
     totals = nl.jit(lambda x, w: ((x @ w).sum(0), (x @ w).min(0), (x @ w < 3).sum(0)))(x, weights)
     np.testing.assert_array_equal(totals, [[np.inf] * 3, [2] * 3, [4] * 3])
     assert cuts == [(5, 4, 0)]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_padding_is_zeroed_once_for_all_gradients(name, monkeypatch, cuts):
+    always_shard(monkeypatch, 4)
+    plans, original = [], shard_map.plan_zeroing
+    monkeypatch.setattr(
+        shard_map, "plan_zeroing", lambda found: plans.append(original(found)) or plans[-1]
+    )
+    trained(name, 13)
+    assert len(plans[0].in_place) == 1
+    assert all(node.size == 1 for node in plans[0].copied)  # the loss and the metric
+
+
+def _scanned(step, start, gradient):
+    return scan(lambda state, rows: ([step(*state, *rows)], []), [start], [gradient.T])[0][0]
+
+
+# What may follow a gradient `g` whose padding was zeroed, and the hidden values `h` before it.
+AFTER_A_GRADIENT = {
+    "linear": lambda g, h: (g * h - g.sum(1, keepdims=True) / h).sum(0),
+    "shifted": lambda g, h: (g + h).sum(0),
+    "normalized": lambda g, h: (g / (g * g).sum(1, keepdims=True)).sum(0),
+    "reciprocal": lambda g, h: (h / g).sum(0),
+    "entropy": lambda g, h: (g * nl.log(g)).sum(0),
+    "chosen": lambda g, h: nl.where(h > 0, h, g).sum(0),
+    "smallest": lambda g, h: (2 * g).min(0),
+    "left operand": lambda g, h: nl.log(g).T @ h,
+    "right operand": lambda g, h: h.T @ nl.log(g),
+    "scan from zero": lambda g, h: _scanned(lambda a, b: a + b, np.zeros(5, "float32"), g).sum(),
+    "scan from other": lambda g, h: _scanned(lambda a, b: a + b, h[:, 0], g).sum(),
+    "scan leaving zero": lambda g, h: _scanned(lambda a, b: a + b + 1, g[:, 0], g).sum(),
+    "scan that divides": lambda g, h: _scanned(lambda a, b: b / a, h[:, 0], g).sum(),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_GRADIENT)
+def test_zeroed_padding_changes_no_later_result(name, random, monkeypatch, cuts):
+    always_shard(monkeypatch, 4)
+
+    def results(x, weights):
+        hidden = x @ weights
+        gradient = nl.exp(hidden)
+        return x.T @ gradient, AFTER_A_GRADIENT[name](gradient, hidden)
+
+    inputs = [nl.Tensor(random.random(shape, np.float32)) for shape in ((5, 2), (2, 3))]
+    for compiled, eager in zip(nl.jit(results)(*inputs), results(*inputs), strict=True):
+        np.testing.assert_allclose(compiled, eager, rtol=1e-4, equal_nan=False)
+    assert [cut[:2] for cut in cuts] == [(5, 4)]
 
 
 def test_a_bad_label_leaves_the_weights_as_they_were(monkeypatch, cuts):

@@ -10,6 +10,7 @@ from netling.backends.analysis import add_primitive, add_slice, kind_of
 from netling.backends.cpu.passes.copying import GraphCopy
 from netling.backends.cpu.passes.fusion import CONTRACTIONS
 from netling.backends.cpu.passes.shard_axes import ShardAxis, Shards, add_shard
+from netling.backends.cpu.passes.shard_padding import Zeroing, plan_zeroing
 from netling.backends.cpu.passes.shard_propagation import Propagation, Shard
 from netling.core.dtypes import INT32
 from netling.core.graph import Graph, Node
@@ -50,15 +51,19 @@ class _ShardBody:
                 source = _stacked(outer[node], axis, shards) if axis else outer[node]
                 self.made[node, axis] = self._add_input(source, is_stacked=bool(axis))
         self.axes = {(node, axes[0]): axes for node, axes in found.computed()}
+        zeroing = Zeroing(set(), set())
         if shards.padding:
             self.is_new = self._add_input(_new_rows(self.outer, shards), is_stacked=True)
-        for (node, _), axes in self.axes.items():
-            if shards.padding and node in found.partial and node.operation not in ("max", "min"):
+            zeroing = plan_zeroing(found)
+        for (node, axis), axes in self.axes.items():
+            if node in zeroing.copied:
                 *others, last = zip(node.inputs, axes[1:], strict=True)
                 inputs = [*map(self.made.__getitem__, others), self._without_padding(*last)]
                 self.made[node, None] = add_shard(self.graph, node, inputs, None, shards)
             else:
                 found.add_shard_to(self.graph, self.made, shards, node, axes)
+            if node in zeroing.in_place:
+                self.made[node, axis] = self._without_padding(node, axis)
 
     def _add_input(self, source: Node, is_stacked: bool) -> Node:
         if is_stacked:

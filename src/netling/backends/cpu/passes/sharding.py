@@ -31,7 +31,7 @@ _LARGE_IMAGES = 2 * L2_CACHE  # results in a shard, which fill tiles however few
 _MOST_SHARDS = 64
 _RESULTS_PER_WEIGHT = 0.5  # times the square of the ideal number of shards
 _TOO_FEW, _TOO_MANY = 0.03, 0.04  # the share of time that each factor of two from the ideal loses
-_MASKING = 0.04  # and that which it takes to keep padding out of the sums
+_MASKING = 0.02  # and that which it takes to keep padding out of the sums
 
 
 def shard_batch(graph: Graph) -> Graph:
