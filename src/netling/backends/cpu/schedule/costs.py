@@ -56,7 +56,7 @@ def transposition(view: View, axis: int, target: CpuTarget) -> float:
 
 def transposed_result(size: int, target: CpuTarget) -> float:
     """What a result stored by columns is likely to cost, since a reshape has to copy it."""
-    return _TRANSPOSE * size / target.lanes if size > 4 * L2_CACHE else 0
+    return _TRANSPOSE * size / target.lanes if size > L1_CACHE else 0
 
 
 def result_along_positions(size: int, target: CpuTarget) -> float:
