@@ -33,7 +33,8 @@ def pairs(job, folder):
     batches = [
         (x[n:][: job.batch_size], y[n:][: job.batch_size]) for n in range(0, len(x), job.batch_size)
     ]
-    model = nl.Sequential(layers_for(job, nl, job.activation))
+    layers = list(layers_for(job, nl, job.activation))
+    model = nl.Sequential(layers)
     model.compile(job.optimizer, "cross_entropy" if job.classifies else "mse")
     model.export_onnx(folder / "model.onnx")
     options = onnxruntime.SessionOptions()
@@ -61,11 +62,17 @@ def pairs(job, folder):
         their_loss(x, y).backward()
         optimizer.step()
 
-    def step(x, y):
-        loss = model.compute_loss(model(x), y)
+    def step(x, y, forward=model):
+        loss = model.compute_loss(forward(x), y)
         loss.backward()
         model.optimizer.step(model)
         return loss
+
+    def layer_by_layer(x):
+        """As in a subclass's `forward`, which is the user's code and so is not compiled whole."""
+        for layer in layers:
+            x = layer(x)
+        return x
 
     compiled = nl.jit(step)
     yield (
@@ -76,6 +83,12 @@ def pairs(job, folder):
     )
     yield "nl.jit step", lambda: compiled(*batches[0]), "PyTorch", lambda: their_step(*batches[0])
     yield "eager step", lambda: step(*batches[0]), "PyTorch", lambda: their_step(*batches[0])
+    yield (
+        "layer by layer",
+        lambda: step(*batches[0], layer_by_layer),
+        "PyTorch",
+        lambda: their_step(*batches[0]),
+    )
     yield (
         "fit on batches",
         lambda: model.fit(batches, verbose=0),
