@@ -10,11 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import netling as nl
 from netling import files
 from netling.cli import main
+from netling.core import free_memory
 from netling.sweeps.trial_log import TrialLog
 
 X = np.random.default_rng(0).standard_normal((32, 2), np.float32)
@@ -159,3 +161,13 @@ def test_a_folder_that_only_seems_writable_is_refused_before_training(
     monkeypatch.setattr(nl.Model, "fit", lambda *_, **__: pytest.fail("training began"))
     assert os.access(".", os.W_OK)
     assert "no writable folder" in netling(*command, "penguins", "--out", "run", status=2).err
+
+
+def test_memory_is_checked_though_performance_counters_are_disabled(monkeypatch):
+    def disabled():
+        raise RuntimeError("PdhAddEnglishCounterW failed. Performance counters may be disabled.")
+
+    monkeypatch.setattr(psutil, "swap_memory", disabled)
+    free_memory.require_memory(10**8, "A layer", "")
+    with pytest.raises(nl.errors.TooLargeError):
+        free_memory.require_memory(psutil.virtual_memory().total + 1, "A layer", "")

@@ -42,7 +42,11 @@ def _free_in_machine() -> float:
     import psutil  # on first use, since most programs never allocate so much
 
     with warnings.catch_warnings(action="ignore"):  # of statistics that some sandboxes lack
-        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        memory = psutil.virtual_memory()
+        try:
+            swap = psutil.swap_memory()
+        except RuntimeError:  # Windows, if its performance counters are disabled
+            return float(memory.total)
     if psutil.LINUX:
         return float(memory.available + swap.free)
     return float(memory.total + swap.total)  # macOS and Windows make room by growing their swap
