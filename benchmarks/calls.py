@@ -33,7 +33,7 @@ def pairs(job, folder):
     batches = [
         (x[n:][: job.batch_size], y[n:][: job.batch_size]) for n in range(0, len(x), job.batch_size)
     ]
-    layers = list(layers_for(job, nl, job.activation))
+    layers = layers_for(job, nl, job.activation)
     model = nl.Sequential(layers)
     model.compile(job.optimizer, "cross_entropy" if job.classifies else "mse")
     model.export_onnx(folder / "model.onnx")
